@@ -1,0 +1,73 @@
+"""A GCN layer over thread counts, pinned to cache domains and not."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+from tqdm import tqdm
+
+from benchmarks import graphs
+from benchmarks.measure import compare
+from benchmarks.models import Forms, ours
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    most = torch.get_num_threads()
+    counts = sorted({min(2**power, most) for power in range(most.bit_length() + 1)})
+    parser.add_argument("--threads", nargs="+", type=int, default=counts)
+    parser.add_argument("--widths", nargs="+", type=int, default=[256])
+
+
+def run(options: Namespace) -> Iterator[dict[str, Any]]:
+    for name, make in tqdm(graphs.selected(options).items(), unit="graph"):
+        forms = Forms(make(), "cpu")
+        for width in options.widths:
+            forward = partial(ours("GCN", width, forms)[1], torch.randn(forms.nodes, width))
+
+            @torch.no_grad()
+            def call(threads: int, pin: str, forward: Any = forward) -> torch.Tensor:
+                torch.set_num_threads(threads)
+                os.environ["FRONTGI_PIN"] = pin
+                return forward()
+
+            sides = {
+                f"{threads} {pin}": partial(call, threads, pin)
+                for threads, pin in product(options.threads, "10")
+            }
+            measured = compare(sides, lambda out: out[::97], options.seconds, "cpu", tolerance=0)
+            for threads in options.threads:
+                pinned, unpinned = measured[f"{threads} 1"].ms, measured[f"{threads} 0"].ms
+                scaling = measured[f"{options.threads[0]} 1"].ms / pinned
+                yield {
+                    "graph": name,
+                    "width": width,
+                    "threads": threads,
+                    "pinned ms": pinned,
+                    "unpinned ms": unpinned,
+                    "scaling": scaling,
+                }
+
+
+def summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [row for row in rows if row["threads"] == rows[-1]["threads"]]
+
+
+def plot(rows: list[dict[str, Any]], path: Path) -> None:
+    figure = Figure(figsize=(8, 5), layout="constrained")
+    axes = figure.subplots()
+    for graph, width in dict.fromkeys((row["graph"], row["width"]) for row in rows):
+        series = [row for row in rows if (row["graph"], row["width"]) == (graph, width)]
+        threads = [row["threads"] for row in series]
+        (line,) = axes.loglog(
+            threads, [row["pinned ms"] for row in series], "o-", label=f"{graph} {width}"
+        )
+        axes.loglog(threads, [row["unpinned ms"] for row in series], ":", color=line.get_color())
+    axes.set(xlabel="threads", ylabel="ms (dotted: unpinned)")
+    axes.legend()
+    figure.savefig(path)

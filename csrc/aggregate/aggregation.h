@@ -1,0 +1,83 @@
+// The descriptions of the jobs that walk a graph's edges, shared by the CPU and CUDA kernels.
+#pragma once
+
+#include "graph/csr.h"
+
+namespace frontgi {
+
+enum class Reduce {
+  kSum,
+  kMean,
+  kMax,
+  kMin,
+  kRouted,  // the gradient of max and min: a sum that admits a column only over the edge that won
+            // it
+};
+
+// A winner is the position of an edge in `col`, or one of these.
+inline constexpr int32_t kNoWinner = -1;
+inline constexpr int32_t kLoopWinner = -2;
+
+//   out[i] = relu(target_scale[i] * reduce(messages of i) + root_scale[i] * root[i] + bias)
+//
+// Edge e from j brings edge_weight[e] * source_scale[j] * x[j]. With loop_weight, stored loops are
+// skipped and i is its own last neighbour with that weight. Every pointer but x may be null.
+template <class T>
+struct Aggregation {
+  using R = Real<T>;
+
+  Csr graph;
+  Matrix<const T> x;
+  Reduce reduce = Reduce::kSum;
+  const R* edge_weight = nullptr;
+  const R* source_scale = nullptr;
+  const R* target_scale = nullptr;
+  const R* loop_weight = nullptr;
+  Matrix<const T> root = {};
+  Matrix<const R> root_scale = {};  // one column, whose stride is 0 for a single factor
+  const R* bias = nullptr;
+  bool relu = false;
+
+  // For kRouted, where `graph` is the transpose: the winners, and each edge's forward position.
+  Matrix<const int32_t> winner = {};
+  Ids position = {};
+
+  FRONTGI_HOST_DEVICE bool picks_winner() const {
+    return reduce == Reduce::kMax || reduce == Reduce::kMin;
+  }
+
+  // The same job on some of the columns.
+  FRONTGI_HOST_DEVICE Aggregation columns(Range range) const {
+    Aggregation slice = *this;
+    slice.x = x.columns(range);
+    slice.root = root.columns(range);
+    slice.winner = winner.columns(range);
+    if (bias) slice.bias += range.begin;
+    return slice;
+  }
+};
+
+template <class T>
+struct Aggregated {
+  Matrix<T> values;
+  Matrix<int32_t> winner = {};  // of max and min, if wanted
+
+  FRONTGI_HOST_DEVICE Aggregated row_range(Range range) const {
+    return {values.row_range(range), winner.row_range(range)};
+  }
+  FRONTGI_HOST_DEVICE Aggregated columns(Range range) const {
+    return {values.columns(range), winner.columns(range)};
+  }
+};
+
+// out[e] = dot(at_target[i], at_source[j]) for each edge e from j to i.
+template <class T>
+struct EdgeDot {
+  Csr graph;
+  Matrix<const T> at_target, at_source;
+  Matrix<const int32_t> winner;  // if present, only the columns that e won count
+  bool skip_loops;               // stored loops get 0
+  Real<T>* out;
+};
+
+}  // namespace frontgi

@@ -1,0 +1,66 @@
+#include "graph/gcn_norm.h"
+
+#include <cmath>
+
+#include "graph/validate.h"
+
+namespace frontgi {
+namespace {
+
+template <class R>
+struct RowWeights {
+  R others;  // of the edges that stay ordinary
+  R loop;
+};
+
+template <class R>
+RowWeights<R> unweighted_row(const GcnNorm<R>& job, int32_t row) {
+  const Range edges = job.graph.edges_of(row);
+  if (job.loops == Loops::kAsStored) return {R(edges.size()), 0};
+  int32_t stored = 0;
+  for (int64_t edge = edges.begin; edge < edges.end; ++edge) stored += job.graph.col[edge] == row;
+  const R loop = job.loops == Loops::kAdd ? job.fill + stored : stored ? 1 : job.fill;
+  return {R(edges.size() - stored), loop};
+}
+
+template <class R>
+RowWeights<R> weighted_row(const GcnNorm<R>& job, int32_t row) {
+  const bool replace_loops = job.loops != Loops::kAsStored;
+  double others = 0;  // a hub's million weights would drift in float
+  R loop = replace_loops ? job.fill : 0;
+  const Range edges = job.graph.edges_of(row);
+  for (int64_t edge = edges.begin; edge < edges.end; ++edge) {
+    if (replace_loops && job.graph.col[edge] == row) {
+      loop = job.edge_weight[edge] + (job.loops == Loops::kAdd ? loop : 0);
+    } else {
+      others += job.edge_weight[edge];
+    }
+  }
+  return {R(others), loop};
+}
+
+}  // namespace
+
+template <class R>
+void gcn_norm(const Cpu& cpu, const GcnNorm<R>& job) {
+  const Csr& graph = job.graph;
+  validate(cpu, graph);
+  constexpr int64_t kRowCost = 16;
+  Team team = cpu.team(graph.edges + kRowCost * graph.targets);
+  const int64_t blocks = team.task_count();
+  team.share(blocks, [&](int64_t block) {
+    const Range rows = graph.row_block(block, blocks, kRowCost);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const auto [others, loop] =
+          job.edge_weight ? weighted_row(job, row) : unweighted_row(job, row);
+      const R degree = others + loop;
+      job.scale[row] = degree == 0 ? 0 : 1 / std::sqrt(degree);
+      if (job.loops != Loops::kAsStored) job.loop_weight[row] = loop;
+    }
+  });
+}
+
+template void gcn_norm(const Cpu&, const GcnNorm<float>&);
+template void gcn_norm(const Cpu&, const GcnNorm<double>&);
+
+}  // namespace frontgi

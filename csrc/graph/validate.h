@@ -1,0 +1,14 @@
+#pragma once
+
+#include "graph/csr.h"
+#include "runtime/cpu.h"
+
+namespace frontgi {
+
+// Each throws an error that names the first bad index. After it, kernels read ids unchecked.
+void validate(const Cpu& cpu, const Csr& graph);
+void validate(const Cpu& cpu, const EdgeList& edges);
+
+bool is_ascending(const Cpu& cpu, Ids ids, int64_t count);
+
+}  // namespace frontgi

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "ops/arguments.h"
+
+namespace frontgi::ops {
+
+inline constexpr char kAggregateUpdateSchema[] =
+    "aggregate_update(" FRONTGI_NEIGHBOURHOOD_SCHEMA
+    ", Tensor weight, Tensor? root_weight, Tensor? bias, str activation"
+    ", Tensor? second_weight, Tensor? second_bias, str second_activation) -> Tensor";
+
+template <class Device>
+void aggregate_update_op(StableIValue* values, uint64_t, uint64_t) {
+  Stack stack(values);
+  Neighbourhood call = Neighbourhood::read(stack);
+  DenseArguments first{stack.next<Tensor>(), stack.next<OptionalTensor>(),
+                       stack.next<OptionalTensor>(), stack.next<std::string>()};
+  const OptionalTensor second_weight = stack.next<OptionalTensor>();
+  DenseArguments second{second_weight.value_or(first.weight), std::nullopt,
+                        stack.next<OptionalTensor>(), stack.next<std::string>()};
+
+  const Device device(call.x);
+  call.check(first.root_weight.has_value());
+  first.check("weight", call.x, call.x.size(1), call.root);
+  if (second_weight) second.check("second_weight", call.x, first.outputs(), std::nullopt);
+  require_value(second_weight || !(second.bias || is_relu(second.activation)),
+                "second_bias and second_activation need a second_weight");
+
+  const ScalarType type = call.x.scalar_type();
+  const Tensor out = allocate(call.x, {call.graph.targets(), second.outputs()}, type);
+  dispatch_float(type, [&]<class T>() {
+    const Update<T> layers{first.view<T>(call.root),
+                           second_weight ? second.view<T>(std::nullopt) : Dense<T>{},
+                           second_weight.has_value()};
+    aggregate_update(device, call.view<T>(), layers, matrix<T>(out));
+  });
+  stack.set_result(out);
+}
+
+}  // namespace frontgi::ops

@@ -1,0 +1,35 @@
+#include "runtime/memory.h"
+
+#include <sys/mman.h>
+
+#include <stdexcept>
+
+#include "runtime/message.h"
+#include "runtime/views.h"
+
+namespace frontgi {
+
+void advise_huge_pages(void* data, int64_t bytes) {
+  // Faulting in 4 KiB pages costs several times more than filling them.
+  constexpr int64_t kHugePage = 2 << 20;
+  const auto address = reinterpret_cast<intptr_t>(data);
+  const int64_t begin = round_up(address, kHugePage);
+  const int64_t end = (address + bytes) / kHugePage * kHugePage;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+}
+
+void* allocate_untouched(int64_t count, int64_t element_bytes) {
+  if (count == 0) return nullptr;
+  const bool countable = count <= INT64_MAX / 2 / element_bytes;
+  void* data = countable
+                   ? std::aligned_alloc(kCacheLine, round_up(count * element_bytes, kCacheLine))
+                   : nullptr;
+  if (!data) {
+    throw std::runtime_error(message("out of memory: cannot allocate scratch space for ", count,
+                                     " elements of ", element_bytes, " bytes"));
+  }
+  advise_huge_pages(data, count * element_bytes);
+  return data;
+}
+
+}  // namespace frontgi

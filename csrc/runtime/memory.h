@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+
+namespace frontgi {
+
+inline constexpr int64_t kCacheLine = 64;
+
+// Asks for huge pages behind a large allocation that has not been touched yet.
+void advise_huge_pages(void* data, int64_t bytes);
+
+void* allocate_untouched(int64_t count, int64_t element_bytes);
+
+// Scratch memory. It is allocated before a team starts, so that nothing throws inside one, and left
+// untouched, so that each page lands on the NUMA node of the domain that first writes it.
+template <class T>
+class Buffer {
+ public:
+  explicit Buffer(int64_t count = 0)
+      : data_(static_cast<T*>(allocate_untouched(count, sizeof(T)))) {}
+
+  T* data() const { return data_.get(); }
+  T& operator[](int64_t index) const { return data_.get()[index]; }
+
+ private:
+  struct Free {
+    void operator()(T* data) const { std::free(data); }
+  };
+  std::unique_ptr<T, Free> data_;
+};
+
+}  // namespace frontgi

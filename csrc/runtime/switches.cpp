@@ -1,0 +1,51 @@
+#include "runtime/switches.h"
+
+#include <cstdlib>
+#include <stdexcept>
+
+#include "runtime/message.h"
+
+namespace frontgi {
+namespace {
+
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+[[noreturn]] void refuse(const char* name, const char* expected) {
+  throw std::invalid_argument(message(name, " is '", variable(name), "'; expected ", expected));
+}
+
+std::vector<CpuList> parse_domains(std::string_view text) {
+  std::vector<CpuList> domains;
+  for (size_t begin = 0, end = 0; end < text.size(); begin = end + 1) {
+    end = std::min(text.find(';', begin), text.size());
+    const auto cpus = parse_cpu_list(text.substr(begin, end - begin));
+    if (!cpus) refuse("FRONTGI_DOMAINS", "CPU lists split by ';', such as '0-3;4-7'");
+    domains.push_back(*cpus);
+  }
+  return domains;
+}
+
+}  // namespace
+
+Switches Switches::from_environment() {
+  Switches switches;
+  switches.isa = variable("FRONTGI_ISA");
+  switches.domains = parse_domains(variable("FRONTGI_DOMAINS"));
+
+  if (const auto strategy = variable("FRONTGI_STRATEGY"); !strategy.empty()) {
+    if (strategy != "nodes" && strategy != "features") {
+      refuse("FRONTGI_STRATEGY", "'nodes' or 'features'");
+    }
+    switches.strategy = strategy == "nodes" ? Strategy::kNodes : Strategy::kFeatures;
+  }
+
+  const auto pin = variable("FRONTGI_PIN");
+  if (!pin.empty() && pin != "0" && pin != "1") refuse("FRONTGI_PIN", "'0' or '1'");
+  switches.pin = pin != "0";
+  return switches;
+}
+
+}  // namespace frontgi

@@ -1,0 +1,27 @@
+// The FRONTGI_* environment variables, for tests and diagnosis.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/topology.h"
+
+namespace frontgi {
+
+enum class Strategy {
+  kNodes,     // each domain owns a range of nodes
+  kFeatures,  // each domain owns a slice of the columns
+};
+
+struct Switches {
+  std::string isa;  // empty: the widest that the CPU has
+  std::optional<Strategy> strategy;
+  std::vector<CpuList> domains;  // empty: those of sysfs
+  bool pin = true;
+
+  // Throws on an unknown value.
+  static Switches from_environment();
+};
+
+}  // namespace frontgi

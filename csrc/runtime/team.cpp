@@ -1,0 +1,38 @@
+#include "runtime/team.h"
+
+#include <new>
+
+namespace frontgi {
+
+Team::Team(int threads, const std::vector<CpuList>& domains, bool pin) {
+  int64_t cpus = 0;
+  for (const CpuList& domain : domains) cpus += std::ssize(domain);
+
+  int64_t cpus_so_far = 0;
+  for (const CpuList& domain : domains) {
+    cpus_so_far += std::ssize(domain);
+    const Range seats{size(), cpus ? ceil_div(threads * cpus_so_far, cpus) : threads};
+    if (seats.size() == 0) continue;
+    domain_of_.resize(seats.end, this->domains());
+    seats_.push_back(seats);
+    cpus_.push_back(domain);
+  }
+  queues_ = std::vector<Queue>(seats_.size());
+  pin_ = pin && this->domains() > 1;
+}
+
+Worker::Worker(Team& team) : team_(team), id_(omp_get_thread_num()) {
+  if (!team.pin_) return;
+  try {
+    mask_to_restore_ = allowed_cpus();
+  } catch (const std::bad_alloc&) {
+    return;  // nothing may leave an OpenMP region, and an unpinned thread computes the same
+  }
+  if (!mask_to_restore_.empty()) set_allowed_cpus(team.cpus_[domain()]);
+}
+
+Worker::~Worker() {
+  if (!mask_to_restore_.empty()) set_allowed_cpus(mask_to_restore_);
+}
+
+}  // namespace frontgi

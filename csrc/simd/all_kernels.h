@@ -1,0 +1,27 @@
+// The one source of every SIMD kernel. Each instruction set includes it inside its own namespace,
+// after defining kVectorBytes and kVectorRegisters.
+
+#include "simd/vector.h"
+
+#include "simd/column_blocks.h"
+#include "simd/convert.h"
+
+#include "aggregate/aggregate_simd.h"
+#include "aggregate/edge_dot_simd.h"
+#include "update/gemm_simd.h"
+
+template <class T>
+constexpr Kernels<T> kKernels{
+    .aggregate_rows = aggregate_rows<T>,
+    .aggregate_chunk = aggregate_chunk<T>,
+    .edge_dot = edge_dot<T>,
+    .widen = convert<T, Real<T>>,
+    .narrow = convert<Real<T>, T>,
+    .panel_width = kPanelWidth<Real<T>>,
+    .multiply_tile = multiply_tile<Real<T>>,
+    .pack_panels = pack_panels<T>,
+    .add_outer_products = add_outer_products<Real<T>>,
+};
+
+constexpr std::tuple kAllKernels{kKernels<float>, kKernels<double>, kKernels<BFloat16>,
+                                 kKernels<Half>};

@@ -1,0 +1,49 @@
+// The kernels of one instruction set, together with the tile sizes that they were written for.
+#pragma once
+
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "aggregate/hubs.h"
+#include "runtime/cpu.h"
+#include "update/tile_product.h"
+
+namespace frontgi {
+
+template <class T>
+struct Kernels {
+  using R = Real<T>;
+
+  // `out` starts at rows.begin.
+  void (*aggregate_rows)(const Aggregation<T>&, const HubPartials<R>&, Range rows,
+                         Aggregated<R> out);
+  void (*aggregate_chunk)(const Aggregation<T>&, const HubChunk&, Aggregated<R> out);
+  void (*edge_dot)(const EdgeDot<T>&, Range edges);
+
+  void (*widen)(Matrix<const T>, Matrix<R>);
+  void (*narrow)(Matrix<const R>, Matrix<T>);
+
+  int64_t panel_width;  // the register tile is kStripRows x panel_width
+  void (*multiply_tile)(const TileProduct<R>&);
+  void (*pack_panels)(Matrix<const T>, R* panels);
+  void (*add_outer_products)(Matrix<const R> left, const R* panels, Matrix<R> total);
+};
+
+struct KernelTable {
+  const char* name;
+  std::tuple<Kernels<float>, Kernels<double>, Kernels<BFloat16>, Kernels<Half>> by_type;
+};
+
+// The tables that this CPU can run, widest first.
+const std::vector<const KernelTable*>& supported_kernel_tables();
+
+// The widest, or the one that FRONTGI_ISA names.
+const KernelTable& kernel_table(const Cpu& cpu);
+
+template <class T>
+const Kernels<T>& kernels_for(const Cpu& cpu) {
+  return std::get<Kernels<T>>(kernel_table(cpu).by_type);
+}
+
+}  // namespace frontgi

@@ -1,0 +1,80 @@
+// The vector type, on compiler vector extensions. Intrinsics appear only where the extensions have
+// no word for an instruction.
+
+template <class E, int Lanes>
+struct VectorOf {
+  typedef E Aligned __attribute__((vector_size(Lanes * sizeof(E))));
+  typedef E Unaligned __attribute__((vector_size(Lanes * sizeof(E)), aligned(sizeof(E))));
+};
+
+template <class E>
+constexpr int kLanes = kVectorBytes / sizeof(E);
+
+template <class E, int Lanes = kLanes<E>>
+using Vector = typename VectorOf<E, Lanes>::Aligned;
+
+// The integer as wide as R: what comparing vectors of R gives in each lane.
+template <class R>
+using Integer = std::conditional_t<sizeof(R) == 8, int64_t, int32_t>;
+
+template <int Lanes, class E>
+FRONTGI_INLINE Vector<E, Lanes> load_raw(const E* from) {
+  return *reinterpret_cast<const typename VectorOf<E, Lanes>::Unaligned*>(from);
+}
+
+template <int Lanes, class E>
+FRONTGI_INLINE void store_raw(E* to, Vector<E, Lanes> value) {
+  *reinterpret_cast<typename VectorOf<E, Lanes>::Unaligned*>(to) = value;
+}
+
+// Subtracting zero, unlike adding it, keeps the sign of -0 and so compiles to nothing.
+template <class V, class E>
+FRONTGI_INLINE V splat(E value) {
+  return value - V{};
+}
+
+// a * b + c. The build forbids contraction, so this is the only fused operation, and it is fused at
+// every vector width or at none: a column's bits do not depend on the block that it falls in.
+template <class V>
+FRONTGI_INLINE V multiply_add(V a, V b, V c) {
+#if defined(FRONTGI_AVX2) || defined(FRONTGI_NEON)
+  constexpr bool kFloat = sizeof(a[0]) == 4;
+#if defined(FRONTGI_AVX512)
+  if constexpr (sizeof(V) == 64 && kFloat) return _mm512_fmadd_ps(a, b, c);
+  if constexpr (sizeof(V) == 64 && !kFloat) return _mm512_fmadd_pd(a, b, c);
+#endif
+#if defined(FRONTGI_AVX2)
+  if constexpr (sizeof(V) == 32 && kFloat) return _mm256_fmadd_ps(a, b, c);
+  if constexpr (sizeof(V) == 32 && !kFloat) return _mm256_fmadd_pd(a, b, c);
+  if constexpr (sizeof(V) == 16 && kFloat) return _mm_fmadd_ps(a, b, c);
+  if constexpr (sizeof(V) == 16 && !kFloat) return _mm_fmadd_pd(a, b, c);
+#else
+  if constexpr (sizeof(V) == 16 && kFloat) return vfmaq_f32(c, a, b);
+  if constexpr (sizeof(V) == 16 && !kFloat) return vfmaq_f64(c, a, b);
+#endif
+  for (size_t lane = 0; lane < sizeof(V) / sizeof(a[0]); ++lane) {
+    c[lane] = kFloat ? __builtin_fmaf(a[lane], b[lane], c[lane])
+                     : __builtin_fma(a[lane], b[lane], c[lane]);
+  }
+  return c;
+#else
+  return a * b + c;
+#endif
+}
+
+// NaN passes, as in torch.
+template <class V>
+FRONTGI_INLINE V relu(V value) {
+  return V{} > value ? V{} : value;
+}
+
+template <int Lanes, class E>
+FRONTGI_INLINE E sum_lanes(Vector<E, Lanes> value) {
+  if constexpr (Lanes == 1) {
+    return value[0];
+  } else {
+    Vector<E, Lanes / 2> halves[2];
+    std::memcpy(halves, &value, sizeof value);
+    return sum_lanes<Lanes / 2, E>(halves[0] + halves[1]);
+  }
+}

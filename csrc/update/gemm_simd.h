@@ -1,0 +1,151 @@
+// The register-tiled GEMM. Every output is one chain of multiply-adds in ascending depth, so its
+// bits do not depend on how rows and columns are tiled.
+
+constexpr int kPanelVectors = kVectorRegisters / 8;
+
+template <class R>
+constexpr int kPanelWidth = kPanelVectors * kLanes<R>;
+
+template <class R, int Vectors>
+struct RegisterTile {
+  static constexpr int kStep = kLanes<R>;
+  Vector<R> sum[kStripRows][Vectors];
+
+  FRONTGI_INLINE void fill(const R* values) {
+    FRONTGI_UNROLL
+    for (int row = 0; row < kStripRows; ++row) {
+      FRONTGI_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        sum[row][v] = values ? load<kStep>(values + v * kStep) : Vector<R>{};
+    }
+  }
+
+  // sum[row] += left[row][k * step] * panel[k], for each k below depth.
+  FRONTGI_INLINE void accumulate(const R* const (&left)[kStripRows], int64_t step, const R* panel,
+                                 int64_t depth) {
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < depth; ++k) {
+      Vector<R> right[Vectors];
+      FRONTGI_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        right[v] = load<kStep>(panel + k * kPanelWidth<R> + v * kStep);
+      FRONTGI_UNROLL
+      for (int row = 0; row < kStripRows; ++row) {
+        const auto factor = splat<Vector<R>>(left[row][k * step]);
+        FRONTGI_UNROLL
+        for (int v = 0; v < Vectors; ++v) sum[row][v] = multiply_add(factor, right[v], sum[row][v]);
+      }
+    }
+  }
+
+  // A strip that runs past the last row repeats it.
+  FRONTGI_INLINE void accumulate_rows(Matrix<const R> left, int64_t first, const R* panel) {
+    const R* rows[kStripRows];
+    FRONTGI_UNROLL
+    for (int row = 0; row < kStripRows; ++row)
+      rows[row] = left[std::min(first + row, left.rows - 1)];
+    accumulate(rows, 1, panel, left.width);
+  }
+
+  FRONTGI_INLINE void write(R* out, int64_t stride, bool rectify) const {
+    FRONTGI_UNROLL
+    for (int row = 0; row < kStripRows; ++row) {
+      FRONTGI_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        store<kStep>(out + row * stride + v * kStep, rectify ? relu(sum[row][v]) : sum[row][v]);
+      }
+    }
+  }
+
+  FRONTGI_INLINE void add_to(R* total, int64_t stride) const {
+    FRONTGI_UNROLL
+    for (int row = 0; row < kStripRows; ++row) {
+      FRONTGI_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        R* const at = total + row * stride + v * kStep;
+        store<kStep>(at, load<kStep>(at) + sum[row][v]);
+      }
+    }
+  }
+
+  // The destination's lines arrive while the products are being summed.
+  FRONTGI_INLINE static void prefetch(const R* out, int64_t stride) {
+    FRONTGI_UNROLL
+    for (int row = 0; row < kStripRows; ++row) {
+      FRONTGI_UNROLL
+      for (int column = 0; column < Vectors * kStep; column += kCacheLine / sizeof(R)) {
+        __builtin_prefetch(out + row * stride + column, 1);
+      }
+    }
+  }
+};
+
+// Multiplies every strip of the tile by one panel, whose columns are `out`.
+template <class R, int Vectors = kPanelVectors>
+void multiply_panel(const TileProduct<R>& job, const R* panel, Matrix<R> out) {
+  if constexpr (Vectors > 1) {
+    if (out.width <= (Vectors - 1) * kLanes<R>)
+      return multiply_panel<R, Vectors - 1>(job, panel, out);
+  }
+  constexpr int kWidth = Vectors * kLanes<R>;
+  const R* const input_weights = panel + kPanelWidth<R>;
+  const R* const root_weights = input_weights + job.input.width * kPanelWidth<R>;
+  for (int64_t first = 0; first < out.rows; first += kStripRows) {
+    const bool whole = first + kStripRows <= out.rows && out.width == kWidth;
+    RegisterTile<R, Vectors> tile;
+    if (whole) tile.prefetch(out[first], out.stride);
+    tile.fill(panel);
+    tile.accumulate_rows(job.input, first, input_weights);
+    if (job.root.width > 0) tile.accumulate_rows(job.root, first, root_weights);
+
+    R spill[kStripRows * kWidth];
+    tile.write(whole ? out[first] : spill, whole ? out.stride : kWidth, job.relu);
+    if (whole) continue;
+    for (int64_t row = first; row < std::min(first + kStripRows, out.rows); ++row) {
+      convert_row(spill + (row - first) * kWidth, out[row], out.width);
+    }
+  }
+}
+
+template <class R>
+void multiply_tile(const TileProduct<R>& job) {
+  const int64_t panel_size = (1 + job.input.width + job.root.width) * kPanelWidth<R>;
+  const Range columns{0, job.out.width};
+  for (int64_t panel = 0; panel * kPanelWidth<R> < columns.end; ++panel) {
+    multiply_panel<R>(job, job.panels + panel * panel_size,
+                      job.out.columns(columns.piece(panel, kPanelWidth<R>)));
+  }
+}
+
+// Copies `rows` into panels of rows.rows x kPanelWidth, padded with zeros.
+template <class T>
+void pack_panels(Matrix<const T> rows, Real<T>* panels) {
+  constexpr int kWidth = kPanelWidth<Real<T>>;
+  const int64_t whole = rows.width / kWidth * kWidth;
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    Real<T>* const packed = panels + row * kWidth;
+    for (int64_t column = 0; column < whole; column += kWidth) {
+      convert_row(rows[row] + column, packed + column * rows.rows, kWidth);
+    }
+    if (whole == rows.width) continue;
+    std::fill_n(packed + whole * rows.rows, kWidth, 0);
+    convert_row(rows[row] + whole, packed + whole * rows.rows, rows.width - whole);
+  }
+}
+
+// total += left^T * panels. The width of `left` and both sides of `total` are whole register tiles.
+template <class R>
+void add_outer_products(Matrix<const R> left, const R* panels, Matrix<R> total) {
+  for (int64_t first = 0; first < total.rows; first += kStripRows) {
+    const R* columns[kStripRows];
+    FRONTGI_UNROLL
+    for (int row = 0; row < kStripRows; ++row) columns[row] = left.data + first + row;
+    for (int64_t column = 0; column < total.width; column += kPanelWidth<R>) {
+      RegisterTile<R, kPanelVectors> tile;
+      tile.prefetch(total[first] + column, total.stride);
+      tile.fill(nullptr);
+      tile.accumulate(columns, left.stride, panels + column * left.rows, left.rows);
+      tile.add_to(total[first] + column, total.stride);
+    }
+  }
+}

@@ -1,0 +1,68 @@
+// A dense layer's bias and weights in the panel layout of TileProduct, once for each domain, so
+// that no GEMM reads across domains.
+#pragma once
+
+#include <algorithm>
+
+#include "simd/kernel_table.h"
+#include "update/dense.h"
+
+namespace frontgi {
+
+template <class T>
+class PackedDense {
+ public:
+  using R = Real<T>;
+
+  PackedDense(const Kernels<T>& kernels, const Team& team, const Dense<T>& dense)
+      : kernels_(kernels),
+        dense_(dense),
+        panel_count_(ceil_div(dense.weight.outputs, kernels.panel_width)),
+        panel_size_((1 + dense.depth()) * kernels.panel_width),
+        panels_(team.domains() * panel_count_ * panel_size_) {}
+
+  void pack(Worker& worker) const {
+    worker.share_per_domain(worker.domains(), panel_count_, [&](int domain, int64_t panel) {
+      const Range outputs = Range{0, dense_.weight.outputs}.piece(panel, kernels_.panel_width);
+      R* const packed = panels_of(domain) + panel * panel_size_;
+      std::fill_n(packed,
+                  outputs.size() < kernels_.panel_width ? panel_size_ : kernels_.panel_width, 0);
+      if (dense_.bias) std::copy(dense_.bias + outputs.begin, dense_.bias + outputs.end, packed);
+      pack_weight(dense_.weight, outputs, packed + kernels_.panel_width);
+      pack_weight(dense_.root_weight, outputs,
+                  packed + (1 + dense_.weight.inputs) * kernels_.panel_width);
+    });
+  }
+
+  void multiply(const Worker& worker, Matrix<const R> input, Matrix<const R> root,
+                Matrix<R> out) const {
+    kernels_.multiply_tile({input, root, panels_of(worker.domain()), dense_.relu, out});
+  }
+
+ private:
+  R* panels_of(int domain) const { return panels_.data() + domain * panel_count_ * panel_size_; }
+
+  // Transposes through a block that stays in L1, which also widens the 16-bit types by vectors.
+  void pack_weight(const Weight<T>& weight, Range outputs, R* packed) const {
+    constexpr int64_t kBlockInputs = 16, kWidestPanel = 64;
+    T block[kBlockInputs * kWidestPanel];
+    for (int64_t first = 0; first < weight.inputs; first += kBlockInputs) {
+      const int64_t inputs = std::min(kBlockInputs, weight.inputs - first);
+      for (int64_t output = 0; output < outputs.size(); ++output) {
+        for (int64_t input = 0; input < inputs; ++input) {
+          block[input * kWidestPanel + output] = weight(outputs.begin + output, first + input);
+        }
+      }
+      kernels_.widen(
+          {block, inputs, outputs.size(), kWidestPanel},
+          {packed + first * kernels_.panel_width, inputs, outputs.size(), kernels_.panel_width});
+    }
+  }
+
+  const Kernels<T>& kernels_;
+  const Dense<T> dense_;
+  const int64_t panel_count_, panel_size_;
+  const Buffer<R> panels_;
+};
+
+}  // namespace frontgi

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "runtime/views.h"
+
+namespace frontgi {
+
+// The rows of a register tile. Six leave room for the panel's vectors and one broadcast in 16
+// registers (6 x 2) and in 32 (6 x 4).
+inline constexpr int kStripRows = 6;
+
+// out = relu([input, root] * weights + bias) for one tile of rows.
+//
+// The weights are packed in panels of panel_width output columns, padded with zeros. A panel is its
+// bias, then one row for each column of `input`, then one for each of `root`.
+template <class R>
+struct TileProduct {
+  Matrix<const R> input, root;
+  const R* panels;
+  bool relu;
+  Matrix<R> out;
+};
+
+}  // namespace frontgi

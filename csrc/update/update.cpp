@@ -1,0 +1,83 @@
+#include "update/update.h"
+
+#include "aggregate/aggregator.h"
+#include "graph/validate.h"
+#include "update/tile_updater.h"
+
+namespace frontgi {
+namespace {
+
+// For rows that all cost the same. Blocks begin at whole strips.
+template <class Visit>
+void share_tiles(Worker& worker, const Team& team, int64_t rows, int64_t tile_rows,
+                 const Visit& visit) {
+  const int64_t block_rows = round_up(
+      std::max(ceil_div(rows, team.task_count()), std::min(tile_rows, ceil_div(rows, team.size()))),
+      kStripRows);
+  worker.share(ceil_div(rows, block_rows), [&](int64_t block) {
+    for_each_tile(Range{0, rows}.piece(block, block_rows), tile_rows, visit);
+  });
+}
+
+}  // namespace
+
+template <class T>
+void update(const Cpu& cpu, Matrix<const T> x, const Dense<T>& dense, Matrix<T> out) {
+  if (out.rows == 0 || out.width == 0) return;
+  const Update<T> layers{dense};
+  Team team = cpu.team(x.rows * multiply_adds_per_row(layers) / kMultiplyAddsPerCycle);
+  const TileUpdater<T> updater(cpu, team, layers, out);
+  const PerWorker<Real<T>> tiles(team, updater.kWidens ? updater.tile_rows() * x.width : 0);
+  team.run([&](Worker& worker) {
+    updater.pack(worker);
+    share_tiles(worker, team, x.rows, updater.tile_rows(), [&](Range rows) {
+      updater.apply(worker, rows, updater.widened(x.row_range(rows), tiles.of(worker)));
+    });
+  });
+}
+
+template <class T>
+void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>& update,
+                      Matrix<T> out) {
+  using R = Real<T>;
+  validate(cpu, job.graph);
+  if (out.rows == 0 || out.width == 0) return;
+  const double row_cycles = multiply_adds_per_row(update) / kMultiplyAddsPerCycle;
+  Team team = cpu.team(aggregation_cycles(job) + out.rows * row_cycles);
+  const TileUpdater<T> updater(cpu, team, update, out);
+  const Aggregator<T> aggregator(cpu, team, job, updater.tile_rows());
+  const int64_t width = job.x.width;
+
+  if (!aggregator.slices_features()) {
+    const auto row_cost = static_cast<int64_t>(1 + row_cycles / (4 + width / 4.0));
+    return team.run([&](Worker& worker) {
+      updater.pack(worker);
+      aggregator.stream(worker, row_cost, [&](Range rows, Matrix<const R> tile) {
+        updater.apply(worker, rows, tile);
+      });
+    });
+  }
+
+  // Slices must be joined in memory. The output's own rows serve, where they are wide enough.
+  const bool joins_in_place = !updater.kWidens && out.width >= width;
+  const Buffer<R> storage(joins_in_place ? 0 : out.rows * width);
+  const Matrix<R> joined =
+      joins_in_place ? Matrix<R>{reinterpret_cast<R*>(out.data), out.rows, width, out.stride}
+                     : Matrix<R>{storage.data(), out.rows, width, width};
+  team.run([&](Worker& worker) {
+    aggregator.write(worker, Aggregated<R>{joined});
+    updater.pack(worker);
+    share_tiles(worker, team, out.rows, updater.tile_rows(), [&](Range rows) {
+      const Matrix<R> tile = aggregator.tile(worker, rows.size(), width);
+      kernels_for<R>(cpu).widen(joined.row_range(rows).read_only(), tile);
+      updater.apply(worker, rows, tile.read_only());
+    });
+  });
+}
+
+#define FRONTGI_INSTANTIATE(T)                                                   \
+  template void update(const Cpu&, Matrix<const T>, const Dense<T>&, Matrix<T>); \
+  template void aggregate_update(const Cpu&, const Aggregation<T>&, const Update<T>&, Matrix<T>);
+FRONTGI_FOR_EACH_FLOAT(FRONTGI_INSTANTIATE)
+
+}  // namespace frontgi

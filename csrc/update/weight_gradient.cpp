@@ -1,0 +1,100 @@
+// grad^T * x sums over the nodes, so threads take groups of nodes and each group has a partial
+// result. All sizes follow from the shapes alone, and the groups are added in order.
+
+#include <algorithm>
+
+#include "simd/kernel_table.h"
+#include "update/tile_updater.h"
+#include "update/update.h"
+
+namespace frontgi {
+namespace {
+
+// The nodes summed in registers before the total in memory is touched.
+constexpr int64_t kChunkNodes = 128;
+// A chunk of this many columns of x stays in L2 while `grad` passes by it in pieces that fit L1.
+constexpr int64_t kBlockInputs = 256;
+constexpr int64_t kPieceOutputs = 48;
+constexpr int64_t kBlockOutputs = 11 * kPieceOutputs;
+static_assert(kPieceOutputs % kStripRows == 0);
+
+// Enough groups for a large machine, yet partial results much smaller than the operands.
+int64_t nodes_per_group(int64_t nodes, int64_t outputs, int64_t inputs) {
+  constexpr int64_t kMaxGroups = 256;
+  return round_up(
+      std::max({4 * kChunkNodes, 8 * std::min(outputs, inputs), ceil_div(nodes, kMaxGroups)}),
+      kChunkNodes);
+}
+
+template <class T>
+void multiply_block(const Kernels<T>& kernels, Matrix<const T> grad, Matrix<const T> x,
+                    Real<T>* scratch, Matrix<Real<T>> total) {
+  using R = Real<T>;
+  for (int64_t row = 0; row < total.rows; ++row) std::fill_n(total[row], total.width, 0);
+  R* const panels = scratch + kChunkNodes * kPieceOutputs;
+  std::fill(scratch, panels, 0);
+  for (int64_t chunk = 0; chunk * kChunkNodes < x.rows; ++chunk) {
+    const Range nodes = Range{0, x.rows}.piece(chunk, kChunkNodes);
+    kernels.pack_panels(x.row_range(nodes), panels);
+    for (int64_t piece = 0; piece * kPieceOutputs < grad.width; ++piece) {
+      // Columns past a short piece hold earlier values; they reach only the padding of `total`.
+      const Matrix<R> left{scratch, nodes.size(), kPieceOutputs, kPieceOutputs};
+      kernels.widen(grad.row_range(nodes).columns(Range{0, grad.width}.piece(piece, kPieceOutputs)),
+                    left);
+      kernels.add_outer_products(left.read_only(), panels,
+                                 total.row_range(Range{0, total.rows}.piece(piece, kPieceOutputs)));
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Matrix<T> out) {
+  using R = Real<T>;
+  if (out.rows == 0 || out.width == 0) return;
+  const Kernels<T>& kernels = kernels_for<T>(cpu);
+  const int64_t group_nodes = nodes_per_group(x.rows, out.rows, out.width);
+  const int64_t groups = std::max<int64_t>(ceil_div(x.rows, group_nodes), 1);
+  const int64_t rows = round_up(out.rows, kStripRows),
+                width = round_up(out.width, kernels.panel_width);
+  const int64_t row_blocks = ceil_div(rows, kBlockOutputs),
+                column_blocks = ceil_div(width, kBlockInputs);
+
+  Team team = cpu.team(1.0 * x.rows * rows * width / kMultiplyAddsPerCycle);
+  const PerWorker<R> scratch(team, kChunkNodes * (kPieceOutputs + std::min(width, kBlockInputs)));
+  const Buffer<R> storage(groups * rows * width);
+  const auto partial = [&](int64_t group) {
+    return Matrix<R>{storage.data() + group * rows * width, rows, width, width};
+  };
+
+  team.run([&](Worker& worker) {
+    worker.share(groups * row_blocks * column_blocks, [&](int64_t task) {
+      const int64_t column_block = task % column_blocks,
+                    row_block = task / column_blocks % row_blocks;
+      const int64_t group = task / column_blocks / row_blocks;
+      const Range nodes = Range{0, x.rows}.piece(group, group_nodes);
+      multiply_block(
+          kernels,
+          grad.row_range(nodes).columns(Range{0, grad.width}.piece(row_block, kBlockOutputs)),
+          x.row_range(nodes).columns(Range{0, x.width}.piece(column_block, kBlockInputs)),
+          scratch.of(worker),
+          partial(group)
+              .row_range(Range{0, rows}.piece(row_block, kBlockOutputs))
+              .columns(Range{0, width}.piece(column_block, kBlockInputs)));
+    });
+    worker.share(out.rows, [&](int64_t row) {
+      R* const total = partial(0)[row];
+      for (int64_t group = 1; group < groups; ++group) {
+        std::transform(total, total + out.width, partial(group)[row], total, std::plus<R>());
+      }
+      kernels.narrow({total, 1, out.width, width}, out.row_range({row, row + 1}));
+    });
+  });
+}
+
+#define FRONTGI_INSTANTIATE(T) \
+  template void weight_gradient(const Cpu&, Matrix<const T>, Matrix<const T>, Matrix<T>);
+FRONTGI_FOR_EACH_FLOAT(FRONTGI_INSTANTIATE)
+
+}  // namespace frontgi

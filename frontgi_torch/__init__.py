@@ -1,0 +1,8 @@
+"""Fast, exact graph neural network layers for PyTorch. Importing this loads neither PyG nor DGL."""
+
+from frontgi_torch import functional
+from frontgi_torch.functional import aggregate
+from frontgi_torch.graph import Graph, GraphLike
+
+__version__ = "0.1.0"
+__all__ = ["Graph", "GraphLike", "aggregate", "functional"]

@@ -1,0 +1,265 @@
+"""Adjacency by target, made from any accepted form."""
+
+from typing import NamedTuple, Optional, Tuple, Union
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree
+
+from frontgi_torch import ops
+
+
+class Graph(NamedTuple):
+    """A graph prepared once, for use in any layer in place of ``edge_index``.
+
+    Make one with :meth:`from_edge_index` or :meth:`from_adj_t`. It gives the results of the form that
+    it was made from. It holds tensors only, an empty one meaning absent, so it can be saved, scripted,
+    traced and exported.
+    """
+
+    rowptr: Tensor  # [targets + 1]: where each target's edges begin
+    col: Tensor  # [edges]: their sources
+    edge_id: Tensor  # [edges]: their columns in edge_index; absent for adj_t
+    value: Tensor  # [edges]: their values in adj_t; absent for edge_index
+    t_rowptr: Tensor  # the same by source, for backward
+    t_col: Tensor
+    t_position: Tensor  # [edges]: each transposed edge's position in col
+    sources: Tensor  # [sources, 0]: a count that tracing does not freeze
+
+    @staticmethod
+    def from_edge_index(
+        edge_index: Tensor,
+        num_nodes: Union[int, Tuple[int, int], None] = None,
+        *,
+        transpose: bool = True,
+    ) -> "Graph":
+        """From ``[2, edges]`` with sources in row 0.
+
+        ``num_nodes`` is one count, or ``(sources, targets)``; by default, the highest index plus one.
+        ``transpose=False`` saves time and memory where no gradient will be taken.
+        """
+        require_tensor("edge_index", edge_index)
+        if edge_index.layout != torch.strided:
+            raise ValueError("edge_index is a sparse matrix; use Graph.from_adj_t")
+        known = stated_size(edge_index)
+        edge_index = plain_tensor(edge_index)
+        if num_nodes is None:
+            highest = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
+            fallback = max(highest, known[0] or 0, known[1] or 0)
+            num_nodes = (
+                fallback if known[0] is None else known[0],
+                fallback if known[1] is None else known[1],
+            )
+        counts = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
+        if len(counts) != 2 or min(counts) < 0:
+            raise ValueError(
+                f"num_nodes must be a count or a pair of counts, but it is {num_nodes}"
+            )
+        graph = _from_edge_index(edge_index, counts[0], counts[1], False, True)
+        return with_transpose(graph) if transpose else graph
+
+    @staticmethod
+    def from_adj_t(adj_t: Tensor, *, transpose: bool = True) -> "Graph":
+        """From a torch sparse matrix whose rows are the targets. Its values are edge weights."""
+        require_tensor("adj_t", adj_t)
+        if adj_t.layout == torch.strided:
+            raise ValueError(
+                "adj_t must be a sparse matrix; for [2, edges], use Graph.from_edge_index"
+            )
+        graph = _from_adj_t(adj_t)
+        return with_transpose(graph) if transpose else graph
+
+    @property
+    def num_sources(self) -> int:
+        return self.sources.size(0)
+
+    @property
+    def num_targets(self) -> int:
+        return self.rowptr.size(0) - 1
+
+    @property
+    def num_edges(self) -> int:
+        return self.col.size(0)
+
+    @property
+    def device(self) -> torch.device:
+        return self.rowptr.device
+
+    def to(self, device: Union[torch.device, str, int], non_blocking: bool = False) -> "Graph":
+        return Graph._make(
+            part.to(torch.device(device), non_blocking=non_blocking) for part in self
+        )
+
+    def __repr__(self) -> str:
+        return f"Graph(sources={self.num_sources}, targets={self.num_targets}, edges={self.num_edges}, device='{self.device}')"
+
+
+GraphTuple = Tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
+
+#: Annotates a graph argument in code that is to be scripted, where a Union with Graph itself fails.
+GraphLike = Union[Tensor, GraphTuple]
+
+_pytree._register_namedtuple(Graph, serialized_type_name="frontgi_torch.Graph")
+torch.serialization.add_safe_globals([Graph])
+
+
+def require_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, but it is {type(value).__name__}")
+
+
+def require_graph_like(graph: object) -> None:
+    if isinstance(graph, Tensor) or (isinstance(graph, tuple) and len(graph) == len(Graph._fields)):
+        return
+    advice = ""
+    if isinstance(graph, list) and len(graph) == len(Graph._fields):
+        advice = ". Graphs cannot be collated into a Batch; make one from the batch's edge_index"
+    raise ValueError(
+        f"edge_index must be a [2, edges] tensor, a sparse tensor or a Graph, but it is {type(graph).__name__}{advice}"
+    )
+
+
+def stated_size(edge_index: object) -> Tuple[Optional[int], Optional[int]]:
+    """The node counts that a PyG ``EdgeIndex`` carries."""
+    return edge_index.sparse_size() if hasattr(edge_index, "sparse_size") else (None, None)
+
+
+def plain_tensor(edge_index: Tensor) -> Tensor:
+    """Unwraps a PyG ``EdgeIndex``."""
+    return edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index
+
+
+def _from_edge_index(
+    edge_index: Tensor, sources: int, targets: int, reverse: bool, with_edge_id: bool
+) -> Graph:
+    source_rows, target_rows = (
+        edge_index.new_empty((sources, 0)),
+        edge_index.new_empty((targets, 0)),
+    )
+    rowptr, col, edge_id = ops.build_csr(
+        edge_index, source_rows, target_rows, reverse, with_edge_id
+    )
+    absent = col.new_empty(0)
+    return Graph(rowptr, col, edge_id, absent, absent, absent, absent, source_rows)
+
+
+def _from_adj_t(adj_t: Tensor) -> Graph:
+    if adj_t.dim() != 2 or adj_t.dense_dim() != 0:
+        raise ValueError(f"adj_t must be a matrix of numbers, but its shape is {list(adj_t.shape)}")
+    if adj_t.layout != torch.sparse_csr:
+        adj_t = adj_t.to_sparse().coalesce().to_sparse_csr()
+    col = adj_t.col_indices()
+    absent = col.new_empty(0)
+    sources = col.new_empty((adj_t.size(1), 0))
+    return Graph(adj_t.crow_indices(), col, absent, adj_t.values(), absent, absent, absent, sources)
+
+
+def with_transpose(graph: Graph) -> Graph:
+    if graph.t_rowptr.numel() > 0:
+        return graph
+    t_rowptr, t_col, t_position = ops.transpose_csr(graph.rowptr, graph.col, graph.sources, True)
+    return Graph(
+        graph.rowptr,
+        graph.col,
+        graph.edge_id,
+        graph.value,
+        t_rowptr,
+        t_col,
+        t_position,
+        graph.sources,
+    )
+
+
+def is_matrix(graph: Graph) -> bool:
+    """Whether it was made from ``adj_t``, whose rules for weights and loops differ."""
+    return graph.value.numel() > 0
+
+
+def original_form(graph: GraphLike) -> Tensor:
+    """The ``edge_index`` or ``adj_t`` that a Graph was made from."""
+    if isinstance(graph, Tensor):
+        return graph
+    made = Graph(*graph)
+    if is_matrix(made):
+        size = [made.rowptr.size(0) - 1, made.sources.size(0)]
+        return torch.sparse_csr_tensor(
+            made.rowptr,
+            made.col,
+            made.value,
+            size,
+            dtype=made.value.dtype,
+            device=made.value.device,
+        )
+    target = torch.repeat_interleave(made.rowptr.diff().long(), output_size=made.col.size(0))
+    by_target = torch.stack([made.col.long(), target])
+    return by_target.index_copy(1, made.edge_id.long(), by_target)
+
+
+def as_graph(
+    graph: GraphLike,
+    sources: int,
+    targets: Optional[int] = None,
+    weighted: bool = False,
+    reverse: bool = False,
+) -> Graph:
+    """Any accepted form as a Graph with these node counts.
+
+    Where neither the graph nor ``targets`` gives a count, there are as many targets as sources.
+    ``weighted`` keeps what :func:`edge_weights` needs; ``reverse`` sends messages against the edges.
+    """
+    if not torch.jit.is_scripting():
+        require_graph_like(graph)
+    if isinstance(graph, Tensor):
+        if graph.layout == torch.strided:
+            if not torch.jit.is_scripting():
+                stated_sources, stated_targets = stated_size(graph)[:: -1 if reverse else 1]
+                _require_count("source", stated_sources, sources)
+                _require_count("target", stated_targets, targets)
+                targets = stated_targets if targets is None else targets
+                graph = plain_tensor(graph)
+            return _from_edge_index(
+                graph, sources, sources if targets is None else targets, reverse, weighted
+            )
+        made = _from_adj_t(graph)
+    else:
+        made = Graph(*graph)
+
+    if reverse:
+        if is_matrix(made):
+            raise ValueError(
+                "flow='target_to_source' is invalid for a sparse adj_t; pass its transpose"
+            )
+        made = _from_edge_index(
+            original_form(made), made.rowptr.size(0) - 1, made.sources.size(0), True, weighted
+        )
+    _require_count("source", made.sources.size(0), sources)
+    _require_count("target", made.rowptr.size(0) - 1, targets)
+    return made
+
+
+def _require_count(side: str, in_graph: Optional[int], in_features: Optional[int]) -> None:
+    if torch.jit.is_tracing():
+        return  # a trace cannot hold the comparison; the operators check every index regardless
+    if in_graph is not None and in_features is not None and in_graph != in_features:
+        raise ValueError(
+            f"the graph has {in_graph} {side} nodes, but x and size give {in_features}"
+        )
+
+
+def edge_weights(graph: Graph, edge_weight: Optional[Tensor]) -> Optional[Tensor]:
+    """The weights in CSR order: a matrix's own values, or ``edge_weight``, given in the edges' order."""
+    if is_matrix(graph):
+        if edge_weight is not None:
+            raise ValueError(
+                "edge_weight cannot be given beside a sparse adj_t, whose values are the weights"
+            )
+        weights = graph.value
+    elif edge_weight is None:
+        return None
+    else:
+        if not torch.jit.is_tracing() and edge_weight.numel() != graph.col.size(0):
+            raise RuntimeError(
+                f"edge_weight has shape {list(edge_weight.shape)}, but there are {graph.col.size(0)} edges"
+            )
+        weights = edge_weight.flatten().index_select(0, graph.edge_id)
+    return weights if weights.is_floating_point() else weights.double()

@@ -1,0 +1,20 @@
+"""Typed wrappers of the native operators. Importing this registers their fakes and derivatives."""
+
+from frontgi_torch.ops.aggregate import aggregate
+from frontgi_torch.ops.aggregate_update import aggregate_update
+from frontgi_torch.ops.build_csr import build_csr, transpose_csr
+from frontgi_torch.ops.edges import Edges, is_linear
+from frontgi_torch.ops.gcn_norm import gcn_norm
+from frontgi_torch.ops.update import Dense, update
+
+__all__ = [
+    "Dense",
+    "Edges",
+    "aggregate",
+    "aggregate_update",
+    "build_csr",
+    "gcn_norm",
+    "is_linear",
+    "transpose_csr",
+    "update",
+]

@@ -1,0 +1,91 @@
+"""The graph and coefficients of an aggregation, and those of its adjoint."""
+
+from typing import NamedTuple, Optional
+
+import torch
+from torch import Tensor
+
+from frontgi_torch.ops.build_csr import transpose_csr
+from frontgi_torch.ops.library import native
+
+
+class Edges(NamedTuple):
+    """How each target combines its neighbours.
+
+    Edge ``e`` from ``j`` to ``i`` brings ``edge_weight[e] * source_scale[j] * x[j]``, with ``e`` in
+    CSR order, and the reduction is multiplied by ``target_scale[i]``. With ``loop_weight``, stored
+    loops are skipped and ``i`` is its own last neighbour with that weight. The transpose is for
+    backward, which builds it if it is None or empty.
+    """
+
+    rowptr: Tensor
+    col: Tensor
+    t_rowptr: Optional[Tensor] = None
+    t_col: Optional[Tensor] = None
+    t_position: Optional[Tensor] = None
+    reduce: str = "sum"
+    edge_weight: Optional[Tensor] = None
+    source_scale: Optional[Tensor] = None
+    target_scale: Optional[Tensor] = None
+    loop_weight: Optional[Tensor] = None
+
+
+def is_linear(edges: Edges) -> bool:
+    return edges.reduce == "sum" or edges.reduce == "mean"
+
+
+def real_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which the kernels do arithmetic on ``dtype``."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def identity_edges(rows: Tensor) -> Edges:
+    """One loop on each row."""
+    rowptr = torch.arange(rows.size(0) + 1, dtype=torch.int32, device=rows.device)
+    col = rowptr[:-1]
+    return Edges(rowptr, col, rowptr, col, col)
+
+
+def transpose_of(
+    edges: Edges, sources: Tensor, with_position: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    t_rowptr, t_col, t_position = edges.t_rowptr, edges.t_col, edges.t_position
+    if t_rowptr is None or t_col is None or t_rowptr.numel() == 0:
+        return transpose_csr(edges.rowptr, edges.col, sources, with_position)
+    if t_position is None:
+        return (
+            transpose_csr(edges.rowptr, edges.col, sources, True)
+            if with_position
+            else (t_rowptr, t_col, t_col)
+        )
+    return t_rowptr, t_col, t_position
+
+
+def linear_target_scale(edges: Edges, sources: Tensor) -> Optional[Tensor]:
+    """The target scale that makes a sum equal to this sum or mean."""
+    if edges.reduce == "sum":
+        return edges.target_scale
+    dtype = real_dtype(sources.dtype)
+    if edges.loop_weight is None:
+        count = edges.rowptr.diff().clamp(min=1).to(dtype)
+    else:
+        ones = sources.new_ones(sources.size(0), dtype=dtype)
+        counting = Edges(edges.rowptr, edges.col, loop_weight=ones)
+        count = native.aggregate(ones[:, None], *counting, None, None, None, "none")[:, 0]
+    return count.reciprocal() if edges.target_scale is None else edges.target_scale / count
+
+
+def adjoint(edges: Edges, sources: Tensor) -> Edges:
+    """The edges that carry the gradient of a sum or mean from its targets back to ``sources``."""
+    weight = edges.edge_weight
+    t_rowptr, t_col, t_position = transpose_of(edges, sources, weight is not None)
+    return Edges(
+        t_rowptr,
+        t_col,
+        t_rowptr=edges.rowptr,
+        t_col=edges.col,
+        edge_weight=None if weight is None else weight.index_select(0, t_position),
+        source_scale=linear_target_scale(edges, sources),
+        target_scale=edges.source_scale,
+        loop_weight=edges.loop_weight,
+    )
