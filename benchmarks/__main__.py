@@ -26,6 +26,7 @@ def main() -> None:
     common.add_argument(
         "--out", type=Path, help="the results' path without a suffix (results/SUITE)"
     )
+    common.add_argument("--append", action="store_true", help="add to the results already at --out")
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     suites = parser.add_subparsers(dest="suite", required=True)
     for name, suite in SUITES.items():
@@ -39,7 +40,7 @@ def main() -> None:
     torch.manual_seed(0)
     suite = SUITES[options.suite]
     out = options.out or Path("results") / options.suite
-    rows = []
+    rows = report.read_json(out) if options.append else []
     for row in suite.run(options):
         rows.append(row)
         report.write_json(out, options, rows)  # an interrupted run keeps what it has measured

@@ -34,6 +34,10 @@ def write_json(out: Path, options: Namespace, rows: Rows) -> None:
     out.with_name(f"{out.name}.json").write_text(json.dumps(results, indent=1, default=str))
 
 
+def read_json(out: Path) -> Rows:
+    return json.loads(out.with_name(f"{out.name}.json").read_text())["rows"]
+
+
 def write_table(out: Path, *tables: Rows) -> str:
     def cell(value: Any) -> Any:
         return (

@@ -199,12 +199,15 @@ def fold_batch_norm(
     bias: Optional[Tensor],
 ) -> Dense:
     """``dense``, then batch norm with a fixed ``(mean, variance)``, as one dense layer."""
-    dtype = torch.promote_types(dense.weight.dtype, torch.float32)
-    mean, variance = statistics[0].to(dtype), statistics[1].to(dtype)
-    scale = torch.rsqrt(variance + eps)
+    mean, variance = statistics
+    narrow = dense.weight.element_size() < 4
+    if narrow:
+        mean, variance = mean.float(), variance.float()
+    scale = (variance + eps).rsqrt_()
     if weight is not None:
         scale = scale * weight
     dense_bias = dense.bias
-    shift = (-mean if dense_bias is None else dense_bias - mean) * scale
-    folded = (dense.weight * scale.unsqueeze(1)).to(dense.weight.dtype)
-    return Dense(folded, shift if bias is None else shift + bias, dense.activation)
+    centred = -mean if dense_bias is None else dense_bias - mean
+    shift = centred * scale if bias is None else torch.addcmul(bias, centred, scale)
+    folded = dense.weight * scale.unsqueeze(1)
+    return Dense(folded.to(dense.weight.dtype) if narrow else folded, shift, dense.activation)

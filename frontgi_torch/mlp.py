@@ -5,20 +5,22 @@ from typing import Any, List, Optional
 
 import torch
 from torch import Tensor
-from torch.nn import BatchNorm1d, Dropout, Identity, ReLU, Sequential
+from torch.nn import BatchNorm1d, Dropout, Identity, Linear, ReLU, Sequential
 
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense, Edges
-from frontgi_torch.plain_modules import is_plain, is_plain_linear, pyg_types
+from frontgi_torch.plain_modules import is_plain, is_plain_linear, pyg_type
 
 
 def steps_of(network: Any) -> list[Any]:
     """What calling ``network`` does, in order, without the steps that do nothing."""
+    if type(network) in (Linear, BatchNorm1d, ReLU):
+        return [network]
     if is_plain(network, Sequential):
         return [step for child in network for step in steps_of(child)]
-    if is_plain(network, *pyg_types("MLP")) and not network.supports_norm_batch:
+    if is_plain(network, pyg_type("MLP")) and not network.supports_norm_batch:
         return _steps_of_pyg_mlp(network)
-    if is_plain(network, *pyg_types("BatchNorm")) and not (
+    if is_plain(network, pyg_type("BatchNorm")) and not (
         network.allow_single_element and network.training
     ):
         return [network.module]
@@ -108,13 +110,13 @@ def is_dense_sequential(network: Any) -> bool:
 def is_dense_pyg_mlp(network: Any) -> bool:
     """The same for PyG's ``MLP``, which may also have dropout."""
     return (
-        is_plain(network, *pyg_types("MLP"))
+        is_plain(network, pyg_type("MLP"))
         and is_plain(network.act, ReLU)
         and not network.act_first
         and all(is_plain_linear(linear) for linear in network.lins)
         and all(
             is_plain(norm, Identity)
-            or (is_plain(norm, *pyg_types("BatchNorm")) and _is_foldable_norm(norm.module))
+            or (is_plain(norm, pyg_type("BatchNorm")) and _is_foldable_norm(norm.module))
             for norm in network.norms
         )
     )

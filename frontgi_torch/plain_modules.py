@@ -1,13 +1,13 @@
 """Decides whether a sub-module may be fused, which means reading its weights without calling it."""
 
 import sys
-from typing import Any
+from typing import Any, Optional
 
 import torch
 from torch.nn.modules import module as torch_module
 
 
-def is_plain(module: Any, *types: type) -> bool:
+def is_plain(module: Any, *types: Optional[type]) -> bool:
     """Whether it is exactly one of ``types``, and calling it would run that ``forward`` alone.
 
     A parametrisation changes the type, and lazy sizes are a hook.
@@ -22,11 +22,10 @@ def is_plain(module: Any, *types: type) -> bool:
     )
 
 
-def pyg_types(*names: str) -> tuple[type, ...]:
-    """PyG's classes of these names. If PyG is not imported, no module can be one."""
-    pyg = sys.modules.get("torch_geometric.nn")
-    return () if pyg is None else tuple(getattr(pyg, name) for name in names)
+def pyg_type(name: str) -> Optional[type]:
+    """PyG's class of this name. If PyG is not imported, no module can be one."""
+    return getattr(sys.modules.get("torch_geometric.nn"), name, None)
 
 
 def is_plain_linear(module: Any) -> bool:
-    return is_plain(module, torch.nn.Linear, *pyg_types("Linear"))
+    return is_plain(module, torch.nn.Linear, pyg_type("Linear"))

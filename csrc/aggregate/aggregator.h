@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <span>
 
 #include "runtime/planner.h"
 #include "runtime/schedule.h"
@@ -29,9 +30,8 @@ class Aggregator {
   Aggregator(const Cpu& cpu, const Team& team, const Aggregation<T>& job, int64_t tile_rows)
       : kernels_(kernels_for<T>(cpu)),
         job_(job),
-        plan_(plan_aggregation({job.graph.sources, job.graph.edges, job.x.width, sizeof(T)},
-                               team.domains(), Topology::host().domain_cache_bytes,
-                               cpu.switches.strategy)),
+        plan_(plan_aggregation(job.graph, job.x.width, sizeof(T), team.domains(),
+                               Topology::host().domain_cache_bytes, cpu.switches.strategy)),
         blocks_(team.task_count()),
         tile_rows_(tile_rows),
         tiles_(team, tile_rows * job.x.width),
@@ -57,7 +57,7 @@ class Aggregator {
   void stream(Worker& worker, int64_t row_cost, const Consume& consume) const {
     by_nodes(worker, row_cost, [&](Range rows) {
       const Matrix<R> values = tile(worker, rows.size(), job_.x.width);
-      kernels_.aggregate_rows(job_, hubs(), rows, {values});
+      kernels_.aggregate_rows(job_, {rows, hubs(), {values}});
       consume(rows, values.read_only());
     });
   }
@@ -89,6 +89,8 @@ class Aggregator {
  private:
   // Starting and writing a row costs about as much as gathering this many.
   static constexpr int64_t kRowCost = 3;
+  // Scaling while copying saves each edge a cache line. A 16-bit copy would round the product.
+  static constexpr bool kScalesSlices = std::is_same_v<T, R>;
 
   HubPartials<R> hubs() const {
     const int64_t count = std::ssize(chunks_), width = job_.x.width;
@@ -98,7 +100,9 @@ class Aggregator {
   }
 
   void reduce_chunk(const Aggregation<T>& job, const HubPartials<R>& hubs, int64_t chunk) const {
-    kernels_.aggregate_chunk(job, chunks_[chunk], hubs.partials.row_range({chunk, chunk + 1}));
+    const int64_t row = chunks_[chunk].row;
+    kernels_.aggregate_rows(
+        job, {{row, row + 1}, hubs, hubs.partials.row_range({chunk, chunk + 1}), &chunks_[chunk]});
   }
 
   template <class Visit>
@@ -116,10 +120,10 @@ class Aggregator {
                   Range rows, Aggregated<Out> out) const {
     out = out.row_range(rows);
     if constexpr (std::is_same_v<Out, R>) {
-      kernels_.aggregate_rows(job, hubs, rows, out);
+      kernels_.aggregate_rows(job, {rows, hubs, out});
     } else {
       const Matrix<R> values = tile(worker, rows.size(), job.x.width);
-      kernels_.aggregate_rows(job, hubs, rows, {values, out.winner});
+      kernels_.aggregate_rows(job, {rows, hubs, {values, out.winner}});
       kernels_.narrow(values.read_only(), out.values);
     }
   }
@@ -134,13 +138,24 @@ class Aggregator {
   void copy_slice(const SliceRound& round, int owner, Range rows) const {
     const Matrix<const T> from = job_.x.columns(round.columns(owner));
     const Matrix<T> to = slice(round, owner);
-    for (int64_t row = rows.begin; row < rows.end; ++row)
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      // Hardware prefetchers do not follow a stride across pages.
+      const T* const ahead = from[std::min(row + 16, rows.end - 1)];
+      for (int64_t column = 0; column < to.width; column += kCacheLine / sizeof(T))
+        __builtin_prefetch(ahead + column);
       std::memcpy(to[row], from[row], to.width * sizeof(T));
+      if constexpr (kScalesSlices) {
+        if (!job_.source_scale) continue;
+        const R scale = job_.source_scale[row];
+        for (T& value : std::span(to[row], to.width)) value *= scale;
+      }
+    }
   }
 
   Aggregation<T> slice_job(const SliceRound& round, int owner) const {
     Aggregation<T> job = job_.columns(round.columns(owner));
     job.x = slice(round, owner).read_only();
+    if (kScalesSlices) job.source_scale = nullptr;
     return job;
   }
 

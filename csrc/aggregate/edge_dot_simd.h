@@ -38,13 +38,13 @@ template <class T, bool Routed>
 void dot_edges(const EdgeDot<T>& job, Range edges) {
   const Csr graph = job.graph;
   const int64_t width = job.at_source.width;
+  const int64_t distance = prefetch_distance(width * sizeof(T));
   // The hardware prefetcher takes over once it has seen the start of a row.
   const int64_t prefetched = std::min<int64_t>(width, 4 * kCacheLine / sizeof(T));
   for (int64_t edge = edges.begin, row = graph.row_of(edge); edge < edges.end; ++row) {
     const int64_t end = std::min<int64_t>(graph.rowptr[row + 1], edges.end);
     for (; edge < end; ++edge) {
-      const T* const ahead =
-          job.at_source[graph.col[std::min(edge + kPrefetchEdges, graph.edges - 1)]];
+      const T* const ahead = job.at_source[graph.col[std::min(edge + distance, graph.edges - 1)]];
       for (int64_t column = 0; column < prefetched; column += kCacheLine / sizeof(T)) {
         __builtin_prefetch(ahead + column);
       }

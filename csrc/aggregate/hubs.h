@@ -43,4 +43,13 @@ struct HubPartials {
   HubPartials columns(Range range) const { return {chunks, partials.columns(range)}; }
 };
 
+// One call of the aggregation kernel: whole rows, or one chunk of a hub, left unfinished.
+template <class R>
+struct RowTask {
+  Range rows;
+  HubPartials<R> hubs;
+  Aggregated<R> out;  // starts at rows.begin
+  const HubChunk* chunk = nullptr;
+};
+
 }  // namespace frontgi

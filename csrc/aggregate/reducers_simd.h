@@ -1,5 +1,20 @@
 // The running state of one block of one output row, held in registers. Each reducer can be offered
-// a neighbour's row, and can merge the result of a hub's chunk.
+// a neighbour's message, and can merge the result of a hub's chunk.
+
+// A block of a neighbour's row. The source's scale is rounded into it before the edge's weight is
+// applied, so a copy of x that is already scaled gives the same bits.
+template <class T, class Block, bool Scaled>
+struct Message {
+  const T* columns;
+  Block block;
+  Real<T> scale, weight;
+  int64_t source, edge;
+
+  FRONTGI_INLINE Vector<Real<T>, Block::kLanes> operator[](int v) const {
+    const auto value = load<Block::kLanes>(columns + block.offset(v));
+    return Scaled ? value * scale : value;
+  }
+};
 
 template <class T, class Block>
 struct Sum {
@@ -9,13 +24,11 @@ struct Sum {
 
   V value[Block::kVectors] = {};
 
-  FRONTGI_INLINE void offer(const Aggregation<T>& job, Block block, int64_t source, R factor,
-                            int64_t) {
-    const T* const row = job.x[source];
+  template <class M>
+  FRONTGI_INLINE void offer(const Aggregation<T>&, const M& message) {
     FRONTGI_UNROLL
-    for (int v = 0; v < Block::kVectors; ++v) {
-      value[v] = multiply_add(splat<V>(factor), load<Block::kLanes>(row + block[v]), value[v]);
-    }
+    for (int v = 0; v < Block::kVectors; ++v)
+      value[v] = multiply_add(splat<V>(message.weight), message[v], value[v]);
   }
 
   FRONTGI_INLINE void merge(Block block, Aggregated<R> partials, int64_t chunk) {
@@ -35,13 +48,14 @@ struct RoutedSum : Sum<T, Block> {
   using R = Real<T>;
   using V = Vector<R, Block::kLanes>;
 
-  FRONTGI_INLINE void offer(const Aggregation<T>& job, Block block, int64_t source, R factor,
-                            int64_t edge) {
-    const Integer<R> position = job.position[edge];
+  template <class M>
+  FRONTGI_INLINE void offer(const Aggregation<T>& job, const M& message) {
+    const Integer<R> position = job.position[message.edge];
     FRONTGI_UNROLL
     for (int v = 0; v < Block::kVectors; ++v) {
-      const auto won = load_winners<R, Block::kLanes>(job.winner[source] + block[v]) == position;
-      this->value[v] += won ? factor * load<Block::kLanes>(job.x[source] + block[v]) : V{};
+      const auto won =
+          load_winners<R, Block::kLanes>(job.winner[message.source] + message.block[v]) == position;
+      this->value[v] += won ? message.weight * message[v] : V{};
     }
   }
 };
@@ -66,20 +80,18 @@ struct Max {
     }
   }
 
-  FRONTGI_INLINE void challenge(int v, V message, Winners id) {
-    const auto wins = ~(message <= value[v]) & (value[v] == value[v]);
-    value[v] = wins ? message : value[v];
+  FRONTGI_INLINE void challenge(int v, V challenger, Winners id) {
+    const auto wins = ~(challenger <= value[v]) & (value[v] == value[v]);
+    value[v] = wins ? challenger : value[v];
     winner[v] = wins ? id : winner[v];
   }
 
-  FRONTGI_INLINE void offer(const Aggregation<T>& job, Block block, int64_t source, R factor,
-                            int64_t edge) {
-    if (job.reduce == Reduce::kMin) factor = -factor;
+  template <class M>
+  FRONTGI_INLINE void offer(const Aggregation<T>& job, const M& message) {
+    const R weight = job.reduce == Reduce::kMin ? -message.weight : message.weight;
     FRONTGI_UNROLL
-    for (int v = 0; v < Block::kVectors; ++v) {
-      challenge(v, factor * load<Block::kLanes>(job.x[source] + block[v]),
-                splat<Winners>(Integer<R>(edge)));
-    }
+    for (int v = 0; v < Block::kVectors; ++v)
+      challenge(v, weight * message[v], splat<Winners>(Integer<R>(message.edge)));
   }
 
   FRONTGI_INLINE void merge(Block block, Aggregated<R> partials, int64_t chunk) {

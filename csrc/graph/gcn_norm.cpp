@@ -13,12 +13,30 @@ struct RowWeights {
   R loop;
 };
 
+int32_t count_loops(const Csr& graph, Range edges, int32_t row) {
+  int32_t loops = 0;
+  if (graph.col.step == 2) {
+    for (int64_t edge = edges.begin; edge < edges.end; ++edge) loops += graph.col[edge] == row;
+    return loops;
+  }
+  // Most rows are short, and a window of fixed length has no exit to mispredict.
+  constexpr int32_t kWindow = 8;
+  const int32_t* const col = graph.col.words + edges.begin;
+  const auto degree = static_cast<int32_t>(edges.size());
+  if (degree <= kWindow && edges.begin + kWindow <= graph.edges) {
+#pragma omp simd reduction(+ : loops)
+    for (int32_t edge = 0; edge < kWindow; ++edge) loops += (edge < degree) & (col[edge] == row);
+    return loops;
+  }
+  for (int32_t edge = 0; edge < degree; ++edge) loops += col[edge] == row;
+  return loops;
+}
+
 template <class R>
 RowWeights<R> unweighted_row(const GcnNorm<R>& job, int32_t row) {
   const Range edges = job.graph.edges_of(row);
   if (job.loops == Loops::kAsStored) return {R(edges.size()), 0};
-  int32_t stored = 0;
-  for (int64_t edge = edges.begin; edge < edges.end; ++edge) stored += job.graph.col[edge] == row;
+  const int32_t stored = count_loops(job.graph, edges, row);
   const R loop = job.loops == Loops::kAdd ? job.fill + stored : stored ? 1 : job.fill;
   return {R(edges.size() - stored), loop};
 }

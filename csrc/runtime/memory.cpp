@@ -20,9 +20,11 @@ void advise_huge_pages(void* data, int64_t bytes) {
 
 void* allocate_untouched(int64_t count, int64_t element_bytes) {
   if (count == 0) return nullptr;
+  // Rows of two or four lines should not straddle the pairs that cores fetch together.
+  constexpr int64_t kAlignment = 4 * kCacheLine;
   const bool countable = count <= INT64_MAX / 2 / element_bytes;
   void* data = countable
-                   ? std::aligned_alloc(kCacheLine, round_up(count * element_bytes, kCacheLine))
+                   ? std::aligned_alloc(kAlignment, round_up(count * element_bytes, kAlignment))
                    : nullptr;
   if (!data) {
     throw std::runtime_error(message("out of memory: cannot allocate scratch space for ", count,

@@ -8,28 +8,44 @@
 namespace frontgi {
 namespace {
 
-// Slicing copies every row once and walks the edges once per slice. It pays when a row is then read
-// from cache this many times.
-constexpr int64_t kSliceReuse = 24;
+// Slicing copies every row once and writes the aggregate to memory. That costs as much as this many
+// gathers from memory.
+constexpr double kSliceReuse = 10;
+
+// One register block. A wider slice would walk the edges no less often.
+constexpr int64_t kMostSliceLines = 4;
+
+// The share of a sample of edges whose source is over `reach` rows from its target.
+double distant_share(const Csr& graph, int64_t reach) {
+  constexpr int64_t kSamples = 64;
+  int64_t distant = 0;
+  for (int64_t sample = 0; sample < kSamples; ++sample) {
+    const int64_t edge = graph.edges * sample / kSamples;
+    distant += std::abs(graph.col[edge] - graph.row_of(edge)) > reach;
+  }
+  return 1.0 * distant / kSamples;
+}
 
 }  // namespace
 
-Plan plan_aggregation(const Workload& work, int domains, int64_t domain_cache_bytes,
-                      std::optional<Strategy> forced) {
+Plan plan_aggregation(const Csr& graph, int64_t width, int64_t element_bytes, int domains,
+                      int64_t domain_cache_bytes, std::optional<Strategy> forced) {
+  if (width == 0) return {Strategy::kNodes, 0};
   // A slice gets half of the cache; edges and output stream through the rest.
-  const int64_t lines_that_fit =
-      domain_cache_bytes / 2 / kCacheLine / std::max<int64_t>(work.sources, 1);
-  const int64_t row_lines = ceil_div(work.width * work.element_bytes, kCacheLine);
-  const bool slicing_pays =
-      work.edges >= kSliceReuse * work.sources && lines_that_fit >= 1 && lines_that_fit < row_lines;
-  const Strategy strategy = forced.value_or(slicing_pays ? Strategy::kFeatures : Strategy::kNodes);
-  if (strategy == Strategy::kNodes || work.width == 0) return {Strategy::kNodes, work.width};
+  const int64_t cache_lines = domain_cache_bytes / 2 / kCacheLine;
+  const int64_t lines_that_fit = cache_lines / std::max<int64_t>(graph.sources, 1);
+  const int64_t row_lines = ceil_div(width * element_bytes, kCacheLine);
+  const bool slicing_pays = lines_that_fit >= 1 && lines_that_fit < row_lines && graph.edges > 0 &&
+                            graph.edges * distant_share(graph, cache_lines / row_lines / 4) >=
+                                kSliceReuse * graph.sources;
+  if (forced.value_or(slicing_pays ? Strategy::kFeatures : Strategy::kNodes) == Strategy::kNodes)
+    return {Strategy::kNodes, width};
 
   // Equal slices, in whole rounds of the domains.
-  const int64_t slices =
-      round_up(ceil_div(row_lines, std::max<int64_t>(lines_that_fit, 1)), domains);
-  const int64_t lines = ceil_div(row_lines, std::max<int64_t>(slices, 2));
-  return {Strategy::kFeatures, std::min(lines * kCacheLine / work.element_bytes, work.width)};
+  const int64_t slices = round_up(
+      ceil_div(row_lines, std::clamp<int64_t>(lines_that_fit, 1, kMostSliceLines)), domains);
+  return {Strategy::kFeatures,
+          std::min(ceil_div(row_lines, slices) * kCacheLine / element_bytes, width)};
 }
 
 int64_t tile_rows(int64_t row_bytes, int64_t granule) {

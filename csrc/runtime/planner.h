@@ -4,21 +4,18 @@
 #include <cstdint>
 #include <optional>
 
+#include "graph/csr.h"
 #include "runtime/switches.h"
 
 namespace frontgi {
-
-struct Workload {
-  int64_t sources, edges, width, element_bytes;
-};
 
 struct Plan {
   Strategy strategy;
   int64_t slice_width;  // the columns gathered at once: all of them, by nodes
 };
 
-Plan plan_aggregation(const Workload& work, int domains, int64_t domain_cache_bytes,
-                      std::optional<Strategy> forced);
+Plan plan_aggregation(const Csr& graph, int64_t width, int64_t element_bytes, int domains,
+                      int64_t domain_cache_bytes, std::optional<Strategy> forced);
 
 // How many rows of this size a tile holds, as a multiple of `granule`.
 int64_t tile_rows(int64_t row_bytes, int64_t granule);

@@ -21,7 +21,7 @@ Team::Team(int threads, const std::vector<CpuList>& domains, bool pin) {
   pin_ = pin && this->domains() > 1;
 }
 
-Worker::Worker(Team& team) : team_(team), id_(omp_get_thread_num()) {
+Worker::Worker(Team& team, int id) : team_(team), id_(id) {
   if (!team.pin_) return;
   try {
     mask_to_restore_ = allowed_cpus();

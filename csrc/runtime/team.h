@@ -54,7 +54,7 @@ class Team {
 // returns when all its tasks are done.
 class Worker {
  public:
-  explicit Worker(Team& team);
+  Worker(Team& team, int id);
   ~Worker();
   Worker(const Worker&) = delete;
 
@@ -81,6 +81,7 @@ class Worker {
   // Runs step() on one thread while the others wait.
   template <class Step>
   void once(const Step& step) {
+    if (team_.size() == 1) return step();
 #pragma omp single
     step();
   }
@@ -90,6 +91,10 @@ class Worker {
   // the work of any domain whose threads OpenMP did not start.
   template <class Owned, class Visit>
   void drain(const Owned& owned, const Visit& visit) {
+    if (team_.size() == 1) {
+      for (int64_t task = 0; task < owned(0).end; ++task) visit(0, task);
+      return;
+    }
     once([&] {
       for (int owner = 0; owner < domains(); ++owner) {
         team_.queues_[owner].next.store(owned(owner).begin, std::memory_order_relaxed);
@@ -113,11 +118,14 @@ class Worker {
 
 template <class Body>
 void Team::run(const Body& body) {
-#pragma omp parallel num_threads(size())
-  {
-    Worker worker(*this);
+  const auto work = [&](int id) {
+    Worker worker(*this, id);
     body(worker);
-  }
+  };
+  // Even for one thread, libgomp makes a system call at each barrier.
+  if (size() == 1) return work(0);
+#pragma omp parallel num_threads(size())
+  work(omp_get_thread_num());
 }
 
 template <class Visit>

@@ -13,7 +13,6 @@
 template <class T>
 constexpr Kernels<T> kKernels{
     .aggregate_rows = aggregate_rows<T>,
-    .aggregate_chunk = aggregate_chunk<T>,
     .edge_dot = edge_dot<T>,
     .widen = convert<T, Real<T>>,
     .narrow = convert<Real<T>, T>,

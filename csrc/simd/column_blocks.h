@@ -4,11 +4,12 @@
 template <int LaneCount, int VectorCount>
 struct ColumnBlock {
   static constexpr int kLanes = LaneCount, kVectors = VectorCount;
-  int64_t first, last;  // the columns of the first and of the last vector
+  int64_t first, last_offset;  // the first vector's column, and how far from it the last one is
 
-  FRONTGI_INLINE int64_t operator[](int vector) const {
-    return vector == kVectors - 1 ? last : first + vector * kLanes;
+  FRONTGI_INLINE int64_t offset(int vector) const {
+    return vector == kVectors - 1 ? last_offset : vector * kLanes;
   }
+  FRONTGI_INLINE int64_t operator[](int vector) const { return first + offset(vector); }
 };
 
 // The columns from `first` on need at most Vectors vectors.
@@ -19,7 +20,7 @@ FRONTGI_INLINE void visit_last_block(int64_t first, int64_t width, const Visitor
       return visit_last_block<Lanes, Vectors - 1>(first, width, visitor);
     }
   }
-  visitor(ColumnBlock<Lanes, Vectors>{first, width - Lanes});
+  visitor(ColumnBlock<Lanes, Vectors>{first, width - Lanes - first});
 }
 
 // A row narrower than one full vector takes two shorter ones.
@@ -40,7 +41,7 @@ FRONTGI_INLINE void for_each_column_block(int64_t width, const Visitor& visitor)
   if (width < kLanes<R>) return visit_narrow_row<kLanes<R> / 2>(width, visitor);
   int64_t first = 0;
   for (; first + kStep <= width; first += kStep) {
-    visitor(ColumnBlock<kLanes<R>, MaxVectors>{first, first + kStep - kLanes<R>});
+    visitor(ColumnBlock<kLanes<R>, MaxVectors>{first, kStep - kLanes<R>});
   }
   if (first < width) visit_last_block<kLanes<R>, MaxVectors>(first, width, visitor);
 }

@@ -7,6 +7,7 @@
 
 #include "aggregate/hubs.h"
 #include "runtime/cpu.h"
+
 #include "update/tile_product.h"
 
 namespace frontgi {
@@ -15,10 +16,7 @@ template <class T>
 struct Kernels {
   using R = Real<T>;
 
-  // `out` starts at rows.begin.
-  void (*aggregate_rows)(const Aggregation<T>&, const HubPartials<R>&, Range rows,
-                         Aggregated<R> out);
-  void (*aggregate_chunk)(const Aggregation<T>&, const HubChunk&, Aggregated<R> out);
+  void (*aggregate_rows)(const Aggregation<T>&, const RowTask<R>&);
   void (*edge_dot)(const EdgeDot<T>&, Range edges);
 
   void (*widen)(Matrix<const T>, Matrix<R>);

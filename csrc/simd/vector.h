@@ -27,6 +27,14 @@ FRONTGI_INLINE void store_raw(E* to, Vector<E, Lanes> value) {
   *reinterpret_cast<typename VectorOf<E, Lanes>::Unaligned*>(to) = value;
 }
 
+// Hides how a pointer was computed. Otherwise g++ folds its offset into an index for each vector of
+// a block, and runs out of registers.
+template <class T>
+FRONTGI_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 // Subtracting zero, unlike adding it, keeps the sign of -0 and so compiles to nothing.
 template <class V, class E>
 FRONTGI_INLINE V splat(E value) {

@@ -42,6 +42,7 @@ void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>
   using R = Real<T>;
   validate(cpu, job.graph);
   if (out.rows == 0 || out.width == 0) return;
+  const auto copy_rows = kernels_for<R>(cpu).widen;
   const double row_cycles = multiply_adds_per_row(update) / kMultiplyAddsPerCycle;
   Team team = cpu.team(aggregation_cycles(job) + out.rows * row_cycles);
   const TileUpdater<T> updater(cpu, team, update, out);
@@ -69,7 +70,7 @@ void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>
     updater.pack(worker);
     share_tiles(worker, team, out.rows, updater.tile_rows(), [&](Range rows) {
       const Matrix<R> tile = aggregator.tile(worker, rows.size(), width);
-      kernels_for<R>(cpu).widen(joined.row_range(rows).read_only(), tile);
+      copy_rows(joined.row_range(rows).read_only(), tile);
       updater.apply(worker, rows, tile.read_only());
     });
   });

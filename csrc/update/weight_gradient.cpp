@@ -12,11 +12,15 @@ namespace {
 
 // The nodes summed in registers before the total in memory is touched.
 constexpr int64_t kChunkNodes = 128;
-// A chunk of this many columns of x stays in L2 while `grad` passes by it in pieces that fit L1.
-constexpr int64_t kBlockInputs = 256;
-constexpr int64_t kPieceOutputs = 48;
-constexpr int64_t kBlockOutputs = 11 * kPieceOutputs;
-static_assert(kPieceOutputs % kStripRows == 0);
+// A chunk of this many columns of each operand stays in L2.
+constexpr int64_t kBlockInputs = 256, kBlockOutputs = 43 * kStripRows;
+
+// An odd number of cache lines, so that a column of rows spreads over all the cache's sets.
+template <class R>
+int64_t padded_stride(int64_t width) {
+  constexpr int64_t kLine = kCacheLine / sizeof(R);
+  return (ceil_div(width, kLine) | 1) * kLine;
+}
 
 // Enough groups for a large machine, yet partial results much smaller than the operands.
 int64_t nodes_per_group(int64_t nodes, int64_t outputs, int64_t inputs) {
@@ -31,19 +35,15 @@ void multiply_block(const Kernels<T>& kernels, Matrix<const T> grad, Matrix<cons
                     Real<T>* scratch, Matrix<Real<T>> total) {
   using R = Real<T>;
   for (int64_t row = 0; row < total.rows; ++row) std::fill_n(total[row], total.width, 0);
-  R* const panels = scratch + kChunkNodes * kPieceOutputs;
-  std::fill(scratch, panels, 0);
+  // Columns past the end of `grad` stay zero, and reach only the padding of `total`.
+  const int64_t stride = padded_stride<R>(total.rows), chunk_nodes = std::min(kChunkNodes, x.rows);
+  R* const panels = std::fill_n(scratch, chunk_nodes * stride, 0);
   for (int64_t chunk = 0; chunk * kChunkNodes < x.rows; ++chunk) {
     const Range nodes = Range{0, x.rows}.piece(chunk, kChunkNodes);
+    const Matrix<R> left{scratch, nodes.size(), total.rows, stride};
+    kernels.widen(grad.row_range(nodes), left);
     kernels.pack_panels(x.row_range(nodes), panels);
-    for (int64_t piece = 0; piece * kPieceOutputs < grad.width; ++piece) {
-      // Columns past a short piece hold earlier values; they reach only the padding of `total`.
-      const Matrix<R> left{scratch, nodes.size(), kPieceOutputs, kPieceOutputs};
-      kernels.widen(grad.row_range(nodes).columns(Range{0, grad.width}.piece(piece, kPieceOutputs)),
-                    left);
-      kernels.add_outer_products(left.read_only(), panels,
-                                 total.row_range(Range{0, total.rows}.piece(piece, kPieceOutputs)));
-    }
+    kernels.add_outer_products(left.read_only(), panels, total);
   }
 }
 
@@ -62,10 +62,12 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
                 column_blocks = ceil_div(width, kBlockInputs);
 
   Team team = cpu.team(1.0 * x.rows * rows * width / kMultiplyAddsPerCycle);
-  const PerWorker<R> scratch(team, kChunkNodes * (kPieceOutputs + std::min(width, kBlockInputs)));
-  const Buffer<R> storage(groups * rows * width);
+  const PerWorker<R> scratch(team, kChunkNodes * (padded_stride<R>(std::min(rows, kBlockOutputs)) +
+                                                  std::min(width, kBlockInputs)));
+  const int64_t stride = padded_stride<R>(width);
+  const Buffer<R> storage(groups * rows * stride);
   const auto partial = [&](int64_t group) {
-    return Matrix<R>{storage.data() + group * rows * width, rows, width, width};
+    return Matrix<R>{storage.data() + group * rows * stride, rows, width, stride};
   };
 
   team.run([&](Worker& worker) {

@@ -32,6 +32,9 @@ _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _STAGES = ("message", "aggregate", "message_and_aggregate", "update")
 
 
+_PYG_PROPAGATES = ("propagate", "MessagePassing.propagate")  # generated, and original
+
+
 class DropIn(MessagePassing):
     """The first base of each drop-in; the second is the PyG layer that it replaces.
 
@@ -49,7 +52,7 @@ class DropIn(MessagePassing):
         super().__init_subclass__()
         # PyG generates a `propagate` for each class. One inherited from a class that was
         # instantiated first would be taken for the original, and would ignore explanation masks.
-        if cls.propagate.__qualname__ in ("propagate", "MessagePassing.propagate"):
+        if cls.propagate.__qualname__ in _PYG_PROPAGATES:
             cls.propagate = MessagePassing.propagate
 
     def __prepare_scriptable__(self) -> "DropIn":
@@ -86,17 +89,14 @@ class DropIn(MessagePassing):
         return _REDUCTIONS[type(reduction)]
 
     def _overrides_a_stage(self) -> bool:
-        for cls in type(self).__mro__:
-            if DropIn in cls.__bases__:
-                break
-        return any(stage in self.__dict__ for stage in _STAGES) or (
-            cls is not type(self)
-            and (
-                any(getattr(type(self), stage) is not getattr(cls, stage) for stage in _STAGES)
-                or type(self).propagate.__qualname__
-                not in ("propagate", "MessagePassing.propagate")
-            )
-        )
+        cls = type(self)
+        if not self.__dict__.keys().isdisjoint(_STAGES):
+            return True
+        if DropIn in cls.__bases__:
+            return False
+        ours = next(base for base in cls.__mro__ if DropIn in base.__bases__)
+        overrides = any(getattr(cls, stage) is not getattr(ours, stage) for stage in _STAGES)
+        return overrides or cls.propagate.__qualname__ not in _PYG_PROPAGATES
 
     def _reduce_for(self, x: Any, graph: Any, factor: Optional[Tensor] = None) -> str:
         """The kernel for this call, or "". PyG would promote ``x`` to the dtype of ``factor``."""

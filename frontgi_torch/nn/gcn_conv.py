@@ -62,7 +62,7 @@ class GCNConv(DropIn, pyg.GCNConv):
             dtype = torch.promote_types(dtype, edge_weight.dtype)
         elif self.normalize:
             dtype = torch.promote_types(dtype, x.dtype)
-        return out.to(dtype)
+        return out if dtype == out.dtype else out.to(dtype)
 
     def _edges(
         self, x: Tensor, edge_index: GraphLike, edge_weight: Optional[Tensor], reduce: str

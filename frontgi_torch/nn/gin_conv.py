@@ -44,7 +44,7 @@ class GINConv(DropIn, pyg.GINConv):
             drop_in.native_form(edge_index), source, root, size, reverse
         )
         edges = functional.plain_edges(graph, reduce)
-        root_scale = None if root is None else 1 + self.eps
+        root_scale = None if root is None else self.eps.add(1)
         root = drop_in.distinct_root(source, root)
         if not torch.jit.is_scripting():
             return mlp.gin_with_steps(source, edges, mlp.steps_of(self.nn), root_scale, root)

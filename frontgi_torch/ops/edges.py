@@ -67,7 +67,7 @@ def linear_target_scale(edges: Edges, sources: Tensor) -> Optional[Tensor]:
         return edges.target_scale
     dtype = real_dtype(sources.dtype)
     if edges.loop_weight is None:
-        count = edges.rowptr.diff().clamp(min=1).to(dtype)
+        count = edges.rowptr.diff().to(dtype).clamp_min_(1)
     else:
         ones = sources.new_ones(sources.size(0), dtype=dtype)
         counting = Edges(edges.rowptr, edges.col, loop_weight=ones)

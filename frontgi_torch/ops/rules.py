@@ -6,6 +6,7 @@ scripted, compiled and transformed calls all get the same derivatives. It is the
 touches torch's private names.
 """
 
+from itertools import compress
 from typing import Any, Callable, Collection, Optional
 
 import torch
@@ -18,6 +19,8 @@ from frontgi_torch.ops.library import REGISTRY, native
 
 Gradients = dict[str, Tensor]
 
+_in_transform = torch._C._are_functorch_transforms_active
+
 
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
@@ -26,7 +29,7 @@ def in_forward_mode() -> bool:
 def varies(*tensors: Optional[Tensor]) -> bool:
     """Whether a derivative with respect to one of these may be asked for."""
     forward = in_forward_mode()
-    return any(tensor is not None and (forward or tensor.requires_grad) for tensor in tensors)
+    return any([forward or tensor.requires_grad for tensor in tensors if tensor is not None])
 
 
 def total(*terms: Optional[Tensor]) -> Tensor:
@@ -77,6 +80,7 @@ def register_derivatives(
     """
     op = getattr(native, name).default
     fields: tuple[str, ...] = call_type._fields
+    slot_of = {name: slot for slot, name in enumerate((*fields, "out"))}
 
     def restore(ctx: Any) -> tuple[Any, Any]:
         values = list(ctx.constants)
@@ -87,35 +91,37 @@ def register_derivatives(
 
     def run_forward(ctx: Any, *args: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            if torch._C._are_functorch_transforms_active():
+            if _in_transform():
                 # A Function's forward turns off both modes, which the outer levels still need.
                 with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
                     result = op(*args)
             else:
                 result = op(*args)
 
-        outputs = result if isinstance(result, tuple) else (result,)
-        values = (*args, *outputs)
-        names = (*fields, "out", *[""] * (len(outputs) - 1))
-        ctx.needs = {
-            field for field, need in zip(fields, ctx.needs_input_grad, strict=True) if need
-        }
-        ctx.slots = [slot for slot, value in enumerate(values) if isinstance(value, Tensor)]
-        ctx.constants = [None if isinstance(value, Tensor) else value for value in values]
-        dropped = unread(call_type._make(args), ctx.needs)
-        ctx.save_for_backward(
-            *(hollow(values[s]) if names[s] in dropped else values[s] for s in ctx.slots)
-        )
+        values = [*args, *result] if isinstance(result, tuple) else [*args, result]
+        ctx.needs = set(compress(fields, ctx.needs_input_grad))
+        slots = [slot for slot, value in enumerate(values) if isinstance(value, Tensor)]
         if in_forward_mode():
-            ctx.save_for_forward(*(values[slot] for slot in ctx.slots))
+            ctx.save_for_forward(*[values[slot] for slot in slots])
+        for name in unread(call_type._make(args), ctx.needs):
+            slot = slot_of[name]
+            values[slot] = None if name == "out" or values[slot] is None else hollow(values[slot])
+        ctx.slots = slots
+        ctx.save_for_backward(*[values[slot] for slot in slots])
+        for slot in slots:
+            values[slot] = None
+        ctx.constants = values
         ctx.set_materialize_grads(False)
         return result
 
     def run_backward(ctx: Any, *grads: Optional[Tensor]) -> tuple[Optional[Tensor], ...]:
-        found: Gradients = {}
-        if any(grad is not None for grad in grads):
-            found = backward(*restore(ctx), grads[0] if len(grads) == 1 else grads, ctx.needs)
-        return tuple(found.get(field) for field in fields)
+        if all(grad is None for grad in grads):
+            return (None,) * len(fields)
+        arguments = (*restore(ctx), grads[0] if len(grads) == 1 else grads, ctx.needs)
+        if torch.is_grad_enabled() or in_forward_mode() or _in_transform():
+            return tuple(map(backward(*arguments).get, fields))
+        with torch._C._AutoDispatchBelowAutograd():  # spares each operator its Python kernel
+            return tuple(map(backward(*arguments).get, fields))
 
     def run_jvp(ctx: Any, *tangents: Optional[Tensor]) -> Any:
         assert jvp is not None, f"{name} must decompose in forward mode"

@@ -37,7 +37,7 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
 
 
 def column_sums(matrix: Tensor) -> Tensor:
-    return weight_gradient(matrix.new_ones(1, 1).expand(matrix.size(0), 1), matrix)[0]
+    return weight_gradient(matrix.new_ones(matrix.size(0), 1), matrix)[0]
 
 
 def through_activation(change: Tensor, out: Tensor, activation: str) -> Tensor:
