@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 # A warm-up changes nothing that shows in a call this long.
-LONG_CALL_SECONDS = 1.0
+LONG_CALL_SECONDS = 2.0
 
 
 @dataclass
@@ -82,7 +82,7 @@ def compare(
     for _ in range(15):
         out_of_time = time.perf_counter() - start + sum(last_time.values()) > seconds
         for name, call in sides.items():
-            wanted = 1 if last_time[name] >= LONG_CALL_SECONDS else 3
+            wanted = 1 if last_time[name] >= LONG_CALL_SECONDS / 4 else 3
             if not out_of_time or len(measured[name].samples) < wanted:
                 # Short calls run in bursts of 10 ms, so that the clock and the first call do not show.
                 last_time[name] = timed(call, device, max(1, int(0.01 / last_time[name])))[0]

@@ -45,6 +45,11 @@ class Forms:
         return self._csr(self.edge_index, None)
 
     @cached_property
+    def csr_for_mean(self) -> Tensor:
+        """With 32-bit indices, torch's sparse mean gives wrong gradients."""
+        return to_torch_csr_tensor(self.edge_index.flip(0), size=self.nodes)
+
+    @cached_property
     def normalised_csr(self) -> Tensor:
         return self._csr(*gcn_norm(self.edge_index, num_nodes=self.nodes))
 
@@ -116,7 +121,7 @@ def on_edge_index(library: ModuleType, model: str, width: int, forms: Forms) -> 
 
 def pyg_csr(model: str, width: int, forms: Forms) -> Side:
     layer = pyg_style(pyg, model, width)
-    adj_t = forms.normalised_csr if model in ("GCN", "SGC") else forms.csr
+    adj_t = getattr(forms, {"SAGE": "csr_for_mean", "GIN": "csr"}.get(model, "normalised_csr"))
     if model == "GCN":
         layer.normalize = False
     if model != "SGC":

@@ -3,7 +3,16 @@
 import torch
 
 import frontgi_torch
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.library import CUDA_LIBRARY, native
+
+
+def cuda_state() -> str:
+    if not CUDA_LIBRARY.exists():
+        return "kernels not built (nvcc was not found at install time)"
+    if not torch.version.cuda:
+        return "kernels built, but this torch is CPU-only"
+    devices = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    return f"kernels loaded; {', '.join(devices) or 'no GPU found'}"
 
 
 def report() -> str:
@@ -16,7 +25,7 @@ def report() -> str:
         "instruction set": f"{in_use} (this CPU runs {', '.join(supported)})",
         "threads": torch.get_num_threads(),
         "cache domains": f"{len(domains)} of {cache_mib:g} MiB (CPUs {'; '.join(domains)})",
-        "CUDA": "no kernels built",
+        "CUDA": cuda_state(),
     }
     return "\n".join(f"{name:<17}{value}" for name, value in rows.items())
 

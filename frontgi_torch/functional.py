@@ -14,7 +14,7 @@ from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_mat
 from frontgi_torch.ops import Dense, Edges
 
 __all__ = [
-    "Dense", "Edges", "aggregate", "fold_batch_norm", "gcn", "gcn_edges", "gin", "linear", "plain_edges", "propagate", "sage", "sgc",
+    "Dense", "Edges", "aggregate", "fold_batch_norm", "gather", "gcn", "gcn_edges", "gin", "linear", "plain_edges", "propagate", "sage", "scatter", "sgc",
 ]  # fmt: skip
 
 
@@ -86,6 +86,19 @@ def propagate(
         bias = bias.expand(batch + [-1]).flatten()
     out = ops.aggregate(x.movedim(-2, 0).flatten(1), edges, root, root_scale, bias, activation)
     return out.view([out.size(0)] + batch + [x.size(-1)]).movedim(0, -2).contiguous()
+
+
+def gather(x: Tensor, index: Tensor) -> Tensor:
+    """``x[index]``, whose backward has a fixed order of summation on every device."""
+    rowptr = torch.arange(index.size(0) + 1, dtype=torch.int32, device=index.device)
+    return ops.aggregate(x, Edges(rowptr, index))
+
+
+def scatter(messages: Tensor, index: Tensor, targets: Tensor, reduce: str) -> Tensor:
+    """Reduces each message into row ``index``, which ascends, of as many rows as ``targets`` has."""
+    rowptr = torch.searchsorted(index, torch.arange(targets.size(0) + 1, device=index.device))
+    ids = torch.arange(index.size(0) + 1, device=index.device)
+    return ops.aggregate(messages, Edges(rowptr, ids[:-1], ids, index, ids[:-1], reduce))
 
 
 def linear(

@@ -102,7 +102,13 @@ def run_python(code, *args, **options):
         capture_output=True,
         text=True,
         timeout=300,
+        cwd=ROOT,
         **options,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def public_operators():
+    names = torch._C._dispatch_get_all_op_names()
+    return {name for name in names if name.startswith("frontgi::") and "::_" not in name}

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import assert_near, csr_edges, messy_edges, operators_run, star_edges
+from support import assert_near, csr_edges, messy_edges, operators_run, public_operators, star_edges
 from torch.autograd import gradcheck, gradgradcheck
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -132,9 +132,36 @@ def routed():
     )
 
 
+def distances(bipartite, cosine):
+    batch, query_batch = (
+        torch.tensor([0, 1, 0, 0, 1, 0, 0]),
+        torch.tensor([1, 0, 2, 0]) if bipartite else None,
+    )
+
+    def call(x, queries=None):
+        index, distance = ops.select_knn(
+            x, 3, queries=queries, batch=batch, query_batch=query_batch, cosine=cosine
+        )
+        return distance.where(index >= 0, 0)
+
+    return call, normal(NODES, WIDTH), *[normal(4, WIDTH)] * bipartite
+
+
+def gravnet():
+    index = torch.tensor([[0, 3, 1], [6, -1, -1], [-1, -1, -1], [2, 3, -1]])
+    return (
+        lambda h, distance: ops.gravnet_reduce(h, index, distance / 10),
+        normal(NODES, WIDTH),
+        positive(4, 3),
+    )
+
+
 CALLS = {
-    **{f"{make.__name__}-{reduce}": (make, reduce)
-       for make in (all_coefficients, bipartite, self_term, fused) for reduce in ("sum", "mean", "max", "min")},
+    **{
+        f"{make.__name__}-{reduce}": (make, reduce)
+        for make in (all_coefficients, bipartite, self_term, fused)
+        for reduce in ("sum", "mean", "max", "min")
+    },
     **{f"norm-{loops}": (norm, loops) for loops in ("keep", "add", "as_stored")},
     "fused_mlp": (fused_mlp,),
     "update": (dense,),
@@ -142,7 +169,13 @@ CALLS = {
     "edge_dot": (dots, False),
     "edge_dot-routed": (dots, True),
     "route": (routed,),
-}  # fmt: skip
+    **{
+        f"distances-{bipartite=}-{cosine=}": (distances, bipartite, cosine)
+        for bipartite in (False, True)
+        for cosine in (False, True)
+    },
+    "gravnet": (gravnet,),
+}
 
 
 @pytest.fixture(params=CALLS.values(), ids=CALLS)
@@ -225,8 +258,19 @@ def test_opcheck_every_operator():
     for make, *options in CALLS.values():
         function, *inputs = make(*options)
         calls |= native_calls(function, inputs)
-    graph_operators = "build_csr transpose_csr gcn_norm aggregate pick_winners route edge_dot update weight_gradient aggregate_update"
-    assert set(calls) == {getattr(native, name).default for name in graph_operators.split()}
+    calls[native.neighbour_edges.default] = (
+        torch.randn(9, 2),
+        None,
+        None,
+        None,
+        3,
+        1.0,
+        False,
+        False,
+        True,
+        "auto",
+    )
+    assert {op.name() for op in calls} == public_operators()
     for op, args in calls.items():
         leaves = [
             a.detach().clone().requires_grad_(a.is_floating_point() and a.numel() > 0)

@@ -18,7 +18,7 @@ class RowReduction {
   template <class Block>
   FRONTGI_INLINE void reduce(Block block, int64_t row) const {
     const Range edges = task_.chunk ? task_.chunk->edges : job_.graph.edges_of(row);
-    Reducer<T, Block> reducer = begin<Block>(row, edges);
+    Reducer<T, Block> reducer = begin(block, row, edges);
     if (edges.size() <= kHubEdges) [[likely]] {
       offer_edges(reducer, block, row, edges);
     } else {
@@ -54,8 +54,9 @@ class RowReduction {
   }
 
   template <class Block>
-  FRONTGI_INLINE Reducer<T, Block> begin(int64_t row, Range edges) const {
+  FRONTGI_INLINE Reducer<T, Block> begin(Block block, int64_t row, Range edges) const {
     Reducer<T, Block> reducer;
+    if constexpr (Reducer<T, Block>::kReadsRoot) reducer.begin_at(job_.root[row], block);
     if constexpr (Reducer<T, Block>::kPicksWinner) {
       int64_t first = edges.begin;
       while (first < edges.end && job_.graph.col[first] == skipped_source(row)) ++first;
@@ -113,7 +114,7 @@ class RowReduction {
     for (int v = 0; v < Block::kVectors; ++v)
       reducer.value[v] = empty ? V{} : reducer.value[v] * scale;
 
-    if (job_.root) {
+    if (job_.root_scale) {
       const V factor = splat<V>(*job_.root_scale[row]);
       FRONTGI_UNROLL
       for (int v = 0; v < Block::kVectors; ++v)
@@ -164,6 +165,8 @@ template <class T>
 void aggregate_rows(const Aggregation<T>& job, const RowTask<Real<T>>& task) {
   if (job.reduce == Reduce::kRouted) {
     reduce_rows<T, RoutedSum, false, 4>(job, task);
+  } else if (job.reduce == Reduce::kDifference) {
+    if constexpr (std::is_same_v<T, Real<T>>) reduce_rows<T, DifferenceSum, false, 2>(job, task);
   } else if (job.picks_winner()) {
     job.source_scale ? reduce_rows<T, Max, true, 4>(job, task)
                      : reduce_rows<T, Max, false, 4>(job, task);

@@ -12,6 +12,7 @@ enum class Reduce {
   kMin,
   kRouted,  // the gradient of max and min: a sum that admits a column only over the edge that won
             // it
+  kDifference,  // the gradient of distances: a sum whose messages are root[i] - x[j]
 };
 
 // A winner is the position of an edge in `col`, or one of these.

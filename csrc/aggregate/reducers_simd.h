@@ -20,7 +20,7 @@ template <class T, class Block>
 struct Sum {
   using R = Real<T>;
   using V = Vector<R, Block::kLanes>;
-  static constexpr bool kPicksWinner = false;
+  static constexpr bool kPicksWinner = false, kReadsRoot = false;
 
   V value[Block::kVectors] = {};
 
@@ -35,6 +35,27 @@ struct Sum {
     FRONTGI_UNROLL
     for (int v = 0; v < Block::kVectors; ++v)
       value[v] += load<Block::kLanes>(partials.values[chunk] + block[v]);
+  }
+};
+
+// Subtracting before summing keeps the precision of points that are far from the origin.
+template <class T, class Block>
+struct DifferenceSum : Sum<T, Block> {
+  using V = Vector<Real<T>, Block::kLanes>;
+  static constexpr bool kReadsRoot = true;
+
+  V root[Block::kVectors];
+
+  FRONTGI_INLINE void begin_at(const T* root_row, Block block) {
+    FRONTGI_UNROLL
+    for (int v = 0; v < Block::kVectors; ++v) root[v] = load<Block::kLanes>(root_row + block[v]);
+  }
+
+  template <class M>
+  FRONTGI_INLINE void offer(const Aggregation<T>&, const M& message) {
+    FRONTGI_UNROLL
+    for (int v = 0; v < Block::kVectors; ++v)
+      this->value[v] = multiply_add(splat<V>(message.weight), root[v] - message[v], this->value[v]);
   }
 };
 
@@ -66,7 +87,7 @@ struct Max {
   using R = Real<T>;
   using V = Vector<R, Block::kLanes>;
   using Winners = Vector<Integer<R>, Block::kLanes>;
-  static constexpr bool kPicksWinner = true;
+  static constexpr bool kPicksWinner = true, kReadsRoot = false;
 
   V value[Block::kVectors];
   Winners winner[Block::kVectors];

@@ -59,14 +59,11 @@ bool is_ascending(const Cpu& cpu, Ids ids, int64_t count) {
 
 void validate(const Cpu& cpu, const Csr& graph) {
   const Ids rowptr = graph.rowptr;
-  if (rowptr.unchecked(0) != 0) throw_bad_rowptr(0, rowptr.unchecked(0), graph.edges);
-  if (rowptr.unchecked(graph.targets) != graph.edges ||
-      !is_ascending(cpu, rowptr, graph.targets + 1)) {
-    int64_t row = std::min<int64_t>(1, graph.targets);
-    while (row < graph.targets && rowptr.unchecked(row) >= rowptr.unchecked(row - 1) &&
-           rowptr.unchecked(row) <= graph.edges) {
-      ++row;
-    }
+  const int64_t count = graph.targets + 1;
+  if (rowptr.unchecked(0) != 0 || rowptr.unchecked(graph.targets) != graph.edges ||
+      !is_ascending(cpu, rowptr, count)) {
+    int64_t row = 0;
+    while (!is_bad_offset(rowptr, row, count, graph.edges)) ++row;
     throw_bad_rowptr(row, rowptr.unchecked(row), graph.edges);
   }
   validate_sources(cpu, graph.col, graph.edges, graph.sources);

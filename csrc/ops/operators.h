@@ -7,8 +7,12 @@
 #include "ops/aggregate.h"
 #include "ops/aggregate_update.h"
 #include "ops/build_csr.h"
+#include "ops/difference_sum.h"
 #include "ops/edge_dot.h"
 #include "ops/gcn_norm.h"
+#include "ops/gravnet_reduce.h"
+#include "ops/neighbour_edges.h"
+#include "ops/select_knn.h"
 #include "ops/update.h"
 #include "ops/winners.h"
 
@@ -34,6 +38,12 @@ std::vector<Operator> operators() {
       {kUpdateSchema, TORCH_BOX(&update_op<Device>)},
       {kWeightGradientSchema, TORCH_BOX(&weight_gradient_op<Device>)},
       {kAggregateUpdateSchema, aggregate_update_op<Device>},
+      {kSelectKnnSchema, TORCH_BOX(&select_knn_op<Device>)},
+      {kNeighbourEdgesSchema, TORCH_BOX(&neighbour_edges_op<Device>)},
+      {kNeighbourColSchema, TORCH_BOX(&neighbour_col_op<Device>)},
+      {kDifferenceSumSchema, TORCH_BOX(&difference_sum_op<Device>)},
+      {kGravNetReduceSchema, TORCH_BOX(&gravnet_reduce_op<Device>)},
+      {kSearchStatisticsSchema, TORCH_BOX(&search_statistics_op<Device>)},
   };
 }
 

@@ -3,6 +3,7 @@
 #include "aggregate/aggregate.h"
 #include "graph/build_csr.h"
 #include "graph/gcn_norm.h"
+#include "knn/select_knn.h"
 #include "ops/operators.h"
 #include "simd/kernel_table.h"
 #include "update/update.h"

@@ -84,6 +84,14 @@ struct Ids {
   }
 };
 
+// Offsets must rise from 0 to `total`.
+FRONTGI_HOST_DEVICE inline bool is_bad_offset(Ids offsets, int64_t index, int64_t count,
+                                              int64_t total) {
+  const int64_t value = offsets.unchecked(index);
+  return (index == 0 ? value != 0 : value < offsets.unchecked(index - 1) || value > total) ||
+         (index == count - 1 && value != total);
+}
+
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
 }  // namespace frontgi

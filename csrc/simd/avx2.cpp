@@ -4,7 +4,7 @@
 
 #define FRONTGI_AVX2
 
-FRONTGI_BEGIN_TARGET("avx2,fma,f16c")
+FRONTGI_BEGIN_TARGET("avx2,fma,f16c,bmi,popcnt")
 namespace frontgi::avx2 {
 
 constexpr int kVectorBytes = 32;

@@ -5,7 +5,7 @@
 #define FRONTGI_AVX2
 #define FRONTGI_AVX512
 
-FRONTGI_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq")
+FRONTGI_BEGIN_TARGET("avx2,fma,f16c,bmi,popcnt,avx512f,avx512vl,avx512bw,avx512dq")
 namespace frontgi::avx512 {
 
 constexpr int kVectorBytes = 64;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "aggregate/hubs.h"
+#include "knn/answers.h"
 #include "runtime/cpu.h"
 
 #include "update/tile_product.h"
@@ -26,6 +27,9 @@ struct Kernels {
   void (*multiply_tile)(const TileProduct<R>&);
   void (*pack_panels)(Matrix<const T>, R* panels);
   void (*add_outer_products)(Matrix<const R> left, const R* panels, Matrix<R> total);
+
+  SearchKernels<R> search;
+  void (*gravnet_rows)(const GravNetReduction<T>&, Range rows, R* weights);
 };
 
 struct KernelTable {

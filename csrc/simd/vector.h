@@ -35,6 +35,15 @@ FRONTGI_INLINE T* opaque(T* pointer) {
   return pointer;
 }
 
+// Makes a sum exist in a register at this point. In an unrolled loop, g++ would otherwise put off
+// every addition to the end, and spill the terms.
+template <class V>
+FRONTGI_INLINE void finish_here([[maybe_unused]] V& sum) {
+#if defined(__x86_64__)
+  asm volatile("" : "+v"(sum));
+#endif
+}
+
 // Subtracting zero, unlike adding it, keeps the sign of -0 and so compiles to nothing.
 template <class V, class E>
 FRONTGI_INLINE V splat(E value) {
@@ -85,4 +94,22 @@ FRONTGI_INLINE E sum_lanes(Vector<E, Lanes> value) {
     std::memcpy(halves, &value, sizeof value);
     return sum_lanes<Lanes / 2, E>(halves[0] + halves[1]);
   }
+}
+
+#ifdef __clang__
+#define FRONTGI_SHUFFLE(left, right, ...) __builtin_shufflevector(left, right, __VA_ARGS__)
+#else
+#define FRONTGI_SHUFFLE(left, right, ...) \
+  __builtin_shuffle(left, right, decltype(left < right){__VA_ARGS__})
+#endif
+
+template <class Quad>
+FRONTGI_INLINE void transpose(Quad (&rows)[4]) {
+  const Quad pairs[4] = {
+      FRONTGI_SHUFFLE(rows[0], rows[1], 0, 4, 1, 5), FRONTGI_SHUFFLE(rows[2], rows[3], 0, 4, 1, 5),
+      FRONTGI_SHUFFLE(rows[0], rows[1], 2, 6, 3, 7), FRONTGI_SHUFFLE(rows[2], rows[3], 2, 6, 3, 7)};
+  rows[0] = FRONTGI_SHUFFLE(pairs[0], pairs[1], 0, 1, 4, 5);
+  rows[1] = FRONTGI_SHUFFLE(pairs[0], pairs[1], 2, 3, 6, 7);
+  rows[2] = FRONTGI_SHUFFLE(pairs[2], pairs[3], 0, 1, 4, 5);
+  rows[3] = FRONTGI_SHUFFLE(pairs[2], pairs[3], 2, 3, 6, 7);
 }

@@ -22,6 +22,9 @@ from frontgi_torch.plain_modules import is_plain, is_plain_linear
 #: PyG's ``Adj``, or a Graph.
 Adjacency = Union[Tensor, SparseTensor, GraphTuple]
 
+#: The graph of each point, or of each source and each target.
+Batch = Union[Tensor, Tuple[Tensor, Tensor], None]
+
 _REDUCTIONS = {
     aggr.SumAggregation: "sum",
     aggr.MeanAggregation: "mean",
@@ -83,10 +86,12 @@ class DropIn(MessagePassing):
             or self._message_and_aggregate_forward_pre_hooks
             or self._message_and_aggregate_forward_hooks
         )
-        reduction = self._modules.get("aggr_module")
-        if observed or not is_plain(reduction, *_REDUCTIONS) or self._overrides_a_stage():
+        if observed or self._overrides_a_stage():
             return ""
-        return _REDUCTIONS[type(reduction)]
+        return self._kernel_of(self._modules.get("aggr_module"))
+
+    def _kernel_of(self, reduction: Any) -> str:
+        return _REDUCTIONS[type(reduction)] if is_plain(reduction, *_REDUCTIONS) else ""
 
     def _overrides_a_stage(self) -> bool:
         cls = type(self)
@@ -171,6 +176,21 @@ def split_pair(
     if isinstance(x, Tensor):
         return x, x
     return x[0], x[1]
+
+
+def split_points(x: Union[Tensor, Tuple[Tensor, Tensor]]) -> Tuple[Tensor, Optional[Tensor]]:
+    """The points that are searched, and the queries if they are others."""
+    if isinstance(x, Tensor):
+        return x, None
+    return x[0], x[1]
+
+
+def split_batch(batch: Batch) -> Tuple[Optional[Tensor], Optional[Tensor]]:
+    if isinstance(batch, Tensor):
+        return batch, batch
+    if batch is None:
+        return None, None
+    return batch[0], batch[1]
 
 
 def distinct_root(x: Tensor, root: Optional[Tensor]) -> Optional[Tensor]:

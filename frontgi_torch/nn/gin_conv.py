@@ -3,7 +3,7 @@ from typing import List, Optional, Union
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
-from torch_geometric.typing import OptPairTensor, Size, SparseTensor
+from torch_geometric.typing import OptPairTensor, Size
 
 from frontgi_torch import functional, mlp
 from frontgi_torch.functional import Dense

@@ -3,7 +3,6 @@ from typing import Optional
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
-from torch_geometric.typing import SparseTensor
 
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense

@@ -5,6 +5,9 @@ from frontgi_torch.ops.aggregate_update import aggregate_update
 from frontgi_torch.ops.build_csr import build_csr, transpose_csr
 from frontgi_torch.ops.edges import Edges, is_linear
 from frontgi_torch.ops.gcn_norm import gcn_norm
+from frontgi_torch.ops.gravnet_reduce import gravnet_reduce
+from frontgi_torch.ops.neighbour_edges import neighbour_edges
+from frontgi_torch.ops.select_knn import select_knn
 from frontgi_torch.ops.update import Dense, update
 
 __all__ = [
@@ -14,7 +17,10 @@ __all__ = [
     "aggregate_update",
     "build_csr",
     "gcn_norm",
+    "gravnet_reduce",
     "is_linear",
+    "neighbour_edges",
+    "select_knn",
     "transpose_csr",
     "update",
 ]

@@ -85,7 +85,7 @@ def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> G
 
 
 def _fake(*args: Any) -> Tensor:
-    call = _Call._make(args)
+    call: Any = _Call._make(args)
     last_weight = call.weight if call.second_weight is None else call.second_weight
     return call.x.new_empty(call.rowptr.size(0) - 1, last_weight.size(0))
 

@@ -1,10 +1,14 @@
-"""Loads the native library, which defines the operators in the ``frontgi`` namespace."""
+"""Loads the native libraries, which define the operators in the ``frontgi`` namespace."""
 
+import ctypes
 from pathlib import Path
+from typing import Any, NoReturn
 
 import torch
 
 CPU_LIBRARY = Path(__file__).parents[1] / "libfrontgi.so"
+CUDA_LIBRARY = CPU_LIBRARY.with_name("libfrontgi_cuda.so")
+HAS_CUDA_KERNELS = torch.version.cuda is not None and CUDA_LIBRARY.exists()
 
 if not CPU_LIBRARY.exists():
     raise ImportError(
@@ -13,5 +17,17 @@ if not CPU_LIBRARY.exists():
     )
 torch.ops.load_library(CPU_LIBRARY)
 
+if HAS_CUDA_KERNELS:
+    # Ours is linked without libtorch_cuda, so that a CPU-only torch can build it.
+    ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cuda.so"), ctypes.RTLD_GLOBAL)
+    torch.ops.load_library(CUDA_LIBRARY)
+
 native = torch.ops.frontgi
 REGISTRY = torch.library.Library("frontgi", "IMPL")
+
+
+def refuse_cuda(*args: Any) -> NoReturn:
+    raise RuntimeError(
+        "frontgi_torch was built without its CUDA kernels. Put nvcc on the PATH (or set CUDA_HOME) "
+        "and install it again with `pip install --force-reinstall --no-deps --no-cache-dir .`"
+    )

@@ -15,7 +15,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
-from frontgi_torch.ops.library import REGISTRY, native
+from frontgi_torch.ops.library import HAS_CUDA_KERNELS, REGISTRY, native, refuse_cuda
 
 Gradients = dict[str, Tensor]
 
@@ -32,6 +32,10 @@ def varies(*tensors: Optional[Tensor]) -> bool:
     return any([forward or tensor.requires_grad for tensor in tensors if tensor is not None])
 
 
+def _is_recorded(args: tuple[Any, ...]) -> bool:
+    return in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args))
+
+
 def total(*terms: Optional[Tensor]) -> Tensor:
     first, *rest = (term for term in terms if term is not None)
     return sum(rest, first)
@@ -46,6 +50,8 @@ def register_shapes(name: str, fake: Callable[..., Any]) -> None:
     """Registers the fake, and a ``vmap`` rule that runs the operator on each sample."""
     op = getattr(native, name).default
     torch.library.register_fake(op, fake, lib=REGISTRY)
+    if torch.version.cuda and not HAS_CUDA_KERNELS:
+        REGISTRY.impl(name, refuse_cuda, "CUDA")
 
     def map_samples(info: Any, axes: tuple[Optional[int], ...], *args: Any) -> Any:
         def sample(index: int) -> Any:
@@ -74,8 +80,8 @@ def register_derivatives(
 
     ``backward(call, out, grad, needs)`` gives the gradients of the arguments named in ``needs``.
     ``jvp(call, out, tangent)`` gives the output's tangent; a constant argument's is None.
-    ``unread(call, needs)`` names the matrices that backward need not keep; ``"out"`` is the first
-    output.
+    ``unread(call, needs)`` names the matrices that backward need not keep; ``"out"`` is the
+    first output.
     ``decompose(call)`` may compute the result from other differentiable operators instead.
     """
     op = getattr(native, name).default
@@ -105,7 +111,9 @@ def register_derivatives(
             ctx.save_for_forward(*[values[slot] for slot in slots])
         for name in unread(call_type._make(args), ctx.needs):
             slot = slot_of[name]
-            values[slot] = None if name == "out" or values[slot] is None else hollow(values[slot])
+            values[slot] = (
+                None if slot >= len(fields) or values[slot] is None else hollow(values[slot])
+            )
         ctx.slots = slots
         ctx.save_for_backward(*[values[slot] for slot in slots])
         for slot in slots:
@@ -141,9 +149,7 @@ def register_derivatives(
     )
 
     def autograd_kernel(*args: Any) -> Any:
-        if not (
-            in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args))
-        ):
+        if not _is_recorded(args):
             with torch._C._AutoDispatchBelowAutograd():
                 return op(*args)
         result = decompose(call_type._make(args))
@@ -151,6 +157,24 @@ def register_derivatives(
             return result
         with enable_single_level_autograd_function():
             return function.apply(*args)
+
+    REGISTRY.impl(name, autograd_kernel, "Autograd")
+
+
+def register_decomposition(
+    name: str, call_type: Any, attach: Callable[[Any, Tensor], Tensor]
+) -> None:
+    """Makes an operator differentiable by ``attach(call, value)``, which is given its constant value."""
+    op = getattr(native, name).default
+
+    def autograd_kernel(*args: Any) -> Tensor:
+        if not _is_recorded(args):
+            with torch._C._AutoDispatchBelowAutograd():
+                return op(*args)
+        constants = [argument.detach() for argument in args]
+        with torch.no_grad(), torch._C._AutoDispatchBelowAutograd():
+            value = op(*constants)
+        return attach(call_type._make(args), value)
 
     REGISTRY.impl(name, autograd_kernel, "Autograd")
 

@@ -1,0 +1,113 @@
+// Brute force at the speed of a GEMM. |q|^2 + |p|^2 - 2 q.p picks a few candidates more than are
+// wanted, and those are measured exactly. A query is answered only if its last neighbour is nearer
+// than every dropped candidate by more than that formula's rounding error.
+
+// Eight at a time, since each sum is one chain of additions.
+template <class R>
+void measure_exactly(Matrix<const R> points, const R* query, const int32_t* ids, int64_t count,
+                     R* distances) {
+  constexpr int kTogether = 8, kQuad = 4;
+  using Quad = Vector<R, kQuad>;
+  for (int64_t first = 0; first < count; first += kTogether) {
+    const R* rows[kTogether];
+    for (int next = 0; next < kTogether; ++next)
+      rows[next] = points[ids[std::min(first + next, count - 1)]];
+    R sums[kTogether] = {};
+    int64_t axis = 0;
+    if constexpr (sizeof(Quad) <= kVectorBytes) {
+      Quad quads[kTogether / kQuad] = {};
+      for (; axis + kQuad <= points.width; axis += kQuad) {
+        FRONTGI_UNROLL
+        for (int quad = 0; quad < kTogether / kQuad; ++quad) {
+          Quad squares[kQuad];
+          FRONTGI_UNROLL
+          for (int next = 0; next < kQuad; ++next) {
+            const Quad difference =
+                load_raw<kQuad>(query + axis) - load_raw<kQuad>(rows[quad * kQuad + next] + axis);
+            squares[next] = difference * difference;
+          }
+          transpose(squares);
+          FRONTGI_UNROLL
+          for (int next = 0; next < kQuad; ++next) quads[quad] += squares[next];
+        }
+      }
+      std::memcpy(sums, quads, sizeof sums);
+    }
+    for (; axis < points.width; ++axis) {
+      FRONTGI_UNROLL
+      for (int next = 0; next < kTogether; ++next)
+        sums[next] += (query[axis] - rows[next][axis]) * (query[axis] - rows[next][axis]);
+    }
+    std::memcpy(distances + first, sums, sizeof sums);
+  }
+}
+
+template <class R>
+void filter_tile(const FilterSearch<R>& job, SearchReport& report) {
+  using List = Candidates<R>;
+  const int64_t dimensions = job.points.width, size = job.answers.list_size;
+  const Matrix<R> products{job.scratch, job.count, kFilterCandidates, kFilterCandidates};
+  const Matrix<R> scaled{products[kFilterQueries], job.count, dimensions, dimensions};
+  List lists[kFilterQueries];
+  R norms[kFilterQueries];
+  for (int query = 0; query < job.count; ++query) {
+    lists[query].begin(job.memory, query, kFilterQueries, size + kFilterSpares,
+                       std::numeric_limits<R>::max());
+    const R* const point = job.queries[job.rows[query]];
+    R norm = 0;
+#pragma omp simd reduction(+ : norm)
+    for (int64_t axis = 0; axis < dimensions; ++axis) {
+      const R centred = point[axis] - job.centre[axis];
+      scaled[query][axis] = -2 * centred;
+      norm += centred * centred;
+    }
+    norms[query] = norm;
+  }
+
+  // The panels are padded to whole bins with points whose norm is NaN.
+  const Range candidates{0, round_up(job.candidates, kFilterPadding)};
+  for (int64_t piece = 0; piece * kFilterCandidates < candidates.end; ++piece) {
+    const Range columns = candidates.piece(piece, kFilterCandidates);
+    multiply_tile<R>({scaled.read_only(),
+                      {},
+                      job.panels + columns.begin * (1 + dimensions),
+                      false,
+                      products.columns({0, columns.size()})});
+    for (int64_t first = 0; columns.begin + first < std::min(columns.end, job.candidates);
+         first += kBin) {
+      const Matrix<R> bin = products.columns({first, first + kBin});
+      uint64_t wanting = 0;
+      for (int query = 0; query < job.count; ++query) {
+        Vector<R> estimate[List::kBinVectors];
+        FRONTGI_UNROLL
+        for (int v = 0; v < List::kBinVectors; ++v) {
+          estimate[v] = relu(load_raw<List::kStep>(bin[query] + v * List::kStep) + norms[query]);
+          store_raw<List::kStep>(bin[query] + v * List::kStep, estimate[v]);
+        }
+        wanting |= uint64_t{lists[query].wants(estimate)} << query;
+      }
+      offer_bin(lists, wanting, bin, job.order + columns.begin + first);
+    }
+  }
+  report.candidates += job.count * job.candidates;
+
+  // A point within distance d of the query has a norm of at most 2 |q|^2 + 2 d.
+  const R error = 4 * (2 * dimensions + 16) * std::numeric_limits<R>::epsilon();
+  const R underflow = 16 * (dimensions + 1) * std::numeric_limits<R>::min();
+  for (int query = 0; query < job.count; ++query) {
+    List& list = lists[query];
+    const int64_t row = job.rows[query];
+    if (list.count() > size + 2 * kFilterSpares) list.cut_back();
+    const R nearest_dropped = list.worst();
+    measure_exactly(job.points, job.queries[row], list.ids(), list.count(), list.distances());
+    list.keep_within(job.answers.reach);
+    list.sort();
+    const R last = list.count() >= size ? list.distances()[size - 1] : job.answers.reach;
+    const bool none_dropped = nearest_dropped == std::numeric_limits<R>::max();
+    job.answered[row] =
+        none_dropped ||
+        (error < 1 && last + error * (last + norms[query]) + underflow < nearest_dropped);
+    if (job.answered[row])
+      write_row(job.answers, row, list.distances(), list.ids(), list.count(), report);
+  }
+}

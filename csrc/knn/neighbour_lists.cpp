@@ -1,0 +1,91 @@
+// The uses of a padded [queries, k] table of neighbours.
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+#include "graph/errors.h"
+#include "knn/select_knn.h"
+#include "simd/kernel_table.h"
+
+namespace frontgi {
+namespace {
+
+void validate(const Cpu& cpu, Matrix<const int64_t> index, int64_t sources) {
+  Team team = cpu.team(1.0 * index.rows * index.width);
+  std::vector<int64_t> first_bad(team.size(), index.rows);
+  team.share(team.size(), [&](int64_t task) {
+    const Range rows = Range{0, index.rows}.part(task, team.size());
+    for (int64_t row = rows.end - 1; row >= rows.begin; --row) {
+      bool bad = false;
+      for (const int64_t source : std::span(index[row], index.width)) bad |= source >= sources;
+      if (bad) first_bad[task] = row;
+    }
+  });
+  const int64_t row = std::ranges::min(first_bad);
+  if (row == index.rows) return;
+  const int64_t* const bad = std::find_if(index[row], index[row] + index.width,
+                                          [&](int64_t source) { return source >= sources; });
+  throw_bad_source(row * index.width + (bad - index[row]), *bad, sources);
+}
+
+}  // namespace
+
+void list_edges(const Cpu& cpu, Matrix<const int64_t> index, int64_t* neighbour, int64_t* query) {
+  Team team = cpu.team(2.0 * index.rows * index.width);
+  const int64_t tasks = team.size();
+  std::vector<int64_t> start(tasks + 1);
+  const auto for_each_row = [&](int64_t task, const auto& visit) {
+    const Range rows = Range{0, index.rows}.part(task, tasks);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const int64_t *const first = index[row], *const last = first + index.width;
+      visit(row, last[-1] >= 0 ? index.width : std::find(first, last, -1) - first);
+    }
+  };
+  team.run([&](Worker& worker) {
+    worker.share(tasks - 1, [&](int64_t task) {
+      int64_t edges = 0;
+      for_each_row(task, [&](int64_t, int64_t count) { edges += count; });
+      start[task + 1] = edges;
+    });
+    worker.once([&] { std::partial_sum(start.begin(), start.end(), start.begin()); });
+    worker.share(tasks, [&](int64_t task) {
+      int64_t edge = start[task];
+      for_each_row(task, [&](int64_t row, int64_t count) {
+        std::copy_n(index[row], count, neighbour + edge);
+        std::fill_n(query + edge, count, row);
+        edge += count;
+      });
+    });
+  });
+}
+
+void neighbour_col(const Cpu& cpu, Matrix<const int64_t> index, int64_t sources, int32_t* col) {
+  validate(cpu, index, sources);
+  Team team = cpu.team(1.0 * index.rows * index.width);
+  team.share(team.size(), [&](int64_t task) {
+    const Range rows = Range{0, index.rows}.part(task, team.size());
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      std::transform(index[row], index[row] + index.width, col + row * index.width,
+                     [&](int64_t source) { return source < 0 ? sources : source; });
+    }
+  });
+}
+
+template <class T>
+void gravnet_reduce(const Cpu& cpu, const GravNetReduction<T>& job) {
+  validate(cpu, job.index, job.h.rows);
+  const auto gravnet_rows = kernels_for<T>(cpu).gravnet_rows;
+  Team team = cpu.team(job.index.rows * job.index.width * (20 + job.h.width / 4.0));
+  const PerWorker<Real<T>> weights(team, job.index.width);
+  team.run([&](Worker& worker) {
+    worker.share(team.task_count(), [&](int64_t task) {
+      gravnet_rows(job, Range{0, job.index.rows}.part(task, team.task_count()), weights.of(worker));
+    });
+  });
+}
+
+#define FRONTGI_INSTANTIATE(T) template void gravnet_reduce(const Cpu&, const GravNetReduction<T>&);
+FRONTGI_FOR_EACH_FLOAT(FRONTGI_INSTANTIATE)
+
+}  // namespace frontgi

@@ -1,0 +1,101 @@
+// The queries of a search, cut into runs that one kernel call serves.
+#pragma once
+
+#include <mutex>
+
+#include "knn/answers.h"
+#include "knn/grouped_points.h"
+
+namespace frontgi {
+
+struct QueryRun {
+  Range positions;
+  int64_t group;  // of the points searched; -1 if the queries' group has none
+};
+
+template <class R>
+class Queries {
+ public:
+  Queries(const GroupedPoints<R>& queries, const GroupedPoints<R>& points, const bool* mask,
+          const Answers<R>& answers)
+      : set(queries), answers(answers), points_(points), mask_(mask), answered_(queries.rows.rows) {
+    std::fill_n(answered_.data(), queries.rows.rows, false);
+  }
+
+  const GroupedPoints<R>& set;
+  const Answers<R> answers;
+
+  bool* answered() const { return answered_.data(); }
+  bool all_answered() const {
+    return std::all_of(answered(), answered() + set.rows.rows, std::identity());
+  }
+
+  std::vector<QueryRun> runs(int64_t length) const {
+    std::vector<QueryRun> runs;
+    for (const Group& group : set.groups) {
+      const int64_t searched = points_.find(group.id);
+      for (int64_t piece = 0; piece * length < group.positions.size(); ++piece)
+        runs.push_back({group.positions.piece(piece, length), searched});
+    }
+    return runs;
+  }
+
+  // Lists the rows of a run that need a search, and answers those that have nothing to find.
+  int open_rows(const QueryRun& run, int32_t* rows, SearchReport& report) const {
+    int count = 0;
+    for (int64_t position = run.positions.begin; position < run.positions.end; ++position) {
+      const int32_t row = set.order[position];
+      if (answered_[row]) continue;
+      if (run.group >= 0 && (!mask_ || mask_[row])) {
+        rows[count++] = row;
+      } else {
+        write_row<R>(answers, row, nullptr, nullptr, 0, report);
+        answered_[row] = true;
+      }
+    }
+    return count;
+  }
+
+  // Runs search(worker, run, report) for each run, and adds the reports to `total`.
+  template <class SearchRun>
+  static void share(Team& team, const std::vector<QueryRun>& runs, SearchReport& total,
+                    const SearchRun& search) {
+    const int64_t tasks = std::min(std::ssize(runs), 16 * team.task_count());
+    std::mutex mutex;
+    team.run([&](Worker& worker) {
+      SearchReport report;
+      worker.share(tasks, [&](int64_t task) {
+        const Range part = Range{0, std::ssize(runs)}.part(task, tasks);
+        for (int64_t run = part.begin; run < part.end; ++run) search(worker, runs[run], report);
+      });
+      const std::lock_guard lock(mutex);
+      total.edges += report.edges;
+      total.candidates += report.candidates;
+      total.fullest_row = std::max(total.fullest_row, report.fullest_row);
+    });
+  }
+
+ private:
+  const GroupedPoints<R>& points_;
+  const bool* const mask_;
+  const Buffer<bool> answered_;
+};
+
+// Room for each worker's candidate lists.
+template <class R>
+class ListMemory {
+ public:
+  ListMemory(const Team& team, int64_t lists, int64_t size)
+      : distances_(team, (lists + 1) * candidate_capacity(size)),
+        ids_(team, (lists + 1) * candidate_capacity(size)) {}
+
+  CandidateMemory<R> of(const Worker& worker) const {
+    return {distances_.of(worker), ids_.of(worker)};
+  }
+
+ private:
+  PerWorker<R> distances_;
+  PerWorker<int32_t> ids_;
+};
+
+}  // namespace frontgi

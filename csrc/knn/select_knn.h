@@ -1,0 +1,20 @@
+#pragma once
+
+#include "knn/search.h"
+#include "runtime/cpu.h"
+
+namespace frontgi {
+
+template <class T>
+SearchReport select_knn(const Cpu& cpu, const Search<T>& job, Neighbours<Real<T>> out);
+
+// Lists each entry of `index` that is not padding, with its row.
+void list_edges(const Cpu& cpu, Matrix<const int64_t> index, int64_t* neighbour, int64_t* query);
+
+// `index` as a CSR's col. Padding becomes `sources`, a node past the last.
+void neighbour_col(const Cpu& cpu, Matrix<const int64_t> index, int64_t sources, int32_t* col);
+
+template <class T>
+void gravnet_reduce(const Cpu& cpu, const GravNetReduction<T>& job);
+
+}  // namespace frontgi

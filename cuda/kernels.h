@@ -1,0 +1,37 @@
+// The entry points of the CUDA kernels. Each mirrors the CPU function of the same name.
+#pragma once
+
+#include "aggregate/aggregation.h"
+#include "cuda/runtime/gpu.h"
+#include "knn/search.h"
+
+namespace frontgi::gpu {
+
+// These two validate the graph, and wait for the host once to raise about it.
+void build_csr(const Gpu& gpu, const EdgeList& list, CsrOutput out);
+void transpose_csr(const Gpu& gpu, const Csr& graph, CsrOutput out);
+
+// These never wait. Given a bad index, they skip the access and write NaN to that row.
+template <class R>
+void gcn_norm(const Gpu& gpu, const GcnNorm<R>& job);
+template <class T>
+void aggregate(const Gpu& gpu, const Aggregation<T>& job, Aggregated<T> out);
+template <class T>
+void edge_dot(const Gpu& gpu, const EdgeDot<T>& job);
+template <class T>
+void update(const Gpu& gpu, Matrix<const T> x, const Dense<T>& dense, Matrix<T> out);
+template <class T>
+void aggregate_update(const Gpu& gpu, const Aggregation<T>& job, const Update<T>& update,
+                      Matrix<T> out);
+template <class T>
+void weight_gradient(const Gpu& gpu, Matrix<const T> grad, Matrix<const T> x, Matrix<T> out);
+template <class T>
+void gravnet_reduce(const Gpu& gpu, const GravNetReduction<T>& job);
+void list_edges(const Gpu& gpu, Matrix<const int64_t> index, int64_t* neighbour, int64_t* query);
+void neighbour_col(const Gpu& gpu, Matrix<const int64_t> index, int64_t sources, int32_t* col);
+
+// Waits once.
+template <class T>
+SearchReport select_knn(const Gpu& gpu, const Search<T>& job, Neighbours<Real<T>> out);
+
+}  // namespace frontgi::gpu

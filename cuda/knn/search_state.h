@@ -1,0 +1,117 @@
+// What the stages of a search on the GPU hand to each other.
+//
+// The host never learns the groups. Points are sorted by group into one array, with one tree over
+// it whose bins may straddle groups, and each query knows the range of positions that it may find.
+#pragma once
+
+#include "cuda/runtime/device.h"
+#include "knn/frame.h"
+
+namespace frontgi::gpu {
+
+static_assert(kBin == kWarp);
+
+struct Faults {
+  uint32_t bad_point = kNone, bad_split = kNone, bad_batch = kNone;
+};
+
+// All that the host reads, in its one wait.
+struct Census {
+  Faults points, queries;
+  unsigned long long pairs = 0, edges = 0, candidates = 0;
+  uint32_t fullest_row = 0;
+  FrameChoice choice;
+};
+
+template <class R>
+struct SortedPoints {
+  Matrix<const R> rows;
+  DeviceBuffer<R> converted;
+  DeviceBuffer<uint32_t> group_of_row, sorted_groups;  // absent if there is one group
+  DeviceBuffer<int32_t> order;
+};
+
+struct Positions {
+  int32_t begin, end;
+};
+
+// [bin][dimension][lane], with the id of each lane's point, or -1 if it may not be found.
+template <class R>
+struct Bins {
+  const R* coordinates;
+  const int32_t* ids;
+  int64_t points, dimensions;
+
+  __device__ const R* at(int64_t position) const {
+    return coordinates + position / kBin * kBin * dimensions + position % kBin;
+  }
+};
+
+// A tree in which every node has kWarp children, so that a warp tests them all at once. The
+// children of node n at some depth are one family, stored as [low and high of each component][lane]
+// at first_family(depth) + n, where first_family(depth + 1) = kWarp * first_family(depth) + 1.
+template <class R>
+struct Boxes {
+  R* bounds;
+  int components, depth;
+
+  __device__ R* family(int64_t index) const { return bounds + index * 2 * components * kWarp; }
+};
+
+inline constexpr int kMostLevels = 6;  // kBin * kWarp^6 exceeds kMaxCount
+
+template <class R>
+struct Queries {
+  Matrix<const R> rows;
+  const int32_t* order;
+  const Positions* findable;  // by row; null for all positions
+  const bool* mask;
+  Self self;
+  int32_t list_size;
+  R reach;
+  Neighbours<R> out;
+  Census* tally;  // null unless the host will read it again
+  bool tallies_edges;
+
+  __device__ Positions positions(int64_t row, int64_t points) const {
+    if (mask && !mask[row]) return {0, 0};
+    return findable ? findable[row] : Positions{0, static_cast<int32_t>(points)};
+  }
+};
+
+template <class T>
+SortedPoints<Real<T>> sort_by_group(const Gpu& gpu, const PointSet<T>& set, bool cosine,
+                                    Faults* faults);
+
+template <class R>
+struct PackedBins {
+  DeviceBuffer<R> coordinates;
+  DeviceBuffer<int32_t> ids;
+  Bins<R> view;
+};
+
+template <class R>
+PackedBins<R> pack_bins(const Gpu& gpu, const SortedPoints<R>& points, const bool* findable);
+
+// Returns `mask` less each point that has `list_size` identical ones before it in its group.
+template <class R>
+DeviceBuffer<bool> hide_excess_copies(const Gpu& gpu, const SortedPoints<R>& points,
+                                      const bool* mask, int64_t list_size);
+
+// Reorders the points within their groups, so that each aligned run of positions is compact.
+template <class R>
+void sort_into_bins(const Gpu& gpu, SortedPoints<R>& points, Matrix<const R> projected);
+
+template <class R>
+Boxes<R> box_bins(const Gpu& gpu, const Bins<R>& bins, Matrix<const R> projected,
+                  DeviceBuffer<R>& storage);
+
+template <class R>
+void search_tree(const Gpu& gpu, const Queries<R>& queries, Matrix<const R> projected,
+                 const Bins<R>& bins, const Boxes<R>& boxes);
+
+template <class R>
+void search_all(const Gpu& gpu, const Queries<R>& queries, const Bins<R>& query_bins,
+                const Bins<R>& bins, double group_size);
+
+}  // namespace frontgi::gpu

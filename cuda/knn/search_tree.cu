@@ -1,0 +1,153 @@
+// A warp serves a bin of queries, one after another, so they find each other's boxes and bins in
+// L1. For each, its lanes test the children of a node at once, nearest first, or measure a bin at
+// once.
+
+#include "cuda/knn/warp_list.h"
+
+namespace frontgi::gpu {
+namespace {
+
+template <class R>
+struct TreeSearch {
+  Queries<R> queries;
+  Matrix<const R> projected;  // of the queries
+  Bins<R> bins;
+  Boxes<R> boxes;
+  Margin<R> margin;
+  ListSpace<R> space;
+  int queries_per_warp;
+};
+
+// Dimensions is 0 where it is known only at run time; otherwise the frame has as many components.
+template <class R, int Dimensions>
+class Walk {
+ public:
+  __device__ Walk(const TreeSearch<R>& job, int32_t query, WarpList<R> list)
+      : job_(job),
+        point_(job.queries.rows[query]),
+        position_(job.projected[query]),
+        findable_(job.queries.positions(query, job.bins.points)),
+        list_(list),
+        bounds_(reinterpret_cast<R*>(job.space.extra()) + lane_index()) {}
+
+  // Returns the number of bins measured.
+  __device__ int run() const {
+    const R slack = position_[components()];
+    int level = job_.boxes.depth - 1, measured = 0;  // the children at level 0 are bins
+    uint32_t node = 0, family = 0;
+    bound_children(level, node, family);
+    while (true) {
+      // The lane goes in the lowest bits, so one reduction finds the nearest child and its owner.
+      const R bound = bounds_[level * kWarp];
+      const bool open = bound <= job_.margin.limit(greater<R>(list_.worst(), 0), slack);
+      const uint32_t nearest = warp_least(
+          open ? (std::bit_cast<uint32_t>(static_cast<float>(bound)) & ~31u) | lane_index()
+               : kNone);
+      if (nearest == kNone) {
+        if (++level == job_.boxes.depth) return measured;
+        node /= kWarp;
+        family = (family - 1) / kWarp;
+        continue;
+      }
+      if (static_cast<int>(nearest % kWarp) == lane_index()) bounds_[level * kWarp] = kInfinity<R>;
+      const uint32_t child = node * kWarp + nearest % kWarp;
+      if (level == 0) {
+        measure(child);
+        ++measured;
+      } else {
+        bound_children(--level, node = child, family = family * kWarp + 1);
+      }
+    }
+  }
+
+ private:
+  __device__ int components() const { return Dimensions ? Dimensions : job_.boxes.components; }
+
+  __device__ void bound_children(int level, uint32_t node, uint32_t family) const {
+    const int span_bits = 5 * (level + 1);
+    const int64_t child = int64_t{node} * kWarp + lane_index();
+    R bound = kInfinity<R>;
+    if (child << span_bits < findable_.end && (child + 1) << span_bits > findable_.begin) {
+      const R* const box = job_.boxes.family(family + node) + lane_index();
+      bound = 0;
+      FRONTGI_UNROLL
+      for (int component = 0; component < components(); ++component) {
+        const R position = position_[component];
+        const R gap = greater(lesser(position, box[(2 * component + 1) * kWarp]),
+                              box[2 * component * kWarp]) -
+                      position;
+        bound = std::fma(gap, gap, bound);
+      }
+    }
+    bounds_[level * kWarp] = bound;
+  }
+
+  __device__ void measure(uint32_t bin) const {
+    const int64_t position = int64_t{bin} * kBin + lane_index();
+    const int dimensions = Dimensions ? Dimensions : job_.bins.dimensions;
+    const R* const coordinates =
+        job_.bins.coordinates + int64_t{bin} * kBin * dimensions + lane_index();
+    const int32_t id = job_.bins.ids[position];
+    R distance = 0;
+    FRONTGI_UNROLL
+    for (int axis = 0; axis < dimensions; ++axis) {
+      const R difference = point_[axis] - coordinates[int64_t{axis} * kBin];
+      distance += difference * difference;
+    }
+    list_.offer({distance, position >= findable_.begin && position < findable_.end ? id : -1});
+  }
+
+  const TreeSearch<R>& job_;
+  const R *const point_, *const position_;
+  const Positions findable_;
+  const WarpList<R> list_;
+  R* const bounds_;  // [level][lane]: each lane's child, or infinity once it has been visited
+};
+
+template <class R, int Dimensions, bool Spilled>
+__global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp, sizeof(R) == 4 ? 8 : 4)
+    walk_tree(const __grid_constant__ TreeSearch<R> job) {
+  const Queries<R>& queries = job.queries;
+  const WarpList<R> list = job.space.template list<Spilled>(0, queries.list_size);
+  unsigned long long measured = 0;
+  for (int64_t task = thread_index() / kWarp; task * job.queries_per_warp < queries.rows.rows;
+       task += warp_count()) {
+    const Range positions = Range{0, queries.rows.rows}.piece(task, job.queries_per_warp);
+    for (int64_t position = positions.begin; position < positions.end; ++position) {
+      const int32_t query = queries.order[position];
+      list.clear(queries.reach);
+      measured += Walk<R, Dimensions>(job, query, list).run();
+      list.answer(queries, query);
+    }
+  }
+  if (queries.tally && lane_index() == 0) atomicAdd(&queries.tally->candidates, measured * kBin);
+}
+
+}  // namespace
+
+template <class R>
+void search_tree(const Gpu& gpu, const Queries<R>& queries, Matrix<const R> projected,
+                 const Bins<R>& bins, const Boxes<R>& boxes) {
+  // Fewer than a bin each where there would be too few warps to fill the GPU several times over.
+  const int64_t count = queries.rows.rows;
+  const int queries_per_warp =
+      std::clamp<int64_t>(count / (256 * gpu.limits.multiprocessors), 1, kBin);
+  const ListLaunch<R> lists(gpu, ceil_div(count, queries_per_warp), queries.list_size,
+                            kMostLevels * kWarp * sizeof(R));
+  void (*const by_dimensions[])(TreeSearch<R>) = {walk_tree<R, 0, false>, walk_tree<R, 0, false>,
+                                                  walk_tree<R, 2, false>, walk_tree<R, 3, false>,
+                                                  walk_tree<R, 4, false>, walk_tree<R, 5, false>};
+  const auto kernel = lists.space.spilled
+                          ? walk_tree<R, 0, true>
+                          : by_dimensions[bins.dimensions <= 5 ? bins.dimensions : 0];
+  launch(gpu, "walk_tree", lists.grid, kernel,
+         TreeSearch<R>{queries, projected, bins, boxes, Margin<R>(bins.dimensions), lists.space,
+                       queries_per_warp});
+}
+
+template void search_tree(const Gpu&, const Queries<float>&, Matrix<const float>,
+                          const Bins<float>&, const Boxes<float>&);
+template void search_tree(const Gpu&, const Queries<double>&, Matrix<const double>,
+                          const Bins<double>&, const Boxes<double>&);
+
+}  // namespace frontgi::gpu

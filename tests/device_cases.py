@@ -1,0 +1,304 @@
+"""Small hard cases that reach every CUDA kernel, each checked against the CPU operators.
+
+``with on_device():`` sends our operators to the kernels under test. The emulation runs these cases
+in CI, and run as a program they are what compute-sanitizer watches on a GPU.
+"""
+
+import contextlib
+
+import torch
+from brute_force import POINTS
+from support import FLOATS, assert_near, csr_edges, messy_edges, star_edges
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import frontgi_torch
+from frontgi_torch import Graph, functional, ops
+from frontgi_torch.ops import Dense
+from frontgi_torch.ops.library import native
+
+
+def assert_same(on_device, function, roundings=64):
+    """Integers must be equal. With no roundings allowed, so must floats."""
+    expected = tree_leaves(function())
+    with on_device():
+        actual = tree_leaves(function())
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert ours.dtype == theirs.dtype
+        if ours.is_floating_point() and roundings:
+            assert_near(ours, theirs, roundings)
+        else:
+            assert torch.equal(ours, theirs)
+
+
+def with_gradients(function, *inputs):
+    def run():
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        out = function(*leaves)
+        return out, torch.autograd.grad(
+            out, leaves, torch.linspace(-1, 1, out.numel()).view_as(out).to(out.dtype)
+        )
+
+    return run
+
+
+def hubs_and_mess(nodes=400):
+    """Hubs side by side, of lengths either side of a chunk."""
+    hubs = [
+        torch.stack([torch.randint(nodes, (degree,)), torch.full((degree,), 5 + row)])
+        for row, degree in enumerate([129, 128, 257, 256, 130])
+    ]
+    return torch.cat([star_edges(nodes - 1), messy_edges(nodes), *hubs], 1)
+
+
+def conversion(on_device):
+    messy = messy_edges(300, 200)
+    for edge_index in (
+        messy,
+        messy.int(),
+        messy[:, messy[1].argsort()],
+        messy[:, :0],
+        messy[:, :1],
+    ):
+        assert_same(on_device, lambda: Graph.from_edge_index(edge_index, (300, 205)))  # noqa: B023
+    assert_same(
+        on_device, lambda: ops.build_csr(messy, torch.ones(200), torch.ones(300), True, False)
+    )
+
+
+def aggregation(on_device):
+    edge_index = hubs_and_mess()
+    for dtype, width in zip(FLOATS * 2, [1, 2, 8, 5, 132, 7, 3, 24], strict=True):
+        x, root = torch.randn(2, 400, width, dtype=dtype)
+        scales = {name: torch.rand(400) for name in ("source_scale", "target_scale", "loop_weight")}
+        for reduce in ("sum", "mean", "max", "min"):
+            edges = csr_edges(
+                edge_index,
+                400,
+                reduce=reduce,
+                edge_weight=torch.randn(edge_index.size(1)),
+                **scales,
+            )
+            arguments = (
+                x,
+                edges._replace(rowptr=edges.rowptr.long(), col=edges.col.long()),
+                root,
+                torch.randn(400),
+                torch.randn(width),
+                "relu",
+            )
+            assert_same(on_device, lambda: ops.aggregate(*arguments))  # noqa: B023
+    dense = torch.randint(60, (2, 3000))
+    for x in (
+        torch.randn(60, 256),
+        torch.randn(60, 9)[:, 1:],
+        torch.randn(1, 4).expand(60, 4),
+        torch.randn(60, 0),
+    ):
+        assert_same(on_device, lambda: frontgi_torch.aggregate(x, dense, "mean"))  # noqa: B023
+
+
+def ties_and_nan(on_device):
+    edges = csr_edges(hubs_and_mess(), 400, reduce="max")
+    x = torch.tensor([0, 1, -torch.inf, torch.nan])[
+        torch.multinomial(torch.tensor([9.0, 9, 9, 0.1]), 400 * 4, True)
+    ].view(400, 4)
+    assert_same(on_device, lambda: native.pick_winners(x, *edges[:7], None), 1)
+
+
+def derivatives(on_device):
+    edge_index = hubs_and_mess(200)
+    for reduce, width in [("sum", 8), ("max", 5), ("mean", 40), ("min", 12)]:
+
+        def layer(x, edge_weight, weight, bias, reduce=reduce):
+            edges = functional.gcn_edges(
+                Graph.from_edge_index(edge_index, transpose=False), edge_weight, reduce=reduce
+            )
+            return functional.gcn(x, edges, Dense(weight, bias, "relu"))
+
+        inputs = (
+            torch.randn(200, width),
+            torch.rand(edge_index.size(1)),
+            torch.randn(width, width),
+            torch.randn(width),
+        )
+        assert_same(on_device, with_gradients(layer, *inputs), 256)
+
+
+def normalisation(on_device):
+    edges = csr_edges(hubs_and_mess(), 400)
+    for loops in ("keep", "add", "as_stored"):
+        for weight in (None, torch.rand(len(edges.col))):
+            assert_same(
+                on_device,
+                lambda: ops.gcn_norm(edges.rowptr, edges.col, weight, loops, 2.0, torch.float32),
+            )
+
+
+def fusion(on_device, shapes=((64, 64, 0), (7, 5, 3), (16, 33, 20), (8, 8, 8))):
+    edge_index = hubs_and_mess(700)
+    for (inputs, hidden, outputs), dtype, reduce in zip(
+        shapes,
+        [torch.float32, torch.float64, torch.bfloat16, torch.float16],
+        ["sum", "max", "mean", "min"],
+        strict=False,
+    ):
+        x, root = torch.randn(2, 700, inputs, dtype=dtype)
+        weight, root_weight = torch.randn(2, hidden, inputs, dtype=dtype)
+        second = (
+            Dense(torch.randn(hidden, outputs, dtype=dtype).t(), torch.randn(outputs))
+            if outputs
+            else None
+        )
+        first = Dense(weight, torch.randn(hidden), "relu")
+        arguments = (
+            x,
+            csr_edges(edge_index, 700, reduce=reduce),
+            first,
+            root,
+            torch.tensor([1.5]),
+            root_weight,
+            second,
+        )
+        assert_same(on_device, lambda: ops.aggregate_update(*arguments))  # noqa: B023
+
+
+def wide_layers(on_device):
+    fusion(on_device, ((150, 131, 0), (100, 130, 9), (160, 160, 160)))
+
+
+def bad_graphs(on_device):
+    x, dense = torch.ones(300, 4), Dense(torch.ones(4, 4))
+    good = csr_edges(star_edges(299), 300)
+    for field, position, value, rows in [
+        ("col", 3, 300, [0]),
+        ("col", 400, -1, [102]),
+        ("col", 400, 2**32, [102]),
+        ("rowptr", 200, 10**6, [199, 200]),
+    ]:
+        edges = good._replace(
+            **{field: getattr(good, field).long().index_fill(0, torch.tensor([position]), value)}
+        )
+        with on_device():
+            results = (
+                ops.aggregate(x, edges),
+                ops.aggregate(x, edges._replace(reduce="max")),
+                ops.aggregate_update(x, edges, dense),
+            )
+            assert native.edge_dot(x, x, edges.rowptr, edges.col, None, False).isnan().any()
+            ops.gcn_norm(edges.rowptr, edges.col, torch.ones(len(edges.col)), "add", 1.0, x.dtype)
+        for result in results:
+            assert result.isnan().any(1).nonzero().flatten().tolist() == rows
+        message = ""
+        with on_device():
+            try:
+                ops.transpose_csr(edges.rowptr, edges.col, x, True)
+            except (IndexError, ValueError) as error:
+                message = str(error)
+        assert f" {value}," in message
+
+
+def searches(on_device, method):
+    def search(x, k, **options):
+        assert_same(on_device, lambda: frontgi_torch.select_knn(x, k, method=method, **options), 0)
+
+    for index, make in enumerate(POINTS.values()):
+        search(make(97, [2, 3, 4, 5, 1, 7, 18][index % 7]), 6)
+    for points in (0, 1, 33):
+        search(torch.randn(points, 3, dtype=torch.bfloat16), 3, cosine=True)
+        search(torch.randn(points, 2), 2, queries=torch.randn(3, 2))
+    x, queries = torch.randn(1100, 3, dtype=torch.float64), torch.randn(21, 3, dtype=torch.float64)
+    search(
+        x, 40, queries=queries, can_query=torch.rand(21) < 0.8, can_be_found=torch.rand(1100) < 0.5
+    )
+    search(
+        x, 5, queries=queries, batch=torch.randint(4, (1100,)), query_batch=torch.randint(5, (21,))
+    )
+    search(x.float()[:150], 9, row_splits=torch.tensor([0, 0, 5, 80, 150]))
+    search(x, 1000, queries=queries[:2])
+
+
+def pruned_search(on_device):
+    searches(on_device, "pca")
+    x = torch.randn(200, 20)
+    assert_same(on_device, lambda: frontgi_torch.select_knn(x, 4, method="axes"), 0)
+
+
+def brute_search(on_device):
+    searches(on_device, "brute")
+
+
+def edge_lists(on_device):
+    x, batch = torch.randint(9, (150, 2)).float(), torch.randint(3, (150,))
+    assert_same(
+        on_device,
+        lambda: [frontgi_torch.knn_graph(x, 60, batch), frontgi_torch.knn_graph(x, 3, loop=True)],
+    )
+    assert_same(
+        on_device,
+        lambda: [
+            frontgi_torch.radius_graph(x, 2, batch),
+            frontgi_torch.radius(x, x[:9], 7, max_num_neighbors=99),
+        ],
+    )
+    assert_same(
+        on_device,
+        lambda: native.neighbour_edges(x, None, batch, None, 8, 2.0, True, False, True, "axes"),
+    )
+
+
+def gravnet(on_device):
+    batch = (torch.arange(160) > 3).long()
+
+    def layer(space, h):
+        return ops.gravnet_reduce(h, *frontgi_torch.select_knn(space, 6, batch=batch))
+
+    assert_same(on_device, with_gradients(layer, torch.rand(160, 4), torch.randn(160, 7)), 256)
+
+
+CASES = [
+    conversion,
+    aggregation,
+    ties_and_nan,
+    derivatives,
+    normalisation,
+    fusion,
+    wide_layers,
+    bad_graphs,
+    pruned_search,
+    brute_search,
+    edge_lists,
+    gravnet,
+]
+
+
+class Redirect(TorchDispatchMode):
+    """Gives each of our operators to ``run(op, args)``."""
+
+    def __init__(self, run):
+        super().__init__()
+        self.run = run
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        return self.run(op, args) if op.namespace == "frontgi" else op(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def on_gpu():
+    def run(op, args):
+        with torch.device("cpu"):
+            return tree_map_only(
+                torch.Tensor,
+                torch.Tensor.cpu,
+                op(*tree_map_only(torch.Tensor, torch.Tensor.cuda, args)),
+            )
+
+    with Redirect(run):
+        yield
+
+
+if __name__ == "__main__":
+    for case in CASES:
+        torch.manual_seed(0)
+        case(on_gpu)
+        print(case.__name__, "agrees with the CPU")

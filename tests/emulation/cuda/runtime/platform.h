@@ -1,0 +1,136 @@
+// Stands in for cuda/runtime/platform.h, so that the kernels and their launch logic run on the
+// host. "Device" memory is the host's, and torch's CPU matmul stands in for cuBLAS.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <functional>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "cuda/runtime/gpu.h"
+#include "threads.h"
+
+#define FRONTGI_TORCH_BACKEND(function) aoti_torch_cpu_##function
+#define FRONTGI_TORCH_STREAM(device, stream) 0
+
+#define __global__
+#define __device__
+#define __grid_constant__
+#define __launch_bounds__(...)
+
+namespace frontgi::gpu {
+
+using emulation::blockDim, emulation::blockIdx, emulation::gridDim, emulation::threadIdx;
+
+inline constexpr bool kTensorsOnDevice = false;
+
+// A small GPU, so that small inputs make blocks loop and features slice.
+inline GpuLimits limits_of(int) {
+  return {2, 32 << 10, 99 << 10};
+}
+
+inline void fill_bytes(const Gpu&, void* data, int value, int64_t bytes) {
+  if (bytes > 0) std::memset(data, value, bytes);
+}
+
+inline void copy_to_host(const Gpu&, void* host, const void* device, int64_t bytes) {
+  emulation::record("wait");
+  std::memcpy(host, device, bytes);
+}
+
+template <class Key>
+void sort_pairs(const Gpu&, const Key* keys, Key* sorted_keys, const int32_t* values,
+                int32_t* sorted_values, int64_t count, int bits) {
+  emulation::record("sort");
+  const Key mask = bits == 8 * sizeof(Key) ? ~Key{0} : (Key{1} << bits) - 1;
+  std::vector<int64_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int64_t index) { return keys[index] & mask; });
+  for (int64_t index = 0; index < count; ++index) {
+    sorted_keys[index] = keys[order[index]];
+    sorted_values[index] = values[order[index]];
+  }
+}
+
+inline void exclusive_sum(const Gpu&, int64_t* values, int64_t count) {
+  int64_t total = 0;
+  for (int64_t index = 0; index < count; ++index)
+    values[index] = std::exchange(total, total + values[index]);
+}
+
+template <class... Parameters, class... Arguments>
+void launch(const Gpu&, const char* name, Grid grid, void (*kernel)(Parameters...),
+            const Arguments&... arguments) {
+  if (grid.blocks == 0) return;
+  emulation::record(name);
+  emulation::run_grid(grid.blocks, grid.threads, grid.shared_bytes, [&] { kernel(arguments...); });
+}
+
+using emulation::shared_memory;
+
+inline float widen(Half value) {
+  return std::bit_cast<_Float16>(value);
+}
+
+inline Half to_half(float value) {
+  return std::bit_cast<Half>(static_cast<_Float16>(value));
+}
+
+inline BFloat16 to_bfloat16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return static_cast<BFloat16>(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+inline void __syncthreads() {
+  emulation::block_barrier();
+}
+
+inline void __syncwarp() {
+  emulation::exchange_in_warp(0);
+}
+
+template <class T>
+T __shfl_xor_sync(uint32_t, T value, int distance) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  std::memcpy(&value, emulation::exchange_in_warp(bits) + (threadIdx.x % 32 ^ distance),
+              sizeof value);
+  return value;
+}
+
+inline uint32_t __ballot_sync(uint32_t, bool vote) {
+  const uint64_t* const votes = emulation::exchange_in_warp(vote);
+  uint32_t ballot = 0;
+  for (int lane = 0; lane < 32; ++lane) ballot |= votes[lane] << lane;
+  return ballot;
+}
+
+inline uint32_t warp_least(uint32_t value) {
+  const uint64_t* const values = emulation::exchange_in_warp(value);
+  return *std::min_element(values, values + 32);
+}
+
+inline int __popc(uint32_t bits) {
+  return std::popcount(bits);
+}
+
+// One thread runs at a time. Only integers: the kernels must not use floating-point atomics.
+template <std::integral T>
+void atomicAdd(T* at, T value) {
+  *at += value;
+}
+
+template <std::integral T>
+void atomicMin(T* at, T value) {
+  *at = std::min(*at, value);
+}
+
+template <std::integral T>
+void atomicMax(T* at, T value) {
+  *at = std::max(*at, value);
+}
+
+}  // namespace frontgi::gpu

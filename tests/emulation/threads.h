@@ -1,0 +1,27 @@
+// CUDA's threads as fibers. Each runs as far as it can before the next does, so a missing barrier
+// lets one read what another has not yet written, or overwrite what it has not yet read.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace emulation {
+
+struct Index {
+  uint32_t x;
+};
+extern Index threadIdx, blockIdx, blockDim, gridDim;
+
+void run_grid(int64_t blocks, int threads, int64_t shared_bytes,
+              const std::function<void()>& kernel);
+
+char* shared_memory();
+void block_barrier();
+
+// A barrier for the warp, which returns the value that each of its lanes brought.
+const uint64_t* exchange_in_warp(uint64_t value);
+
+// Adds to the list of launches, sorts and waits that the tests read.
+void record(const char* event);
+
+}  // namespace emulation
