@@ -52,7 +52,8 @@ def check_prerequisites() -> None:
         raise SystemExit("frontgi_torch builds only on Linux")
     if not shutil.which(CXX[0]):
         raise SystemExit(
-            f"frontgi_torch needs a C++20 compiler, and '{CXX[0]}' was not found: install g++ 11 or later (apt install g++), or set CXX"
+            f"frontgi_torch needs a C++20 compiler, and '{CXX[0]}' was not found: "
+            "install g++ 11 or later (apt install g++), or set CXX"
         )
 
 
@@ -83,7 +84,7 @@ def build(library: Path, work: Path, commands: dict[Path, list[str]], link: list
             )
         writer.build(library.name, "link", list(objects.values()))
     jobs = os.environ.get("MAX_JOBS", len(os.sched_getaffinity(0)))
-    subprocess.run([Path(ninja.BIN_DIR or "", "ninja"), "-C", work, "-k0", f"-j{jobs}"], check=True)
+    subprocess.run([Path(ninja.BIN_DIR or "", "ninja"), "-C", work, f"-j{jobs}"], check=True)
     library.unlink(missing_ok=True)  # a running process may have the old one mapped
     shutil.copy2(work / library.name, library)
 

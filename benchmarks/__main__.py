@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import gravnet, knn, layers, report, threads
+from benchmarks import blocks, gravnet, knn, layers, report, threads
 
-SUITES = {"layers": layers, "threads": threads, "knn": knn, "gravnet": gravnet}
+SUITES = {"layers": layers, "blocks": blocks, "threads": threads, "knn": knn, "gravnet": gravnet}
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "THP_MEM_ALLOC_ENABLE": "1"}
 
 

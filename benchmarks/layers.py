@@ -19,6 +19,7 @@ from benchmarks.models import HOPS, MODELS, PRODUCTS, SIDES, Forms
 INPUTS = {
     "prepared": ["ours", "DGL", "PyG CSR"],
     "edge_index": ["ours edge_index", "PyG edge_index"],
+    "DGLGraph": ["ours DGLGraph", "DGL"],
 }
 
 
@@ -105,9 +106,9 @@ def run_case(case: Case, forms: Forms, options: Namespace) -> dict[str, Any]:
 
 def run(options: Namespace) -> Iterator[dict[str, Any]]:
     chosen = graphs.selected(options, options.small)
+    inputs = [name for name in options.inputs if name != "DGLGraph" or options.device == "cpu"]
     cases = [
-        Case(*parts)
-        for parts in product(options.widths, options.models, options.modes, options.inputs)
+        Case(*parts) for parts in product(options.widths, options.models, options.modes, inputs)
     ]
     ceilings(options.device)
     with tqdm(total=len(chosen) * len(cases), unit="case") as progress:

@@ -13,7 +13,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 
 import frontgi_torch.nn
 from benchmarks.graphs import EdgeList
-from benchmarks.peers import import_dgl
+from benchmarks.peers import import_dgl, our_dgl_layers
 from frontgi_torch import Graph
 
 MODELS = ["GCN", "SAGE", "GIN", "SGC"]
@@ -144,6 +144,7 @@ def on_dgl_graph(library: ModuleType, model: str, width: int, forms: Forms) -> S
 SIDES: dict[str, Callable[[str, int, Forms], Side]] = {
     "ours": ours,
     "DGL": lambda *case: on_dgl_graph(import_dgl().nn, *case),
+    "ours DGLGraph": lambda *case: on_dgl_graph(our_dgl_layers(), *case),
     "PyG CSR": pyg_csr,
     "ours edge_index": lambda *case: on_edge_index(frontgi_torch.nn, *case),
     "PyG edge_index": lambda *case: on_edge_index(pyg, *case),

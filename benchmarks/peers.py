@@ -12,3 +12,10 @@ def import_dgl() -> ModuleType:
     import dgl
 
     return dgl
+
+
+def our_dgl_layers() -> ModuleType:
+    import_dgl()
+    import frontgi_torch.dgl
+
+    return frontgi_torch.dgl

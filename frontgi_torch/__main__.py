@@ -1,5 +1,7 @@
 """``python -m frontgi_torch`` prints what the library will use on this machine."""
 
+import argparse
+
 import torch
 
 import frontgi_torch
@@ -13,6 +15,10 @@ def cuda_state() -> str:
         return "kernels built, but this torch is CPU-only"
     devices = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     return f"kernels loaded; {', '.join(devices) or 'no GPU found'}"
+
+
+def cmake_prefix() -> str:
+    return f"{torch.utils.cmake_prefix_path};{CUDA_LIBRARY.parent / 'cmake'}"
 
 
 def report() -> str:
@@ -31,4 +37,8 @@ def report() -> str:
 
 
 if __name__ == "__main__":
-    print(report())
+    parser = argparse.ArgumentParser(prog="python -m frontgi_torch", description=__doc__)
+    parser.add_argument(
+        "--cmake-prefix", action="store_true", help="print CMAKE_PREFIX_PATH for torch and us"
+    )
+    print(cmake_prefix() if parser.parse_args().cmake_prefix else report())

@@ -14,8 +14,21 @@ from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_mat
 from frontgi_torch.ops import Dense, Edges
 
 __all__ = [
-    "Dense", "Edges", "aggregate", "fold_batch_norm", "gather", "gcn", "gcn_edges", "gin", "linear", "plain_edges", "propagate", "sage", "scatter", "sgc",
-]  # fmt: skip
+    "Dense",
+    "Edges",
+    "aggregate",
+    "fold_batch_norm",
+    "gather",
+    "gcn",
+    "gcn_edges",
+    "gin",
+    "linear",
+    "plain_edges",
+    "propagate",
+    "sage",
+    "scatter",
+    "sgc",
+]
 
 
 def plain_edges(graph: Graph, reduce: str = "sum", edge_weight: Optional[Tensor] = None) -> Edges:
@@ -114,9 +127,15 @@ def linear(
     return out.view(rows + [out.size(1)])
 
 
-def _multiplies_first(edges: Edges, dense: Dense) -> bool:
-    """A linear reduction commutes with the weight, so it is done on the narrower side."""
-    return ops.is_linear(edges) and dense.weight.size(0) < dense.weight.size(1)
+def _multiplies_first(x: Tensor, edges: Edges, dense: Dense) -> bool:
+    """A linear reduction commutes with the weight, so it is done on the narrower side.
+
+    A sampled block is the exception: it has far fewer targets than sources to multiply.
+    """
+    narrows = ops.is_linear(edges) and dense.weight.size(0) < dense.weight.size(1)
+    if not narrows or torch.jit.is_tracing() or torch.compiler.is_compiling():
+        return narrows  # a captured program must not depend on the node counts
+    return x.size(-2) <= 2 * edges.rowptr.size(0)
 
 
 def _aggregate_first(
@@ -139,7 +158,7 @@ def _aggregate_first(
 
 def gcn(x: Tensor, edges: Edges, dense: Dense) -> Tensor:
     """``reduce(x @ weight.T) + bias``. Max and min see the products, as in PyG."""
-    if ops.is_linear(edges) and not _multiplies_first(edges, dense):
+    if ops.is_linear(edges) and not _multiplies_first(x, edges, dense):
         return _aggregate_first(x, edges, dense)
     return propagate(
         linear(x, Dense(dense.weight)), edges, None, None, dense.bias, dense.activation
@@ -150,7 +169,7 @@ def sgc(x: Tensor, edges: Edges, dense: Dense, hops: int) -> Tensor:
     """``dense`` after ``hops`` reductions."""
     if hops <= 0:
         return linear(x, dense)
-    first = _multiplies_first(edges, dense)
+    first = _multiplies_first(x, edges, dense)
     if first:
         x = linear(x, Dense(dense.weight))
     for _ in range(hops - 1):
@@ -170,7 +189,7 @@ def sage(
     """``reduce(x) @ weight.T + root @ root_weight.T + bias``; without ``root``, it is ``x``."""
     if root_weight is None:
         return sgc(x, edges, dense, 1)
-    if not _multiplies_first(edges, dense):
+    if not _multiplies_first(x, edges, dense):
         return _aggregate_first(x, edges, dense, root, None, root_weight)
     own = linear(x if root is None else root, Dense(root_weight))
     return propagate(
@@ -189,7 +208,7 @@ def gin(
     if len(mlp) == 0:
         return propagate(x, edges, root, root_scale)
     first, done = mlp[0], 1
-    if _multiplies_first(edges, first):
+    if _multiplies_first(x, edges, first):
         if root is not None:
             root = linear(root, Dense(first.weight))
         out = propagate(
@@ -224,3 +243,11 @@ def fold_batch_norm(
     shift = centred * scale if bias is None else torch.addcmul(bias, centred, scale)
     folded = dense.weight * scale.unsqueeze(1)
     return Dense(folded.to(dense.weight.dtype) if narrow else folded, shift, dense.activation)
+
+
+def require_cached_nodes(cached: int, given: int) -> None:
+    if not torch.jit.is_tracing() and cached != given:
+        raise ValueError(
+            f"cached=True holds a graph of {cached} nodes, but there are now {given}; "
+            "use cached=False where the graph changes"
+        )

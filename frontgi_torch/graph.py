@@ -91,7 +91,8 @@ class Graph(NamedTuple):
         )
 
     def __repr__(self) -> str:
-        return f"Graph(sources={self.num_sources}, targets={self.num_targets}, edges={self.num_edges}, device='{self.device}')"
+        counts = f"sources={self.num_sources}, targets={self.num_targets}, edges={self.num_edges}"
+        return f"Graph({counts}, device='{self.device}')"
 
 
 GraphTuple = Tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
@@ -115,7 +116,8 @@ def require_graph_like(graph: object) -> None:
     if isinstance(graph, list) and len(graph) == len(Graph._fields):
         advice = ". Graphs cannot be collated into a Batch; make one from the batch's edge_index"
     raise ValueError(
-        f"edge_index must be a [2, edges] tensor, a sparse tensor or a Graph, but it is {type(graph).__name__}{advice}"
+        f"edge_index must be a [2, edges] tensor, a sparse tensor or a Graph, "
+        f"but it is {type(graph).__name__}{advice}"
     )
 
 

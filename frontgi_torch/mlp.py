@@ -1,7 +1,7 @@
 """Runs GIN's network on our kernels, as far as it is made of plain layers."""
 
 from functools import partial
-from typing import Any, List, Optional
+from typing import Any, List, Optional, Tuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,24 @@ from torch.nn import BatchNorm1d, Dropout, Identity, Linear, ReLU, Sequential
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense, Edges
 from frontgi_torch.plain_modules import is_plain, is_plain_linear, pyg_type
+
+# A step that stands for ``torch.relu``.
+RELU = ReLU()
+
+
+def fold_into(
+    layers: List[Dense],
+    index: int,
+    statistics: Tuple[Tensor, Tensor],
+    eps: float,
+    weight: Optional[Tensor],
+    bias: Optional[Tensor],
+) -> None:
+    layers[index] = functional.fold_batch_norm(layers[index], statistics, eps, weight, bias)
+
+
+def rectify(layers: List[Dense], index: int) -> None:
+    layers[index] = Dense(layers[index].weight, layers[index].bias, "relu")
 
 
 def steps_of(network: Any) -> list[Any]:
@@ -46,10 +64,10 @@ def _steps_of_pyg_mlp(mlp: Any) -> list[Any]:
 
 def _take_dense_layers(steps: list[Any], fold_norms: bool) -> List[Dense]:
     """Removes the leading linear layers from ``steps``, each with its fixed batch norm and ReLU."""
-    layers = []
+    layers: List[Dense] = []
     while steps and is_plain_linear(steps[0]):
         linear = steps.pop(0)
-        dense = Dense(linear.weight, linear.bias)
+        layers.append(Dense(linear.weight, linear.bias))
         norm = steps[0] if steps and fold_norms else None
         if (
             norm is not None
@@ -58,12 +76,11 @@ def _take_dense_layers(steps: list[Any], fold_norms: bool) -> List[Dense]:
             and norm.running_mean is not None
         ):
             statistics = (norm.running_mean, norm.running_var)
-            dense = functional.fold_batch_norm(dense, statistics, norm.eps, norm.weight, norm.bias)
+            fold_into(layers, -1, statistics, norm.eps, norm.weight, norm.bias)
             steps.pop(0)
         if steps and is_plain(steps[0], ReLU):
-            dense = Dense(dense.weight, dense.bias, "relu")
+            rectify(layers, -1)
             steps.pop(0)
-        layers.append(dense)
     return layers
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 
 import pytest
 import torch
@@ -9,8 +10,12 @@ DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 INSTRUCTION_SETS = native._instruction_sets()[1:]
 
 
+collect_ignore = [] if importlib.util.find_spec("dgl") else ["test_dgl.py"]
+
+
 def pytest_report_header():
-    return f"devices: {', '.join(DEVICES)}; instruction sets: {', '.join(INSTRUCTION_SETS)}"
+    header = f"devices: {', '.join(DEVICES)}; instruction sets: {', '.join(INSTRUCTION_SETS)}"
+    return header + "; DGL is not installed, so its tests are left out" * bool(collect_ignore)
 
 
 def pytest_addoption(parser):

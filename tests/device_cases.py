@@ -60,7 +60,7 @@ def conversion(on_device):
         messy[:, :0],
         messy[:, :1],
     ):
-        assert_same(on_device, lambda: Graph.from_edge_index(edge_index, (300, 205)))  # noqa: B023
+        assert_same(on_device, lambda: Graph.from_edge_index(edge_index, (300, 205)))
     assert_same(
         on_device, lambda: ops.build_csr(messy, torch.ones(200), torch.ones(300), True, False)
     )
@@ -87,7 +87,7 @@ def aggregation(on_device):
                 torch.randn(width),
                 "relu",
             )
-            assert_same(on_device, lambda: ops.aggregate(*arguments))  # noqa: B023
+            assert_same(on_device, lambda: ops.aggregate(*arguments))
     dense = torch.randint(60, (2, 3000))
     for x in (
         torch.randn(60, 256),
@@ -95,7 +95,7 @@ def aggregation(on_device):
         torch.randn(1, 4).expand(60, 4),
         torch.randn(60, 0),
     ):
-        assert_same(on_device, lambda: frontgi_torch.aggregate(x, dense, "mean"))  # noqa: B023
+        assert_same(on_device, lambda: frontgi_torch.aggregate(x, dense, "mean"))
 
 
 def ties_and_nan(on_device):
@@ -160,7 +160,7 @@ def fusion(on_device, shapes=((64, 64, 0), (7, 5, 3), (16, 33, 20), (8, 8, 8))):
             root_weight,
             second,
         )
-        assert_same(on_device, lambda: ops.aggregate_update(*arguments))  # noqa: B023
+        assert_same(on_device, lambda: ops.aggregate_update(*arguments))
 
 
 def wide_layers(on_device):

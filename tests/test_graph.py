@@ -6,9 +6,9 @@ from support import messy_edges
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data
 
-from frontgi_torch import Graph, GraphLike
+from frontgi_torch import Graph
 from frontgi_torch.graph import original_form
-from frontgi_torch.nn import GCNConv, SAGEConv
+from frontgi_torch.nn import GCNConv
 
 
 def test_counts_are_inferred_stated_or_carried():
@@ -43,33 +43,3 @@ def test_collated_graphs_are_refused():
         GCNConv(3, 3)(batch.x, batch.graph)
     with pytest.raises((ValueError, torch.jit.Error)):
         GCNConv(3, 3)(batch.x, tuple(batch.graph))
-
-
-class TwoLayers(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.first, self.second = GCNConv(3, 8), SAGEConv(8, 2)
-
-    def forward(self, x: torch.Tensor, graph: GraphLike) -> torch.Tensor:
-        return self.second(self.first(x, graph).relu(), graph)
-
-
-@pytest.mark.parametrize("prepared", [False, True])
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("way", ["script", "trace", "export"])
-def test_made_at_one_size_and_run_at_another(prepared, way):
-    def arguments(nodes):
-        edge_index = messy_edges(nodes)
-        return torch.randn(nodes, 3), Graph.from_edge_index(
-            edge_index, nodes
-        ) if prepared else edge_index
-
-    model, example, other = TwoLayers(), arguments(7), arguments(11)
-    if way == "export":
-        shapes = torch.utils._pytree.tree_map(
-            lambda part: [torch.export.Dim.AUTO] * part.dim(), example
-        )
-        made = torch.export.export(model, example, dynamic_shapes=shapes).module()
-    else:
-        made = torch.jit.script(model) if way == "script" else torch.jit.trace(model, example)
-    torch.testing.assert_close(made(*other), model(*other))

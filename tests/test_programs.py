@@ -1,6 +1,7 @@
 """The examples and the benchmark, run as a user runs them, on small generated data."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -49,6 +50,9 @@ def test_cora_example_learns_planted_classes(tmp_path):
     [
         ("layers", ["--only", "social", "--widths", 16], "speed-up"),
         ("threads", ["--only", "social"], "scaling"),
+        ("blocks", ["--only", "social"], "speed-up"),
+        ("knn", ["--only", "normal-4", "clouds-64"], "speed-up"),
+        ("gravnet", [], "speed-up"),
     ],
 )
 def test_benchmark_smoke_run(tmp_path, suite, options, column):
@@ -69,3 +73,49 @@ def test_benchmark_smoke_run(tmp_path, suite, options, column):
     assert all(row[column] > 0 for row in rows)
     assert column in (tmp_path / "run.md").read_text()
     assert (tmp_path / "run.png").stat().st_size > 0
+
+
+def test_swap_example():
+    assert "convs.0: SAGEConv: swapped" in run("examples/swap_pyg.py")
+
+
+def test_dgl_sampling_example_learns():
+    assert float(run("examples/dgl_sampling.py").split()[-1].rstrip("%")) > 80
+
+
+def test_gravnet_example_learns_and_plots(tmp_path):
+    printed = run("examples/train_gravnet.py", "--steps", 40, "--plot", tmp_path / "plot.png")
+    losses = [float(line.split()[-1]) for line in printed.splitlines() if "loss" in line]
+    assert losses[-1] < 0.8 * losses[0]
+    assert (tmp_path / "plot.png").stat().st_size > 0
+
+
+def test_an_exported_model_runs_from_cpp_without_python(tmp_path):
+    expected = run("examples/export.py", tmp_path).splitlines()[-1]
+    prefix = run("-m", "frontgi_torch", "--cmake-prefix").strip()
+    run("-m", "cmake", "-S", "examples/cpp", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("-m", "cmake", "--build", tmp_path)
+    assert "python" not in "".join(
+        line.split()[0]
+        for line in subprocess.check_output(["ldd", tmp_path / "run_model"], text=True).splitlines()
+    )
+    printed = subprocess.check_output([tmp_path / "run_model", tmp_path / "scripted.pt"], text=True)
+    assert printed.split() == expected.split()
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        page
+        for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+        if "```python" in page.read_text()
+    ],
+    ids=lambda page: page.name,
+)
+def test_the_manuals_samples_run(page, tmp_path):
+    """A page's samples are one program."""
+    samples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    (tmp_path / "samples.py").write_text(
+        "\n".join([f"import os; os.chdir({str(tmp_path)!r})", *samples, "print('done')"])
+    )
+    assert run(tmp_path / "samples.py").endswith("done\n")

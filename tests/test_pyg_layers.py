@@ -74,8 +74,8 @@ def features(*shape):
     return torch.randn(*shape, dtype=torch.float64, requires_grad=True)
 
 
-def results(layer, arguments, inputs):
-    out = layer(*arguments)
+def results(layer, arguments, inputs, **options):
+    out = layer(*arguments, **options)
     loss = (out * torch.linspace(-1, 2, out.numel()).view_as(out)).square().sum()
     return out, *torch.autograd.grad(loss, [*inputs, *layer.parameters()], materialize_grads=True)
 
@@ -176,7 +176,7 @@ def test_bipartite(name, form):
 
 def test_sage_with_two_input_widths():
     for outputs in (2, 12):
-        theirs, layer = twins(lambda nn: nn.SAGEConv((WIDTH, 5), outputs))  # noqa: B023
+        theirs, layer = twins(lambda nn: nn.SAGEConv((WIDTH, 5), outputs))
         arguments = ((features(NODES, WIDTH), features(11, 5)), messy_edges(NODES, 11))
         assert_same_results(theirs, layer, arguments, arguments, arguments[0])
 

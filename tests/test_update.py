@@ -14,7 +14,7 @@ from frontgi_torch.ops import Dense
 from frontgi_torch.ops.update import weight_gradient
 
 # (rows, inputs, outputs), one either side of strips, tiles, panels and blocks.
-SHAPES = [(0, 3, 4), (5, 0, 4), (5, 3, 0), (1, 1, 1), (5, 7, 15), (6, 16, 16), (7, 17, 17), 
+SHAPES = [(0, 3, 4), (5, 0, 4), (5, 3, 0), (1, 1, 1), (5, 7, 15), (6, 16, 16), (7, 17, 17),
           (95, 33, 49), (97, 64, 63), (129, 65, 65), (1100, 9, 130), (40, 257, 529)]  # fmt: skip
 
 

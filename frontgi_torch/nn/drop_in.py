@@ -65,6 +65,10 @@ class DropIn(MessagePassing):
         self._scripts_parent = not self._scripted_reduce or WITH_TORCH_SPARSE
         return self
 
+    def _finish_conversion(self) -> None:
+        """Sets up what the constructor would have, in a PyG layer whose class has been changed."""
+        self._set_jittable_templates()
+
     def _has_plain_linears(self) -> bool:
         return all(
             is_plain_linear(child)
@@ -95,7 +99,7 @@ class DropIn(MessagePassing):
 
     def _overrides_a_stage(self) -> bool:
         cls = type(self)
-        if not self.__dict__.keys().isdisjoint(_STAGES):
+        if any([stage in self.__dict__ for stage in _STAGES]):
             return True
         if DropIn in cls.__bases__:
             return False
@@ -222,10 +226,3 @@ def bipartite_graph(
                 raise ValueError(f"size gives {stated_targets} target nodes, but x has {targets}")
             targets = stated_targets
     return as_graph(graph, x.size(-2), targets, False, reverse)
-
-
-def require_cached_nodes(cached: int, given: int) -> None:
-    if not torch.jit.is_tracing() and cached != given:
-        raise ValueError(
-            f"cached=True holds a graph of {cached} nodes, but x has {given}; use cached=False where the graph changes"
-        )

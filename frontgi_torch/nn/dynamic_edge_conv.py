@@ -40,9 +40,16 @@ class DynamicEdgeConv(DropIn, pyg.DynamicEdgeConv):
         source_batch, target_batch = drop_in.split_batch(batch)
         target = source if queries is None else queries
         edge_index = ops.neighbour_edges(
-            source.detach(), None if queries is None else queries.detach(), source_batch, None if queries is None else target_batch,
-            self.k, math.inf, True, False, True,
-        )  # fmt: skip
+            source.detach(),
+            None if queries is None else queries.detach(),
+            source_batch,
+            None if queries is None else target_batch,
+            self.k,
+            math.inf,
+            True,
+            False,
+            True,
+        )
 
         if not torch.jit.is_scripting() or self._scripts_parent:
             if reduce == "":

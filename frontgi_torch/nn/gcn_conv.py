@@ -34,6 +34,10 @@ class GCNConv(DropIn, pyg.GCNConv):
             super().__setattr__("_cached_edges", None)
         super().__setattr__(name, value)
 
+    def _finish_conversion(self) -> None:
+        super()._finish_conversion()
+        self._cached_edges = None
+
     def _native_reduce(self) -> str:
         # A graph that the parent has cached is the one that counts.
         return super()._native_reduce() if self._cached_edge_index is None else ""
@@ -69,7 +73,7 @@ class GCNConv(DropIn, pyg.GCNConv):
     ) -> Edges:
         cache = self._cached_edges
         if self.normalize and cache is not None:
-            drop_in.require_cached_nodes(cache[0].size(0) - 1, x.size(-2))
+            functional.require_cached_nodes(cache[0].size(0) - 1, x.size(-2))
             return Edges(*cache)
         reverse = self.flow == "target_to_source"
         if not self.normalize:

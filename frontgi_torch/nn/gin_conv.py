@@ -63,13 +63,11 @@ class GINConv(DropIn, pyg.GINConv):
                 if hasattr(module, "running_mean"):
                     fixed = fixed and not module.training
                     statistics = (module.running_mean, module.running_var)
-                    layers[-1] = functional.fold_batch_norm(
-                        layers[-1], statistics, module.eps, module.weight, module.bias
-                    )
+                    mlp.fold_into(layers, -1, statistics, module.eps, module.weight, module.bias)
                 elif hasattr(module, "weight"):
                     layers.append(Dense(module.weight, module.bias))
                 else:
-                    layers[-1] = Dense(layers[-1].weight, layers[-1].bias, "relu")
+                    mlp.rectify(layers, -1)
         if self._scripted_pyg_mlp:
             fixed = not (self.nn.training and max(self.nn.dropout) > 0)
             for linear in self.nn.lins:
@@ -79,8 +77,6 @@ class GINConv(DropIn, pyg.GINConv):
                     norm = wrapper.module
                     fixed = fixed and not norm.training
                     statistics = (norm.running_mean, norm.running_var)
-                    layers[index] = functional.fold_batch_norm(
-                        layers[index], statistics, norm.eps, norm.weight, norm.bias
-                    )
-                layers[index] = Dense(layers[index].weight, layers[index].bias, "relu")
+                    mlp.fold_into(layers, index, statistics, norm.eps, norm.weight, norm.bias)
+                mlp.rectify(layers, index)
         return layers if fixed else None

@@ -31,7 +31,7 @@ class SGConv(DropIn, pyg.SGConv):
 
         cache = self._cached_x
         if cache is not None:
-            drop_in.require_cached_nodes(cache.size(-2), x.size(-2))
+            functional.require_cached_nodes(cache.size(-2), x.size(-2))
             x = cache.detach()
         else:
             nodes = x.size(-2)
@@ -42,11 +42,9 @@ class SGConv(DropIn, pyg.SGConv):
                 edge_weight is not None,
                 self.flow == "target_to_source",
             )
-            if (
-                self.K > 1
-                and torch.is_grad_enabled()
-                and (x.requires_grad or self.out_channels < x.size(-1))
-            ):
+            # A trace must be the same with and without gradients.
+            training = torch.is_grad_enabled() and not torch.jit.is_tracing()
+            if self.K > 1 and training and (x.requires_grad or self.out_channels < x.size(-1)):
                 graph = with_transpose(graph)  # once, rather than in the backward of each hop
             edges = functional.gcn_edges(
                 graph, edge_weight, self.add_self_loops, False, reduce, x.dtype

@@ -50,15 +50,12 @@ def transpose_of(
     edges: Edges, sources: Tensor, with_position: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     t_rowptr, t_col, t_position = edges.t_rowptr, edges.t_col, edges.t_position
-    if t_rowptr is None or t_col is None or t_rowptr.numel() == 0:
-        return transpose_csr(edges.rowptr, edges.col, sources, with_position)
-    if t_position is None:
-        return (
-            transpose_csr(edges.rowptr, edges.col, sources, True)
-            if with_position
-            else (t_rowptr, t_col, t_col)
-        )
-    return t_rowptr, t_col, t_position
+    if t_rowptr is not None and t_col is not None and t_rowptr.numel() > 0:
+        if not with_position:
+            return t_rowptr, t_col, t_col[:0]
+        if t_position is not None:
+            return t_rowptr, t_col, t_position
+    return transpose_csr(edges.rowptr, edges.col, sources, with_position)
 
 
 def linear_target_scale(edges: Edges, sources: Tensor) -> Optional[Tensor]:

@@ -43,7 +43,7 @@ def training_step(graph):
 
 
 torch.manual_seed(0)
-report = {case.__name__: sorted(set(events_of(lambda: case(emulated)))) for case in CASES}  # noqa: B023
+report = {case.__name__: sorted(set(events_of(lambda: case(emulated)))) for case in CASES}
 
 graph, x, batch = (
     Graph.from_edge_index(messy_edges(50), 50),

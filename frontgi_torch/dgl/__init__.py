@@ -1,0 +1,20 @@
+"""Drop-in replacements for layers of ``dgl.nn``, and for DGL's kNN graphs."""
+
+from frontgi_torch.dgl.gin_conv import GINConv
+from frontgi_torch.dgl.graph_conv import GraphConv
+from frontgi_torch.dgl.gravnet_conv import GravNetConv
+from frontgi_torch.dgl.knn import KNNGraph, SegmentedKNNGraph, knn_graph, segmented_knn_graph
+from frontgi_torch.dgl.sage_conv import SAGEConv
+from frontgi_torch.dgl.sg_conv import SGConv
+
+__all__ = [
+    "GINConv",
+    "GraphConv",
+    "GravNetConv",
+    "KNNGraph",
+    "SAGEConv",
+    "SGConv",
+    "SegmentedKNNGraph",
+    "knn_graph",
+    "segmented_knn_graph",
+]

@@ -1,0 +1,106 @@
+"""Reads a DGLGraph, or tensors in its place, as a Graph."""
+
+from typing import Optional, Tuple, Union
+
+import torch
+from dgl import DGLError, DGLGraph
+from torch import Tensor
+
+from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
+
+#: The sources' features, or those of the sources and of the targets.
+Features = Union[Tensor, Tuple[Tensor, Tensor]]
+
+
+def _shared_structure(graph: DGLGraph, wants_transpose: bool) -> Graph:
+    """DGL keeps its formats and renews them when the graph changes, so nothing is kept here."""
+    formats = graph.formats()
+    allowed = formats["created"] + formats["not created"]
+    if "csc" not in allowed:
+        size = (graph.num_src_nodes(), graph.num_dst_nodes())
+        return Graph.from_edge_index(torch.stack(graph.edges()), size, transpose=wants_transpose)
+    rowptr, col, edge_id = graph.adj_tensors("csc")
+    absent = t_rowptr = t_col = col.new_empty(0)
+    # A block is used once, so its transpose is left to backward, which builds it faster.
+    if "csr" in formats["created"] or (wants_transpose and "csr" in allowed and not graph.is_block):
+        t_rowptr, t_col, _ = graph.adj_tensors("csr")
+    return Graph(
+        rowptr,
+        col,
+        edge_id,
+        absent,
+        t_rowptr,
+        t_col,
+        absent,
+        col.new_empty((graph.num_src_nodes(), 0)),
+    )
+
+
+def split_features(feat: Features) -> Tuple[Tensor, Optional[Tensor]]:
+    if isinstance(feat, Tensor):
+        return feat, None
+    return feat[0], feat[1]
+
+
+def read_graph(graph: GraphLike, x: Tensor, root: Optional[Tensor], weighted: bool) -> Graph:
+    if not torch.jit.is_scripting():
+        if isinstance(graph, DGLGraph):
+            graph = _shared_structure(graph, torch.is_grad_enabled())
+            if graph.num_sources != x.size(0):
+                raise DGLError(
+                    f"feat has {x.size(0)} rows, but the graph has {graph.num_sources} source nodes"
+                )
+    return as_graph(graph, x.size(0), None if root is None else root.size(0), weighted)
+
+
+def target_rows(graph: Graph, x: Tensor, root: Optional[Tensor]) -> Optional[Tensor]:
+    """None where they are ``x`` itself. A block's targets are its leading sources."""
+    if root is not None:
+        return root
+    targets = graph.rowptr.size(0) - 1
+    if torch.jit.is_tracing() or targets != x.size(0):
+        return x[:targets]
+    return None
+
+
+def is_scalar(edge_weight: Optional[Tensor]) -> bool:
+    """Whether there is at most one number per edge."""
+    return (
+        edge_weight is None
+        or edge_weight.dim() == 1
+        or (edge_weight.dim() == 2 and edge_weight.size(1) == 1)
+    )
+
+
+def in_csr_order(graph: Graph, edge_weight: Optional[Tensor]) -> Optional[Tensor]:
+    """Scalar weights are flattened. DGL's edge ids are empty where the order is already right."""
+    if edge_weight is None or is_matrix(graph):
+        return edge_weights(graph, edge_weight)
+    if not torch.jit.is_tracing():
+        assert edge_weight.size(0) == graph.col.size(0), "edge_weight must have one row per edge"
+    weights = edge_weight.flatten() if is_scalar(edge_weight) else edge_weight
+    return weights if graph.edge_id.numel() == 0 else weights.index_select(0, graph.edge_id)
+
+
+def out_degrees(graph: Graph) -> Tensor:
+    if graph.t_rowptr.numel() > 0:
+        return graph.t_rowptr.diff()
+    return graph.col.new_zeros(graph.sources.size(0)).index_add_(
+        0, graph.col, torch.ones_like(graph.col)
+    )
+
+
+def require_all(holds: Tensor, message: str) -> None:
+    if not torch.jit.is_scripting():
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return torch._assert_async(holds.all(), message)
+    if not bool(holds.all()):
+        raise DGLError(message)
+
+
+def require_in_edges(in_degrees: Tensor) -> None:
+    require_all(
+        in_degrees > 0,
+        "There are 0-in-degree nodes in the graph, whose output would ignore their features. "
+        "Add self-loops, or construct the layer with allow_zero_in_degree=True.",
+    )
