@@ -1,13 +1,14 @@
 # Everything is installed into .venv on first use.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
+CUDA_TORCH ?= torch==2.14.1
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 NATIVE_SOURCES := $(shell find $(wildcard csrc cuda tests benchmarks examples) \
 	-name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo test lint format clean
+.PHONY: build demo test test-old-dgl test-cuda-torch test-install lint format clean
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -25,6 +26,20 @@ demo: build
 test: export FRONTGI_WERROR := 1
 test: build lint
 	$(BIN)/python -m pytest
+
+# The DGL tests again, on the last release that imports unchanged.
+test-old-dgl: .venv/installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/old-dgl dgl==1.1.3
+	PYTHONPATH=build/old-dgl $(BIN)/python -m pytest tests/test_dgl.py
+
+# Loads the libraries beside a CUDA build of torch, which takes 6 GB. No GPU is needed.
+test-cuda-torch: .venv/installed
+	$(PYTHON) -m venv build/cuda-venv
+	build/cuda-venv/bin/pip install --quiet --no-compile '$(CUDA_TORCH)' numpy pytest
+	build/cuda-venv/bin/python -m pytest tests/cuda_torch_checks.py tests/test_derivatives.py
+
+test-install:
+	PYTHON=$(PYTHON) TORCH='$(TORCH)' scripts/check_install.sh
 
 lint: .venv/installed
 	$(BIN)/ruff check

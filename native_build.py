@@ -61,7 +61,7 @@ def sources(folder: str, *suffixes: str) -> list[Path]:
     return sorted(path for path in (ROOT / folder).rglob("*") if path.suffix in suffixes)
 
 
-def build(library: Path, work: Path, commands: dict[Path, list[str]], link: list[str]) -> None:
+def build(library: Path, work: Path, commands: dict[Path, list[str]], linker: list[str]) -> None:
     """Compiles each source with its command, as far as it has changed, and links them."""
     work.mkdir(parents=True, exist_ok=True)
     library.parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +75,7 @@ def build(library: Path, work: Path, commands: dict[Path, list[str]], link: list
         writer.rule("compile", compile_rule, "compiling $in", depfile="$out.d", deps="gcc")
         writer.rule(
             "link",
-            f"{shlex.join(link[:1])} $in {shlex.join(link[1:])} -shared -o $out",
+            f"{shlex.join(linker)} -shared $in {shlex.join(TORCH_LIBRARY)} -o $out",
             "linking $out",
         )
         for source, command in commands.items():
@@ -93,7 +93,7 @@ def build_cpu_library(library: Path, work: Path) -> None:
     command = [*CXX, *COMMON_FLAGS, *HOST_FLAGS, *TORCH_HEADERS, "-O3", "-fopenmp"]
     # The kernel tables take longest, so they start first.
     ordered = sorted(sources("csrc", ".cpp"), key=lambda source: source.parent.name != "simd")
-    build(library, work, dict.fromkeys(ordered, command), [*CXX, "-fopenmp", *TORCH_LIBRARY])
+    build(library, work, dict.fromkeys(ordered, command), [*CXX, "-fopenmp"])
 
 
 def build_cuda_library(library: Path, work: Path) -> None:
@@ -119,4 +119,4 @@ def build_cuda_library(library: Path, work: Path) -> None:
         for source in sources("cuda", ".cu", ".cpp")
     }
     commands[ROOT / "csrc/runtime/memory.cpp"] = command
-    build(library, work, commands, [command[0], "-Wno-deprecated-gpu-targets", *TORCH_LIBRARY])
+    build(library, work, commands, [command[0], "-Wno-deprecated-gpu-targets"])

@@ -42,7 +42,7 @@ def library():
         built,
         work,
         commands,
-        [*native_build.CXX, "-fsanitize=address,alignment", *native_build.TORCH_LIBRARY],
+        [*native_build.CXX, "-fsanitize=address,alignment"],
     )
     return built
 

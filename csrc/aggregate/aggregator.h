@@ -15,10 +15,13 @@ double aggregation_cycles(const Aggregation<T>& job) {
   return (job.graph.edges + 2.0 * job.graph.targets) * (4 + job.x.width / 8.0);
 }
 
-// Calls visit(tile) for consecutive runs of at most `tile_rows` rows.
+// Calls visit(tile) for near-equal runs of at most `tile_rows` rows, in whole strips where it can.
 template <class Visit>
 void for_each_tile(Range rows, int64_t tile_rows, const Visit& visit) {
-  for (int64_t tile = 0; tile * tile_rows < rows.size(); ++tile) visit(rows.piece(tile, tile_rows));
+  if (rows.size() == 0) return;
+  const int64_t even = ceil_div(rows.size(), ceil_div(rows.size(), tile_rows));
+  const int64_t length = std::min(round_up(even, kStripRows), tile_rows);
+  for (int64_t tile = 0; tile * length < rows.size(); ++tile) visit(rows.piece(tile, length));
 }
 
 template <class T>
@@ -32,7 +35,7 @@ class Aggregator {
         job_(job),
         plan_(plan_aggregation(job.graph, job.x.width, sizeof(T), team.domains(),
                                Topology::host().domain_cache_bytes, cpu.switches.strategy)),
-        blocks_(team.task_count()),
+        blocks_(std::clamp<int64_t>(job.graph.targets / tile_rows, team.size(), team.task_count())),
         tile_rows_(tile_rows),
         tiles_(team, tile_rows * job.x.width),
         chunks_(hub_chunks(job.graph)),

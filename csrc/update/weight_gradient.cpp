@@ -58,12 +58,15 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
   const int64_t groups = std::max<int64_t>(ceil_div(x.rows, group_nodes), 1);
   const int64_t rows = round_up(out.rows, kStripRows),
                 width = round_up(out.width, kernels.panel_width);
-  const int64_t row_blocks = ceil_div(rows, kBlockOutputs),
-                column_blocks = ceil_div(width, kBlockInputs);
-
   Team team = cpu.team(1.0 * x.rows * rows * width / kMultiplyAddsPerCycle);
-  const PerWorker<R> scratch(team, kChunkNodes * (padded_stride<R>(std::min(rows, kBlockOutputs)) +
-                                                  std::min(width, kBlockInputs)));
+  // Few nodes make few groups, so the threads then share the rows instead, which changes no sum.
+  const int64_t column_blocks = ceil_div(width, kBlockInputs);
+  const int64_t shares = ceil_div(2 * team.size() - 1, groups * column_blocks);
+  const int64_t block_rows =
+      round_up(ceil_div(rows, round_up(ceil_div(rows, kBlockOutputs), shares)), kStripRows);
+  const int64_t row_blocks = ceil_div(rows, block_rows);
+  const PerWorker<R> scratch(
+      team, kChunkNodes * (padded_stride<R>(block_rows) + std::min(width, kBlockInputs)));
   const int64_t stride = padded_stride<R>(width);
   const Buffer<R> storage(groups * rows * stride);
   const auto partial = [&](int64_t group) {
@@ -77,12 +80,11 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
       const int64_t group = task / column_blocks / row_blocks;
       const Range nodes = Range{0, x.rows}.piece(group, group_nodes);
       multiply_block(
-          kernels,
-          grad.row_range(nodes).columns(Range{0, grad.width}.piece(row_block, kBlockOutputs)),
+          kernels, grad.row_range(nodes).columns(Range{0, grad.width}.piece(row_block, block_rows)),
           x.row_range(nodes).columns(Range{0, x.width}.piece(column_block, kBlockInputs)),
           scratch.of(worker),
           partial(group)
-              .row_range(Range{0, rows}.piece(row_block, kBlockOutputs))
+              .row_range(Range{0, rows}.piece(row_block, block_rows))
               .columns(Range{0, width}.piece(column_block, kBlockInputs)));
     });
     worker.share(out.rows, [&](int64_t row) {

@@ -43,7 +43,7 @@ __global__ void locate_groups(const uint32_t* query_groups, int64_t queries,
   atomicMax(&census->fullest_row, fullest);
 }
 
-// On an H100, a tree's launches take about a millisecond, in which brute force does 2e10
+// An estimate: a tree's hundred launches take a millisecond, in which a large GPU does 2e10
 // operations.
 FRONTGI_HOST_DEVICE bool brute_force_is_cheap(double pairs, int64_t points, int64_t dimensions) {
   return pairs * (3 * dimensions + 40) < 2e10 + 1e5 * points;

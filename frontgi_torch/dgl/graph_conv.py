@@ -72,13 +72,12 @@ class GraphConv(Layer):
                 "weight is given, but the layer has its own; construct it with weight=False"
             )
         x, root = structure.split_features(feat)
-        made = structure.read_graph(graph, x, root, edge_weight is not None)
+        scales_sources = self._norm in ["both", "left"]
+        made = structure.read_graph(graph, x, root, edge_weight is not None, scales_sources)
         in_degrees = made.rowptr.diff()
         if not self._allow_zero_in_degree:
             structure.require_in_edges(in_degrees)
-        source_scale = (
-            self._scale(structure.out_degrees(made), x) if self._norm in ["both", "left"] else None
-        )
+        source_scale = self._scale(structure.out_degrees(made), x) if scales_sources else None
         target_scale = self._scale(in_degrees, x) if self._norm in ["both", "right"] else None
         edges = messages.edges_of(
             made, "sum", structure.in_csr_order(made, edge_weight), source_scale, target_scale

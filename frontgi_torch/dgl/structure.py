@@ -22,7 +22,7 @@ def _shared_structure(graph: DGLGraph, wants_transpose: bool) -> Graph:
     rowptr, col, edge_id = graph.adj_tensors("csc")
     absent = t_rowptr = t_col = col.new_empty(0)
     # A block is used once, so its transpose is left to backward, which builds it faster.
-    if "csr" in formats["created"] or (wants_transpose and "csr" in allowed and not graph.is_block):
+    if wants_transpose and "csr" in (formats["created"] if graph.is_block else allowed):
         t_rowptr, t_col, _ = graph.adj_tensors("csr")
     return Graph(
         rowptr,
@@ -42,10 +42,16 @@ def split_features(feat: Features) -> Tuple[Tensor, Optional[Tensor]]:
     return feat[0], feat[1]
 
 
-def read_graph(graph: GraphLike, x: Tensor, root: Optional[Tensor], weighted: bool) -> Graph:
+def read_graph(
+    graph: GraphLike,
+    x: Tensor,
+    root: Optional[Tensor],
+    weighted: bool,
+    counts_out_edges: bool = False,
+) -> Graph:
     if not torch.jit.is_scripting():
         if isinstance(graph, DGLGraph):
-            graph = _shared_structure(graph, torch.is_grad_enabled())
+            graph = _shared_structure(graph, counts_out_edges or torch.is_grad_enabled())
             if graph.num_sources != x.size(0):
                 raise DGLError(
                     f"feat has {x.size(0)} rows, but the graph has {graph.num_sources} source nodes"

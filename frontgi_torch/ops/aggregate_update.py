@@ -50,13 +50,15 @@ def _decompose(call: Any) -> Optional[Tensor]:
     """Stays fused where backward can do without the aggregate at no cost, and stores it elsewhere.
 
     The gradient of ``x`` needs the output's gradient pulled back along the edges, and the weight's
-    gradient follows from that and ``x``. It is a loss if the output is the wider side.
+    gradient follows from that and ``x``. It is a loss if the output is the wider side, or if there
+    are more sources than targets.
     """
     edges = Edges._make(call[1:11])
     if (
         is_linear(edges)
         and call.x.requires_grad
         and call.root is None
+        and (call.x.size(0) >= call.rowptr.size(0)) is not True  # a symbolic size adds no guard
         and call.second_weight is None
         and call.weight.dim() == 2
         and call.weight.size(0) <= call.weight.size(1)

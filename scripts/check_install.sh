@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Installs the committed tree in every supported way, each into a new environment outside the
+# checkout, and runs a layer and a kNN there. The one wheel also runs on the oldest and newest torch.
+set -euo pipefail
+repository=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+git clone --quiet "$repository" source
+echo "${TORCH:-torch}" >torch.txt
+
+new_environment() {
+  rm -rf env
+  "${PYTHON:-python3}" -m venv env
+}
+
+# The constraint only spares the isolated builds a download of the CUDA torch.
+constrained() {
+  PIP_CONSTRAINT=$work/torch.txt PIP_BUILD_CONSTRAINT=$work/torch.txt "$@"
+}
+
+check() {
+  env/bin/python - "$1" <<'PYTHON'
+import importlib.resources, sys, torch, torch_geometric.nn as pyg
+from frontgi_torch.nn import GCNConv, knn_graph
+
+x = torch.randn(500, 8, requires_grad=True)
+edge_index = knn_graph(x, 5)
+assert torch.equal(edge_index[0].view(500, 5).sort()[0], torch.cdist(x.double(), x.double()).topk(6, largest=False)[1][:, 1:].sort()[0])
+ours, theirs = GCNConv(8, 8), pyg.GCNConv(8, 8)
+theirs.load_state_dict(ours.state_dict())
+torch.testing.assert_close(*(torch.autograd.grad(layer(x, edge_index).square().sum(), x) for layer in (ours, theirs)))
+torch.testing.assert_close(torch.jit.script(ours)(x, edge_index), theirs(x, edge_index))
+for shipped in ("py.typed", "cmake/frontgi-config.cmake"):
+    assert importlib.resources.files("frontgi_torch").joinpath(shipped).is_file()
+print(f"{sys.argv[1]}: works on torch {torch.__version__}")
+PYTHON
+}
+
+new_environment
+env/bin/pip install --quiet build
+constrained env/bin/python -m build --outdir dist source >/dev/null # the wheel is made from the sdist
+
+for origin in ./source "git+file://$work/source" dist/*.tar.gz dist/*.whl; do
+  new_environment
+  constrained env/bin/pip install --quiet --no-compile "$origin"
+  check "$origin"
+done
+
+for torch in 'torch==2.10.*' torch; do
+  new_environment
+  env/bin/pip install --quiet --no-compile "$torch" dist/*.whl
+  check "the same wheel"
+done
