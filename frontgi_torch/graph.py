@@ -215,9 +215,9 @@ def as_graph(
         if graph.layout == torch.strided:
             if not torch.jit.is_scripting():
                 stated_sources, stated_targets = stated_size(graph)[:: -1 if reverse else 1]
-                _require_count("source", stated_sources, sources)
-                _require_count("target", stated_targets, targets)
-                targets = stated_targets if targets is None else targets
+                if targets is None:
+                    _require_count("source", stated_sources, sources)
+                    targets = stated_targets
                 graph = plain_tensor(graph)
             return _from_edge_index(
                 graph, sources, sources if targets is None else targets, reverse, weighted

@@ -101,6 +101,8 @@ POINTS = {
     "on a line": lambda n, d: torch.arange(n)[:, None] * torch.randn(d),
     "constant column": lambda n, d: torch.randn(n, d).index_fill(1, torch.tensor([0]), 3),
     "few distinct": lambda n, d: torch.randn(3, d)[torch.randint(3, (n,))],
+    "saturated": lambda n, d: (torch.randn(n, d) * 50 - 100).sigmoid(),
+    "vanishing distances": lambda n, d: torch.randn(n, d) * 1e-30,
     "all zero": torch.zeros,
     "one outlier": with_outlier,
     "last bit apart": last_bit_apart,

@@ -247,6 +247,19 @@ def edge_lists(on_device):
     )
 
 
+def widening_tables(on_device):
+    x = torch.cat([torch.rand(30, 2), torch.rand(70, 2) / 100, torch.rand(30, 2)])
+    for method in ("axes", "brute"):
+        assert_same(
+            on_device,
+            lambda: native.neighbour_edges(
+                x, None, None, None, 999, 0.1, False, False, True, method
+            ),
+        )
+    x, batch = torch.rand(300, 2), (torch.arange(300) % 10 > 0).long()
+    assert_same(on_device, lambda: frontgi_torch.knn(x, x[:12], 290, batch, batch[:12]))
+
+
 def gravnet(on_device):
     batch = (torch.arange(160) > 3).long()
 
@@ -268,6 +281,7 @@ CASES = [
     pruned_search,
     brute_search,
     edge_lists,
+    widening_tables,
     gravnet,
 ]
 

@@ -342,3 +342,13 @@ def test_gravnet_equals_the_pyg_drop_in(hooked):
         torch.testing.assert_close(
             results(torch.jit.script(layer), (graph.batch_num_nodes(), x), [x]), outcome
         )
+
+
+@pytest.mark.parametrize(
+    "name", ["gcn both", "gcn left", "gcn prelu", "sage mean", "sage gcn", "gin", "sgc"]
+)
+def test_autocast_gives_dgls_dtype(name):
+    graph, x = messy_graph(), torch.randn(NODES, WIDTH)
+    with torch.autocast("cpu", torch.bfloat16):
+        expected, actual = (layer.float().eval()(graph, x) for layer in twins(name))
+    torch.testing.assert_close(actual, expected, rtol=0.05, atol=0.1)

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 from brute_force import POINTS, brute_edges
+from support import run_python
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 from torch_geometric.utils import is_undirected
@@ -115,3 +116,16 @@ def test_as_a_transform_in_forked_workers():
 
     loader = DataLoader(Clouds(clouds), num_workers=2, timeout=60, multiprocessing_context="fork")
     torch.testing.assert_close([batch.edge_index for batch in loader], expected)
+
+
+@pytest.mark.cpu_only
+def test_one_dense_clump_does_not_widen_every_row():
+    code = """
+import torch, frontgi_torch
+from benchmarks.measure import timed_with_peak
+x = torch.rand(40_000, 3)
+x[:1100] = 0.5 + 1e-4 * torch.rand(1100, 3)
+_, edges, peak = timed_with_peak(lambda: frontgi_torch.radius_graph(x, 0.02, max_num_neighbors=10**6), "cpu")
+print(peak / edges.nbytes)
+"""
+    assert float(run_python(code)) < 8

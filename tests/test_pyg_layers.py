@@ -85,7 +85,8 @@ def assert_same_results(theirs, layer, their_arguments, arguments, inputs):
     with operators_run() as names:
         actual = results(layer, arguments, inputs)
     assert names & {"frontgi::aggregate", "frontgi::aggregate_update"}
-    assert not names & {"aten::scatter_add_", "aten::scatter_reduce_"}
+    fills_pygs_cache = isinstance(layer, ours.GCNConv) and layer.cached
+    assert fills_pygs_cache or not names & {"aten::scatter_add_", "aten::scatter_reduce_"}
     torch.testing.assert_close(actual, expected)
     torch.testing.assert_close(layer.state_dict(), theirs.state_dict())
 
@@ -347,3 +348,38 @@ def test_sparse_features_and_negative_degrees():
     expected = theirs(x, edge_index, weight)
     assert expected.isnan().any()
     torch.testing.assert_close(layer(x, edge_index, weight), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("hooked_first", [False, True])
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+def test_one_cached_graph_serves_the_kernels_and_pyg_in_turn(hooked_first, flow):
+    theirs, layer = twins(lambda nn: nn.GCNConv(WIDTH, WIDTH, cached=True, flow=flow))
+    x = features(NODES, WIDTH)
+    for hooked in [hooked_first, not hooked_first] * 2:
+        edge_index = messy_edges(NODES)
+        hook = layer.register_message_forward_hook(lambda *_: None)
+        if not hooked:
+            hook.remove()
+        with operators_run() as names:
+            out = layer(x, edge_index)
+        hook.remove()
+        torch.testing.assert_close(out, theirs(x, edge_index))
+        assert ("frontgi::aggregate_update" in names) != hooked
+    torch.testing.assert_close(layer._cached_edge_index, theirs._cached_edge_index)
+
+
+@pytest.mark.parametrize("name", ["gcn", "sgc"])
+def test_an_edge_index_whose_inferred_size_leaves_out_the_last_nodes(name):
+    edge_index, x = EdgeIndex(messy_edges(NODES - 5)), features(NODES, WIDTH)
+    edge_index.get_sparse_size()
+    torch.testing.assert_close(*(layer(x, edge_index) for layer in twins(LAYERS[name])))
+
+
+def test_what_pyg_broadcasts_or_densifies():
+    x, edge_index = features(NODES, WIDTH).detach(), messy_edges(NODES)
+    for name, arguments in [
+        ("gcn raw", (x, edge_index, x[0, 0])),
+        ("sage projected", ((x.to_sparse(), x), edge_index)),
+        ("sage", ((x[None], features(3, NODES, WIDTH)), edge_index)),
+    ]:
+        torch.testing.assert_close(*(layer(*arguments) for layer in twins(LAYERS[name])))

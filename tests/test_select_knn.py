@@ -162,6 +162,11 @@ def test_awkward_data_is_still_pruned(kind):
     assert candidates_per_query(POINTS[kind](60_000, 5), 8, "auto")[0] < 2000
 
 
+@pytest.mark.parametrize("kind", ["saturated", "vanishing distances", "subnormal distances"])
+def test_distinct_points_whose_distances_tie_are_pruned_by_index(kind):
+    assert candidates_per_query(POINTS[kind](60_000, 3), 8, "auto")[0] < 6000
+
+
 def test_rotation_prunes_low_rank_data_and_is_chosen_only_there():
     x = low_rank(40_000, 24)
     candidates, chosen = candidates_per_query(x, 16, "auto")

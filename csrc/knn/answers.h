@@ -27,8 +27,9 @@ template <class R>
 [[gnu::always_inline]] inline void write_row(const Answers<R>& answers, int64_t query,
                                              const R* distances, const int32_t* ids, int64_t count,
                                              SearchReport& report) {
-  int64_t* const index = answers.out.index[query];
-  R* const distance = answers.out.distance ? answers.out.distance[query] : nullptr;
+  const int64_t slot = answers.out.slot_of(query);
+  int64_t* const index = answers.out.index[slot];
+  R* const distance = answers.out.distance ? answers.out.distance[slot] : nullptr;
   const int64_t k = answers.out.index.width;
   int64_t written = 0;
   const auto append = [&](int64_t begin, int64_t end) {
@@ -51,7 +52,7 @@ template <class R>
   if (own < count) append(own + 1, count);
 
   report.edges += written;
-  report.fullest_row = std::max(report.fullest_row, written);
+  report.full_rows += written == k;
   std::fill(index + written, index + k, -1);
   if (distance) std::fill(distance + written, distance + k, std::numeric_limits<R>::infinity());
 }

@@ -17,10 +17,13 @@ class Candidates {
     count_ = 0;
     size_ = cut_at_ = size;
     worst_ = reach;
+    worst_id_ = INT32_MAX;
   }
 
   // Nothing farther can be among the nearest `size`, and nothing nearer has been dropped.
   FRONTGI_INLINE R worst() const { return worst_; }
+  // Nor can anything at exactly worst() with a higher id.
+  FRONTGI_INLINE int32_t worst_id() const { return worst_id_; }
   FRONTGI_INLINE int64_t count() const { return count_; }
   FRONTGI_INLINE R* distances() const { return own_.distances; }
   FRONTGI_INLINE int32_t* ids() const { return own_.ids; }
@@ -59,13 +62,15 @@ class Candidates {
         pivots[pivot] = own_.distances[pivot * count_ / kPivots];
     }
     const R* const newest = count_ < kPivots ? pivots : own_.distances + count_ - kPivots;
-    worst_ =
-        std::min(worst_, RankedPivots<R>(newest, own_.distances, count_).least_reaching(size_));
+    const R reached = RankedPivots<R>(newest, own_.distances, count_).least_reaching(size_);
+    worst_id_ = reached < worst_ ? INT32_MAX : worst_id_;
+    worst_ = std::min(worst_, reached);
     keep_within(worst_);
     if (count_ >= cut_at_) [[unlikely]] {  // ties, or unlucky pivots
       sort();
       count_ = size_;
       worst_ = own_.distances[size_ - 1];
+      worst_id_ = own_.ids[size_ - 1];
     }
   }
 
@@ -135,6 +140,7 @@ class Candidates {
   CandidateMemory<R> own_, spare_;
   int64_t count_, size_, cut_at_;
   R worst_;
+  int32_t worst_id_;
 };
 
 // Offers one bin to each list whose bit is set, and returns the bits of those whose worst() has

@@ -161,8 +161,10 @@ class FrameEstimate {
     for (int component = 0; component < components; ++component) {
       const int64_t axis = widest(by_axis, frame_.dimensions);
       levels_saved += levels_along(by_axis[axis]) - levels_along(by_component[component]);
-      choice.axes[component] = axis;
       by_axis[axis] = -1;
+    }
+    for (int64_t axis = 0, taken = 0; axis < frame_.dimensions && taken < components; ++axis) {
+      if (by_axis[axis] == -1) choice.axes[taken++] = axis;
     }
 
     // Rounding the rotated coordinates would blur clusters that are tiny beside the whole.

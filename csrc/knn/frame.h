@@ -12,7 +12,7 @@ struct FrameChoice {
   bool rotated = false;
   bool prunes = true;  // whether the spectrum suggests that bins can beat brute force
   int32_t axes[kMaxComponents] = {0, 1, 2,  3,  4,  5,  6,  7,
-                                  8, 9, 10, 11, 12, 13, 14, 15};  // if not rotated
+                                  8, 9, 10, 11, 12, 13, 14, 15};  // ascending; if not rotated
 };
 
 // The frame and the room to estimate it, laid over one array of doubles.
@@ -53,28 +53,29 @@ struct Frame {
   }
 };
 
-// A box may hold a neighbour within `worst` only if its squared distance in the frame is at most
-// worst * growth + slack. The margin covers the rounding of the projection and of both distances.
+// The farthest that a box may be, squared and in the frame, if it holds a neighbour within `worst`.
+//
+// In a rotated frame a query has slack, which with `growth` covers the rounding of the projection
+// and of both distances. Along the original axes it has none: a box's distance is summed as a
+// point's is, in ascending order and unfused, and rounding is monotonic. So there a box at exactly
+// the limit can be pruned too, if all its points would lose the tie.
 template <class R>
 struct Margin {
-  // (a + b)^2 <= a^2 (1 + 1 / kSplit) + b^2 (1 + kSplit) spares a square root.
-  static constexpr double kSplit = 1024;
   static constexpr double kEpsilon = std::numeric_limits<R>::epsilon();
 
-  R growth, least_slack;
-  double slack_per_square;
+  R growth;
+  double least_slack, slack_per_length;
 
   explicit Margin(int64_t dimensions)
-      : growth(std::exp(2 * (dimensions + 32) * kEpsilon) * (1 + 1 / kSplit)),
-        least_slack(4 * (dimensions + kMaxComponents) * std::numeric_limits<R>::min()),
-        slack_per_square(
-            std::pow(2 * (kEpsilon + 8 * (dimensions + 2) * std::numeric_limits<double>::epsilon()),
-                     2) *
-            (1 + kSplit) * growth) {}
+      : growth(std::exp(2 * (dimensions + 32) * kEpsilon)),
+        least_slack(std::sqrt(4.0 * (dimensions + kMaxComponents) * std::numeric_limits<R>::min())),
+        slack_per_length(
+            2 * (kEpsilon + 8 * (dimensions + 2) * std::numeric_limits<double>::epsilon())) {}
 
   FRONTGI_HOST_DEVICE R limit(R worst, R slack) const {
+    if (slack == 0 || worst < 0) return worst;
     constexpr R kLargest = std::numeric_limits<R>::max();
-    const R limit = worst * growth + slack;
+    const R reach = std::sqrt(worst) + slack, limit = reach * reach * growth;
     return limit < kLargest ? limit : kLargest;
   }
 };
@@ -86,7 +87,7 @@ FRONTGI_HOST_DEVICE void project(const Frame& frame, const FrameChoice& choice,
   if (!choice.rotated) {
     for (int component = 0; component < frame.components; ++component)
       out[component] = point[choice.axes[component]];
-    out[frame.components] = margin.least_slack;
+    out[frame.components] = 0;
     return;
   }
   double sums[kMaxComponents] = {}, square = 0;
@@ -99,7 +100,7 @@ FRONTGI_HOST_DEVICE void project(const Frame& frame, const FrameChoice& choice,
   for (int component = 0; component < kMaxComponents; ++component) {
     if (component < frame.components) out[component] = sums[component];
   }
-  out[frame.components] = square * margin.slack_per_square + margin.least_slack;
+  out[frame.components] = std::sqrt(square) * margin.slack_per_length + margin.least_slack;
 }
 
 }  // namespace frontgi

@@ -31,28 +31,35 @@ void validate(const Cpu& cpu, Matrix<const int64_t> index, int64_t sources) {
 
 }  // namespace
 
-void list_edges(const Cpu& cpu, Matrix<const int64_t> index, int64_t* neighbour, int64_t* query) {
-  Team team = cpu.team(2.0 * index.rows * index.width);
+void slot_full_rows(const Cpu&, const NeighbourTable& table, int64_t queries, int32_t* slots) {
+  for (int64_t query = 0, next = 0; query < queries; ++query)
+    slots[query] = table.is_full(query) ? next++ : -1;
+}
+
+void list_edges(const Cpu& cpu, std::span<const NeighbourTable> tables, int64_t queries,
+                int64_t* neighbour, int64_t* query) {
+  Team team = cpu.team(2.0 * queries * tables[0].index.width);
   const int64_t tasks = team.size();
   std::vector<int64_t> start(tasks + 1);
   const auto for_each_row = [&](int64_t task, const auto& visit) {
-    const Range rows = Range{0, index.rows}.part(task, tasks);
+    const Range rows = Range{0, queries}.part(task, tasks);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const int64_t *const first = index[row], *const last = first + index.width;
-      visit(row, last[-1] >= 0 ? index.width : std::find(first, last, -1) - first);
+      const NeighbourTable* table = &tables.back();
+      while (table->slot_of(row) < 0) --table;
+      visit(row, table->index[table->slot_of(row)], table->length(table->slot_of(row)));
     }
   };
   team.run([&](Worker& worker) {
     worker.share(tasks - 1, [&](int64_t task) {
       int64_t edges = 0;
-      for_each_row(task, [&](int64_t, int64_t count) { edges += count; });
+      for_each_row(task, [&](int64_t, const int64_t*, int64_t count) { edges += count; });
       start[task + 1] = edges;
     });
     worker.once([&] { std::partial_sum(start.begin(), start.end(), start.begin()); });
     worker.share(tasks, [&](int64_t task) {
       int64_t edge = start[task];
-      for_each_row(task, [&](int64_t row, int64_t count) {
-        std::copy_n(index[row], count, neighbour + edge);
+      for_each_row(task, [&](int64_t row, const int64_t* found, int64_t count) {
+        std::copy_n(found, count, neighbour + edge);
         std::fill_n(query + edge, count, row);
         edge += count;
       });

@@ -19,7 +19,8 @@ class Queries {
   Queries(const GroupedPoints<R>& queries, const GroupedPoints<R>& points, const bool* mask,
           const Answers<R>& answers)
       : set(queries), answers(answers), points_(points), mask_(mask), answered_(queries.rows.rows) {
-    std::fill_n(answered_.data(), queries.rows.rows, false);
+    for (int64_t row = 0; row < queries.rows.rows; ++row)
+      answered_[row] = answers.out.slot_of(row) < 0;
   }
 
   const GroupedPoints<R>& set;
@@ -71,7 +72,7 @@ class Queries {
       const std::lock_guard lock(mutex);
       total.edges += report.edges;
       total.candidates += report.candidates;
-      total.fullest_row = std::max(total.fullest_row, report.fullest_row);
+      total.full_rows += report.full_rows;
     });
   }
 

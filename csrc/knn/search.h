@@ -60,17 +60,34 @@ struct Search {
   }
 };
 
-// [queries, k], padded with -1 and infinity. The distances may be absent.
-template <class R>
-struct Neighbours {
+// A row of k neighbours, padded with -1, for each query or for some of them.
+struct NeighbourTable {
   Matrix<int64_t> index;
-  Matrix<R> distance;
+  const int32_t* slots =
+      nullptr;  // by query: its row, or -1 if it has none; null if each has its own
+
+  FRONTGI_HOST_DEVICE int64_t slot_of(int64_t query) const { return slots ? slots[query] : query; }
+
+  FRONTGI_HOST_DEVICE int64_t length(int64_t slot) const {
+    int64_t count = index[slot][index.width - 1] >= 0 ? index.width : 0;
+    while (count < index.width && index[slot][count] >= 0) ++count;
+    return count;
+  }
+
+  FRONTGI_HOST_DEVICE bool is_full(int64_t query) const {
+    return slot_of(query) >= 0 && index[slot_of(query)][index.width - 1] >= 0;
+  }
+};
+
+template <class R>
+struct Neighbours : NeighbourTable {
+  Matrix<R> distance;  // padded with infinity; may be absent
 };
 
 struct SearchReport {
-  int64_t edges = 0;        // found in all, when no mask is given
-  int64_t fullest_row = 0;  // likewise
-  int64_t candidates = 0;   // distances computed
+  int64_t edges = 0;       // found in all, when no mask is given
+  int64_t full_rows = 0;   // likewise
+  int64_t candidates = 0;  // distances computed
   Method method = Method::kAuto;
 };
 

@@ -33,10 +33,11 @@ class BinWalk {
       for (int axis = 0; axis < box_axes_; ++axis)
         position_[axis][query] = job.projected[row][tree_.axes[axis]];
       limit_[query] = -1;
+      last_id_[query] = INT32_MAX;
       if (query >= job.count) continue;
       lists_[query].begin(job.memory, query, kBin, job.answers.list_size, job.answers.reach);
       slack_[query] = job.projected ? job.projected[row][job.projected.width - 1] : 0;
-      limit_[query] = job.margin.limit(std::max<R>(job.answers.reach, 0), slack_[query]);
+      limit_[query] = job.margin.limit(job.answers.reach, slack_[query]);
     }
   }
 
@@ -46,9 +47,9 @@ class BinWalk {
     int32_t pending[64] = {static_cast<int32_t>(job_.root)};
     for (int depth = 1; depth > 0;) {
       const int32_t at = pending[--depth];
-      const uint32_t concerned = queries_reaching(tree_.boxes[at]);
-      if (!concerned) continue;
       const Node& node = tree_.nodes[at];
+      const uint32_t concerned = queries_reaching(tree_.boxes[at], node.first_id);
+      if (!concerned) continue;
       if (node.right == 0) {
         for (int64_t begin = node.begin; begin < node.end; begin += kBin)
           measure(begin, std::min<int64_t>(kBin, node.end - begin), concerned);
@@ -70,7 +71,7 @@ class BinWalk {
   using V = Vector<R>;
   static constexpr int kStep = kLanes<R>, kBinVectors = kBin / kStep;
 
-  FRONTGI_INLINE uint32_t queries_reaching(const R* box) const {
+  FRONTGI_INLINE uint32_t queries_reaching(const R* box, Integer<R> first_id) const {
     V bound[kBinVectors] = {};
     for (int axis = 0; axis < box_axes_; ++axis) {
       const V low = splat<V>(box[2 * axis]), high = splat<V>(box[2 * axis + 1]);
@@ -79,13 +80,17 @@ class BinWalk {
         const V position = load_raw<kStep>(position_[axis] + v * kStep);
         const V capped = position < high ? position : high;
         const V gap = (capped > low ? capped : low) - position;
-        bound[v] = multiply_add(gap, gap, bound[v]);
+        bound[v] += gap * gap;
       }
     }
     uint32_t bits = 0;
     FRONTGI_UNROLL
-    for (int v = 0; v < kBinVectors; ++v)
-      bits |= lane_bits(bound[v] <= load_raw<kStep>(limit_ + v * kStep)) << (v * kStep);
+    for (int v = 0; v < kBinVectors; ++v) {
+      const V limit = load_raw<kStep>(limit_ + v * kStep);
+      const auto wins_tie =
+          (bound[v] == limit) & (load_raw<kStep>(last_id_ + v * kStep) > first_id);
+      bits |= lane_bits((bound[v] < limit) | wins_tie) << (v * kStep);
+    }
     return bits;
   }
 
@@ -121,12 +126,14 @@ class BinWalk {
          changed &= changed - 1) {
       const int query = __builtin_ctzll(changed);
       limit_[query] = job_.margin.limit(lists_[query].worst(), slack_[query]);
+      last_id_[query] = lists_[query].worst_id();
     }
   }
 
   // The rows of one bin's queries are scattered over the output.
-  FRONTGI_INLINE void prefetch_row(int64_t row) const {
+  FRONTGI_INLINE void prefetch_row(int64_t query) const {
     const Neighbours<R>& out = job_.answers.out;
+    const int64_t row = out.slot_of(query);
     const int64_t columns = std::min<int64_t>(out.index.width, 64);
     for (int64_t column = 0; column < columns; column += kCacheLine / sizeof(int64_t)) {
       __builtin_prefetch(out.index[row] + column, 1);
@@ -140,6 +147,7 @@ class BinWalk {
   const int box_axes_;
   alignas(kCacheLine) R position_[kMaxComponents][kBin],
       distances_[kBin][kBin], limit_[kBin], slack_[kBin];
+  alignas(kCacheLine) Integer<R> last_id_[kBin];
   const R* point_[kBin];
   Candidates<R> lists_[kBin];
 };

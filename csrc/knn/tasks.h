@@ -10,6 +10,7 @@ struct Node {
   int32_t begin, end;  // positions in the order of the points
   int32_t right = 0;   // 0 in a leaf, which without a tree is a whole group
   int32_t axis = 0;
+  int32_t first_id = INT32_MAX;  // the lowest that may be found
   double split = 0;
 };
 

@@ -73,18 +73,18 @@ int32_t Tree<R>::widest_component(Range positions) const {
   constexpr int kSamples = 24;
   const int64_t components = projected_.width - 1;
   const R* const origin = projected_[points_.order[positions.begin]];
-  R sums[kMaxComponents] = {}, squares[kMaxComponents] = {};
+  double sums[kMaxComponents] = {}, squares[kMaxComponents] = {};
   for (int sample = 0; sample < kSamples; ++sample) {
     const R* const point = projected_[points_.order[positions.part(sample, kSamples).end - 1]];
     for (int component = 0; component < components; ++component) {
-      const R offset = (point[component] - origin[component]) / kSamples;
+      const double offset = (point[component] - origin[component]) * (1.0 / kSamples);
       sums[component] += offset;
       squares[component] += offset * offset;
     }
   }
   for (int component = 0; component < components; ++component)
     squares[component] -= sums[component] * (sums[component] / (kSamples + 1));
-  R* const widest = std::max_element(squares, squares + components);
+  const double* const widest = std::max_element(squares, squares + components);
   if (*widest > 0) return widest - squares;
 
   // The sample is all one point, but the rest need not be.
@@ -146,11 +146,12 @@ void Tree<R>::fill_leaf(int64_t node, const Findable& findable) {
     bounds[2 * axis + 1] = -kInfinity;
   }
   const Range positions{nodes_[node].begin, nodes_[node].end};
+  int32_t& first_id = nodes_[node].first_id;
   for (int64_t piece = 0; piece * kBin < positions.size(); ++piece) {
     const Range bin = positions.piece(piece, kBin);
     R* const coordinates = bins_.data() + bin.begin * dimensions;
     for (int64_t lane = 0; lane < bin.size(); ++lane) {
-      const int64_t row = points_.order[bin.begin + lane],
+      const int32_t row = points_.order[bin.begin + lane],
                     ahead = points_.order[bin.begin + lane + kBin];
       __builtin_prefetch(points_.rows[ahead]);
       if (projected_) __builtin_prefetch(projected_[ahead]);
@@ -160,6 +161,7 @@ void Tree<R>::fill_leaf(int64_t node, const Findable& findable) {
         coordinates[lane] = std::numeric_limits<R>::quiet_NaN();
         continue;
       }
+      first_id = std::min(first_id, row);
       for (int axis = 0; axis < box_axes; ++axis) {
         const R value = projected_[row][axes_[axis]];
         bounds[2 * axis] = std::min(bounds[2 * axis], value);
@@ -184,6 +186,8 @@ void Tree<R>::fill(const Cpu& cpu, const Findable& findable) {
   });
   for (int64_t node = nodes - 1; node >= 0; --node) {
     if (nodes_[node].right == 0) continue;
+    nodes_[node].first_id =
+        std::min(nodes_[node + 1].first_id, nodes_[nodes_[node].right].first_id);
     const R *const left = box(node + 1), *const right = box(nodes_[node].right);
     for (size_t side = 0; side < 2 * axes_.size(); side += 2) {
       box(node)[side] = std::min(left[side], right[side]);

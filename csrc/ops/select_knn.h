@@ -84,24 +84,33 @@ struct SearchArguments {
 
   struct Result {
     Tensor index, distance;
+    OptionalTensor slots;
     SearchReport report;
+
+    NeighbourTable table() const { return {matrix<int64_t>(index), pointer<const int32_t>(slots)}; }
+  };
+
+  struct Wanted {
+    int64_t rows, columns;
+    bool distances = false, candidates = false;
+    OptionalTensor slots = {};  // as in NeighbourTable
   };
 
   template <class Device>
-  Result run(const Device& device, int64_t columns, bool with_distance,
-             bool counts_candidates = false) const {
-    const int64_t rows = queries.x.size(0);
+  Result run(const Device& device, const Wanted& wanted) const {
+    const int64_t rows = wanted.rows, columns = wanted.columns;
+    const bool with_distance = wanted.distances;
     require_value(columns <= kMaxCount, "k is ", columns, ", but the limit is ", kMaxCount);
     const ScalarType type = points.x.scalar_type();
     Result result{allocate(points.x, {rows, columns}, ScalarType::Long),
                   allocate(points.x, {with_distance ? rows : 0, columns}, real_type(type)),
+                  wanted.slots,
                   {}};
     dispatch_float(type, [&]<class T>() {
       const Search<T> job{points.view<T>(), queries.view<T>(), self, columns, radius, cosine,
-                          method,           counts_candidates};
+                          method,           wanted.candidates};
       const Neighbours<Real<T>> out{
-          matrix<int64_t>(result.index),
-          with_distance ? matrix<Real<T>>(result.distance) : Matrix<Real<T>>{}};
+          result.table(), with_distance ? matrix<Real<T>>(result.distance) : Matrix<Real<T>>{}};
       result.report = select_knn(device, job, out);
     });
     return result;
@@ -123,7 +132,8 @@ std::tuple<Tensor, Tensor> select_knn_op(Tensor x, OptionalTensor queries,
   const Device device(x);
   const SearchArguments search({x, row_splits, batch, can_be_found}, queries, query_splits,
                                query_batch, can_query, k, cosine, method);
-  const auto result = search.run(device, k, true);
+  const auto result =
+      search.run(device, {.rows = search.queries.x.size(0), .columns = k, .distances = true});
   return {result.distance, result.index};
 }
 
@@ -136,9 +146,10 @@ template <class Device>
 std::tuple<int64_t, std::string> search_statistics_op(Tensor x, OptionalTensor row_splits,
                                                       int64_t k, std::string method) {
   const Device device(x);
-  const SearchReport report = SearchArguments({x, row_splits, {}}, {}, {}, {}, {}, k, false, method)
-                                  .run(device, k, false, true)
-                                  .report;
+  const SearchReport report =
+      SearchArguments({x, row_splits, {}}, {}, {}, {}, {}, k, false, method)
+          .run(device, {.rows = x.size(0), .columns = k, .candidates = true})
+          .report;
   return {report.candidates, kMethodNames[static_cast<int>(report.method)]};
 }
 

@@ -18,8 +18,7 @@ struct Faults {
 // All that the host reads, in its one wait.
 struct Census {
   Faults points, queries;
-  unsigned long long pairs = 0, edges = 0, candidates = 0;
-  uint32_t fullest_row = 0;
+  unsigned long long pairs = 0, edges = 0, full_rows = 0, candidates = 0;
   FrameChoice choice;
 };
 
@@ -53,6 +52,7 @@ struct Bins {
 template <class R>
 struct Boxes {
   R* bounds;
+  uint32_t* first_ids;  // [family][lane]: the lowest that may be found
   int components, depth;
 
   __device__ R* family(int64_t index) const { return bounds + index * 2 * components * kWarp; }
@@ -74,7 +74,7 @@ struct Queries {
   bool tallies_edges;
 
   __device__ Positions positions(int64_t row, int64_t points) const {
-    if (mask && !mask[row]) return {0, 0};
+    if ((mask && !mask[row]) || out.slot_of(row) < 0) return {0, 0};
     return findable ? findable[row] : Positions{0, static_cast<int32_t>(points)};
   }
 };
@@ -103,8 +103,14 @@ template <class R>
 void sort_into_bins(const Gpu& gpu, SortedPoints<R>& points, Matrix<const R> projected);
 
 template <class R>
-Boxes<R> box_bins(const Gpu& gpu, const Bins<R>& bins, Matrix<const R> projected,
-                  DeviceBuffer<R>& storage);
+struct BoxedBins {
+  DeviceBuffer<R> bounds;
+  DeviceBuffer<uint32_t> first_ids;
+  Boxes<R> view;
+};
+
+template <class R>
+BoxedBins<R> box_bins(const Gpu& gpu, const Bins<R>& bins, Matrix<const R> projected);
 
 template <class R>
 void search_tree(const Gpu& gpu, const Queries<R>& queries, Matrix<const R> projected,

@@ -28,7 +28,7 @@ class Walk {
         position_(job.projected[query]),
         findable_(job.queries.positions(query, job.bins.points)),
         list_(list),
-        bounds_(reinterpret_cast<R*>(job.space.extra()) + lane_index()) {}
+        bounds_(reinterpret_cast<Candidate<R>*>(job.space.extra()) + lane_index()) {}
 
   // Returns the number of bins measured.
   __device__ int run() const {
@@ -38,8 +38,10 @@ class Walk {
     bound_children(level, node, family);
     while (true) {
       // The lane goes in the lowest bits, so one reduction finds the nearest child and its owner.
-      const R bound = bounds_[level * kWarp];
-      const bool open = bound <= job_.margin.limit(greater<R>(list_.worst(), 0), slack);
+      const Candidate<R> best_case = bounds_[level * kWarp], worst = list_.worst();
+      const R bound = best_case.distance;
+      const bool open =
+          best_case < Candidate<R>{job_.margin.limit(worst.distance, slack), worst.id};
       const uint32_t nearest = warp_least(
           open ? (std::bit_cast<uint32_t>(static_cast<float>(bound)) & ~31u) | lane_index()
                : kNone);
@@ -49,7 +51,8 @@ class Walk {
         family = (family - 1) / kWarp;
         continue;
       }
-      if (static_cast<int>(nearest % kWarp) == lane_index()) bounds_[level * kWarp] = kInfinity<R>;
+      if (static_cast<int>(nearest % kWarp) == lane_index())
+        bounds_[level * kWarp].distance = kInfinity<R>;
       const uint32_t child = node * kWarp + nearest % kWarp;
       if (level == 0) {
         measure(child);
@@ -67,19 +70,21 @@ class Walk {
     const int span_bits = 5 * (level + 1);
     const int64_t child = int64_t{node} * kWarp + lane_index();
     R bound = kInfinity<R>;
+    int32_t first_id = 0;
     if (child << span_bits < findable_.end && (child + 1) << span_bits > findable_.begin) {
       const R* const box = job_.boxes.family(family + node) + lane_index();
       bound = 0;
+      first_id = job_.boxes.first_ids[int64_t{family} * kWarp + child];
       FRONTGI_UNROLL
       for (int component = 0; component < components(); ++component) {
         const R position = position_[component];
         const R gap = greater(lesser(position, box[(2 * component + 1) * kWarp]),
                               box[2 * component * kWarp]) -
                       position;
-        bound = std::fma(gap, gap, bound);
+        bound += gap * gap;
       }
     }
-    bounds_[level * kWarp] = bound;
+    bounds_[level * kWarp] = {bound, first_id};
   }
 
   __device__ void measure(uint32_t bin) const {
@@ -101,7 +106,8 @@ class Walk {
   const R *const point_, *const position_;
   const Positions findable_;
   const WarpList<R> list_;
-  R* const bounds_;  // [level][lane]: each lane's child, or infinity once it has been visited
+  // [level][lane]: the best that each lane's child could hold, or infinity once it has been visited
+  Candidate<R>* const bounds_;
 };
 
 template <class R, int Dimensions, bool Spilled>
@@ -133,7 +139,7 @@ void search_tree(const Gpu& gpu, const Queries<R>& queries, Matrix<const R> proj
   const int queries_per_warp =
       std::clamp<int64_t>(count / (256 * gpu.limits.multiprocessors), 1, kBin);
   const ListLaunch<R> lists(gpu, ceil_div(count, queries_per_warp), queries.list_size,
-                            kMostLevels * kWarp * sizeof(R));
+                            kMostLevels * kWarp * sizeof(Candidate<R>));
   void (*const by_dimensions[])(TreeSearch<R>) = {walk_tree<R, 0, false>, walk_tree<R, 0, false>,
                                                   walk_tree<R, 2, false>, walk_tree<R, 3, false>,
                                                   walk_tree<R, 4, false>, walk_tree<R, 5, false>};

@@ -22,7 +22,8 @@ struct RowLength {
 
 __global__ void locate_groups(const uint32_t* query_groups, int64_t queries,
                               const uint32_t* sorted_groups, int64_t points, RowLength length,
-                              bool counts_edges, Positions* findable, Census* census) {
+                              bool counts_edges, NeighbourTable table, Positions* findable,
+                              Census* census) {
   const int64_t row = thread_index();
   unsigned long long size = 0, edges = 0;
   if (row < queries) {
@@ -32,15 +33,16 @@ __global__ void locate_groups(const uint32_t* query_groups, int64_t queries,
     };
     findable[row] = {below(group), below(group + 1)};
     size = findable[row].end - findable[row].begin;
-    edges = counts_edges ? length(size) : 0;
+    edges = counts_edges && table.slot_of(row) >= 0 ? length(size) : 0;
   }
-  const uint32_t fullest = ~warp_least(~static_cast<uint32_t>(edges));
+  const unsigned long long full_rows =
+      __popc(__ballot_sync(kAllLanes, static_cast<int64_t>(edges) == length.k));
   size = sum_lanes(size);
   edges = sum_lanes(edges);
   if (lane_index() != 0) return;
   atomicAdd(&census->pairs, size);
   atomicAdd(&census->edges, edges);
-  atomicMax(&census->fullest_row, fullest);
+  atomicAdd(&census->full_rows, full_rows);
 }
 
 // An estimate: a tree's hundred launches take a millisecond, in which a large GPU does 2e10
@@ -107,7 +109,7 @@ class Searcher {
         frame_(Frame::for_points(point_count_, dimensions_)) {}
 
   SearchReport run(Neighbours<R> out) {
-    Census census = take_census();
+    Census census = take_census(out);
     const bool may_prune = job_.method != Method::kBrute && census.pairs > 0 &&
                            (job_.method != Method::kAuto ||
                             !brute_force_is_cheap(census.pairs, point_count_, dimensions_));
@@ -133,7 +135,7 @@ class Searcher {
       prunes ? search_by_tree(queries)
              : search_by_brute_force(queries, 1.0 * census.pairs / query_count_);
     if (waits_last) census = wait_for_census();
-    return {static_cast<int64_t>(census.edges), census.fullest_row,
+    return {static_cast<int64_t>(census.edges), static_cast<int64_t>(census.full_rows),
             static_cast<int64_t>(census.candidates),
             !prunes                 ? Method::kBrute
             : census.choice.rotated ? Method::kPca
@@ -145,12 +147,12 @@ class Searcher {
   const SortedPoints<R>& queries_side() const { return is_bipartite() ? others_ : points_; }
 
   // Starts the census on the device, and returns what it would be if there were no groups.
-  Census take_census() {
+  Census take_census(const NeighbourTable& table) {
     const RowLength length{job_.k, job_.self == Self::kExcluded && point_count_ > 0};
     Census ungrouped;
     ungrouped.pairs = point_count_ * query_count_;
-    ungrouped.fullest_row = waits_first_ && query_count_ > 0 ? length(point_count_) : 0;
-    ungrouped.edges = query_count_ * ungrouped.fullest_row;
+    ungrouped.edges = waits_first_ ? table.index.rows * length(point_count_) : 0;
+    ungrouped.full_rows = waits_first_ && length(point_count_) == job_.k ? table.index.rows : 0;
     const bool grouped =
         job_.points.splits || job_.points.batch || job_.queries.splits || job_.queries.batch;
     FRONTGI_LAUNCH(gpu_, (Grid{1, 1}), start_census, census_.data(),
@@ -163,7 +165,7 @@ class Searcher {
       findable_ = {gpu_, query_count_};
       FRONTGI_LAUNCH(gpu_, Grid::of_threads(query_count_), locate_groups,
                      queries_side().group_of_row.data(), query_count_, points_.sorted_groups.data(),
-                     point_count_, length, waits_first_, findable_.data(), census_.data());
+                     point_count_, length, waits_first_, table, findable_.data(), census_.data());
     }
     return ungrouped;
   }
@@ -186,17 +188,17 @@ class Searcher {
   }
 
   void search_by_tree(Queries<R> queries) {
-    DeviceBuffer<R> point_storage, query_storage, box_storage;
+    DeviceBuffer<R> point_storage, query_storage;
     const Matrix<const R> projected = project_into(point_storage, points_.rows);
     sort_into_bins(gpu_, points_, projected);
     const PackedBins<R> bins =
         pack_bins(gpu_, points_,
                   hide_excess_copies(gpu_, points_, job_.points.mask, queries.list_size).data());
-    const Boxes<R> boxes = box_bins(gpu_, bins.view, projected, box_storage);
+    const BoxedBins<R> boxes = box_bins(gpu_, bins.view, projected);
     queries.order = queries_side().order.data();
     search_tree(gpu_, queries,
                 is_bipartite() ? project_into(query_storage, others_.rows) : projected, bins.view,
-                boxes);
+                boxes.view);
   }
 
   void search_by_brute_force(Queries<R> queries, double group_size) const {

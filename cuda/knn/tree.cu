@@ -26,11 +26,11 @@ __global__ void key_by_widest_component(Matrix<const R> projected, const int32_t
       projected[order[node.begin + node.size() * (2 * lane_index() + 1) / (2 * kWarp)]];
 
   int widest = 0;
-  R widest_variance = 0, widest_spread = 1;
+  double widest_variance = 0, widest_spread = 1;
   for (int component = 0; component < projected.width - 1; ++component) {
-    const R offset = (sample[component] - origin[component]) / kWarp;
-    const R sum = sum_lanes(offset),
-            variance = sum_lanes(offset * offset) - sum * (sum / (kWarp + 1));
+    const double offset = (sample[component] - origin[component]) / kWarp;
+    const double sum = sum_lanes(offset),
+                 variance = sum_lanes(offset * offset) - sum * (sum / (kWarp + 1));
     if (variance > widest_variance) {
       widest = component;
       widest_variance = variance;
@@ -57,10 +57,14 @@ __global__ void box_level(Boxes<R> boxes, Bins<R> bins, Matrix<const R> projecte
   const int64_t child = thread_index(), node = child / kWarp;
   if (node * kWarp >= children) return;
   const int32_t row = child_family < 0 ? bins.ids[child] : -1;
+  const bool is_node = child_family >= 0 && child < children;
+  const uint32_t first_id = warp_least(is_node ? boxes.first_ids[child_family * kWarp + child]
+                                               : static_cast<uint32_t>(row));
+  if (lane_index() == 0) boxes.first_ids[family * kWarp + node] = first_id;
   for (int component = 0; component < boxes.components; ++component) {
     R low = kInfinity<R>, high = -kInfinity<R>;
     if (row >= 0) low = high = projected[row][component];
-    if (child_family >= 0 && child < children) {
+    if (is_node) {
       const R* const below =
           boxes.family(child_family + node) + 2 * component * kWarp + lane_index();
       low = below[0];
@@ -93,16 +97,17 @@ void sort_into_bins(const Gpu& gpu, SortedPoints<R>& points, Matrix<const R> pro
 }
 
 template <class R>
-Boxes<R> box_bins(const Gpu& gpu, const Bins<R>& bins, Matrix<const R> projected,
-                  DeviceBuffer<R>& storage) {
+BoxedBins<R> box_bins(const Gpu& gpu, const Bins<R>& bins, Matrix<const R> projected) {
   const int64_t bin_count = ceil_div(bins.points, kBin);
   int depth = 1;
   int64_t family = 0;
   for (int64_t reach = kWarp; reach < bin_count; reach *= kWarp, ++depth)
     family = kWarp * family + 1;
   const int components = projected.width - 1;
-  storage = {gpu, (family + ceil_div(bin_count, kWarp)) * 2 * components * kWarp};
-  const Boxes<R> boxes{storage.data(), components, depth};
+  const int64_t nodes = (family + ceil_div(bin_count, kWarp)) * kWarp;
+  const DeviceBuffer<R> bounds(gpu, nodes * 2 * components);
+  const DeviceBuffer<uint32_t> first_ids(gpu, nodes);
+  const Boxes<R> boxes{bounds.data(), first_ids.data(), components, depth};
 
   int64_t children = bins.points, child_family = -1;
   for (int level = 0; level < depth; ++level) {
@@ -111,12 +116,12 @@ Boxes<R> box_bins(const Gpu& gpu, const Bins<R>& bins, Matrix<const R> projected
     children = ceil_div(children, kWarp);
     child_family = std::exchange(family, (family - 1) / kWarp);
   }
-  return boxes;
+  return {bounds, first_ids, boxes};
 }
 
 #define FRONTGI_INSTANTIATE_REAL(R)                                            \
   template void sort_into_bins(const Gpu&, SortedPoints<R>&, Matrix<const R>); \
-  template Boxes<R> box_bins(const Gpu&, const Bins<R>&, Matrix<const R>, DeviceBuffer<R>&);
+  template BoxedBins<R> box_bins(const Gpu&, const Bins<R>&, Matrix<const R>);
 FRONTGI_INSTANTIATE_REAL(float)
 FRONTGI_INSTANTIATE_REAL(double)
 

@@ -39,7 +39,7 @@ class WarpList {
     __syncwarp();
   }
 
-  __device__ R worst() const { return entries_[size_ - 1].distance; }
+  __device__ Candidate<R> worst() const { return entries_[size_ - 1]; }
   __device__ Candidate<R> operator[](int64_t place) const { return entries_[place]; }
 
   // Each lane offers one candidate, or none with a negative id. All are merged in one step: an
@@ -75,6 +75,8 @@ class WarpList {
 
   // Writes the row of `query`, which may itself be among the candidates.
   __device__ void answer(const Queries<R>& queries, int32_t query) const {
+    const int64_t slot = queries.out.slot_of(query);
+    if (slot < 0) return;
     uint32_t own = kNone;
     for (int64_t place = lane_index(); place < size_ && queries.self != Self::kNone;
          place += kWarp) {
@@ -91,15 +93,15 @@ class WarpList {
                                  : place < size_ ? entries_[place]
                                                  : Candidate<R>{0, kVacant};
       const bool found = entry.id != kVacant;
-      out.index[query][column] = found ? entry.id : -1;
-      if (out.distance) out.distance[query][column] = found ? entry.distance : kInfinity<R>;
+      out.index[slot][column] = found ? entry.id : -1;
+      if (out.distance) out.distance[slot][column] = found ? entry.distance : kInfinity<R>;
       written += found;
     }
     if (!queries.tallies_edges) return;
     written = sum_lanes(written);
     if (lane_index() != 0) return;
     atomicAdd(&queries.tally->edges, static_cast<unsigned long long>(written));
-    if (written > queries.tally->fullest_row) atomicMax(&queries.tally->fullest_row, written);
+    if (written == out.index.width) atomicAdd(&queries.tally->full_rows, 1ull);
   }
 
  private:

@@ -96,6 +96,7 @@ class GraphConv(Layer):
             )
             out = out @ weight if weight is not None and not first else out
             out, fused = out if bias is None else out + bias, "none"
+        out = messages.promoted(out, None if target_scale is None else x, bias)
         return self._activated(out) if fused == "none" else out
 
     def _activated(self, out: Tensor) -> Tensor:

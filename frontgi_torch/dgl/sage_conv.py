@@ -93,11 +93,10 @@ class SAGEConv(Layer):
         share = (graph.rowptr.diff() + 1).to(real_dtype(x.dtype)).reciprocal_()
         edges = messages.edges_of(graph, "sum", weights, None, share)
         bias: Optional[Tensor] = self.bias  # type: ignore[assignment]
-        if plain and messages.is_fusable(x, edges):
-            return functional.gin(
-                x, edges, [Dense(self.fc_neigh.weight, bias, fused)], share, root
-            ), fused
         first = self._in_src_feats > self._out_feats
+        if plain and messages.is_fusable(x, edges):
+            out = functional.gin(x, edges, [Dense(self.fc_neigh.weight, bias, fused)], share, root)
+            return messages.promoted(out, x if first else None, bias), fused
         if first:
             x, root = self.fc_neigh(x), None if root is None else self.fc_neigh(root)
         own = x if root is None else root

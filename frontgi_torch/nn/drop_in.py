@@ -33,8 +33,6 @@ _REDUCTIONS = {
 }
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _STAGES = ("message", "aggregate", "message_and_aggregate", "update")
-
-
 _PYG_PROPAGATES = ("propagate", "MessagePassing.propagate")  # generated, and original
 
 
@@ -49,7 +47,7 @@ class DropIn(MessagePassing):
     _scripts_parent = False
     _scripted_reduce = ""
     _scripted_plain_linears = False
-    _takes_pairs = False
+    _takes_pairs = _takes_sparse_features = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -121,12 +119,16 @@ class DropIn(MessagePassing):
             isinstance(x, Tensor)
             and x.dtype in _DTYPES
             and (x.is_cpu or x.is_cuda)
+            and (x.layout == torch.strided or self._takes_sparse_features)
             and x.dim() >= 2
             and self.node_dim in (-2, x.dim() - 2)
             and (
                 root is None
                 or (
-                    root.dtype == x.dtype and root.dim() == x.dim() and root.layout == torch.strided
+                    root.dtype == x.dtype
+                    and root.dim() == x.dim()
+                    and root.shape[:-2] == x.shape[:-2]
+                    and root.layout == torch.strided
                 )
             )
             and (

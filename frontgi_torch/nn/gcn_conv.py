@@ -3,11 +3,19 @@ from typing import Any, Optional, Tuple
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import OptPairTensor, SparseTensor
 
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense, Edges
-from frontgi_torch.graph import GraphLike, as_graph, with_transpose
+from frontgi_torch.graph import (
+    GraphLike,
+    as_graph,
+    is_matrix,
+    original_form,
+    plain_tensor,
+    with_transpose,
+)
 from frontgi_torch.nn import drop_in
 from frontgi_torch.nn.drop_in import Adjacency, DropIn
 
@@ -27,20 +35,17 @@ class GCNConv(DropIn, pyg.GCNConv):
     _cached_edges: Optional[_CachedEdges]
 
     _message_passing = drop_in.renamed(pyg.GCNConv.forward, "_message_passing")
+    _takes_sparse_features = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # However PyG's cache is cleared, by the constructor, a reset or a user, ours goes with it.
-        if name == "_cached_edge_index" and value is None:
+        # PyG's cache is the one that counts. Whoever changes it, ours is made again from it.
+        if name == "_cached_edge_index":
             super().__setattr__("_cached_edges", None)
         super().__setattr__(name, value)
 
     def _finish_conversion(self) -> None:
         super()._finish_conversion()
         self._cached_edges = None
-
-    def _native_reduce(self) -> str:
-        # A graph that the parent has cached is the one that counts.
-        return super()._native_reduce() if self._cached_edge_index is None else ""
 
     def forward(
         self, x: Tensor, edge_index: Adjacency, edge_weight: Optional[Tensor] = None
@@ -71,21 +76,44 @@ class GCNConv(DropIn, pyg.GCNConv):
     def _edges(
         self, x: Tensor, edge_index: GraphLike, edge_weight: Optional[Tensor], reduce: str
     ) -> Edges:
-        cache = self._cached_edges
-        if self.normalize and cache is not None:
-            functional.require_cached_nodes(cache[0].size(0) - 1, x.size(-2))
-            return Edges(*cache)
-        reverse = self.flow == "target_to_source"
+        nodes, reverse = x.size(-2), self.flow == "target_to_source"
         if not self.normalize:
-            graph = as_graph(edge_index, x.size(-2), None, edge_weight is not None, reverse)
+            graph = as_graph(edge_index, nodes, None, edge_weight is not None, reverse)
+            if edge_weight is not None and not torch.jit.is_tracing() and edge_weight.numel() == 1:
+                edge_weight = edge_weight.flatten().expand_as(graph.col)
             return functional.plain_edges(graph, reduce, edge_weight)
 
-        graph = as_graph(edge_index, x.size(-2), x.size(-2), edge_weight is not None, reverse)
+        cache, normalised = self._cached_edges, self._cached_edge_index
+        if cache is not None:
+            functional.require_cached_nodes(cache[0].size(0) - 1, nodes)
+            return Edges(*cache)
+        if normalised is not None:
+            graph = with_transpose(as_graph(normalised[0], nodes, nodes, True, reverse))
+            edges = functional.plain_edges(graph, reduce, normalised[1])
+            self._cached_edges = edges
+            return edges
+
+        graph = as_graph(edge_index, nodes, nodes, edge_weight is not None, reverse)
         if self.cached:
             graph = with_transpose(graph)
         edges = functional.gcn_edges(
             graph, edge_weight, self.add_self_loops, self.improved, reduce, x.dtype
         )
         if self.cached:
+            if not torch.jit.is_scripting():
+                self._fill_pyg_cache(x, graph if is_matrix(graph) else edge_index, edge_weight)
             self._cached_edges = edges
         return edges
+
+    def _fill_pyg_cache(self, x: Tensor, graph: GraphLike, edge_weight: Optional[Tensor]) -> None:
+        """A later call that goes to the parent, for a hook or an explainer, must find the same graph."""
+        adjacency = plain_tensor(original_form(graph))
+        adjacency = adjacency.long() if adjacency.layout == torch.strided else adjacency
+        weight = (
+            None
+            if edge_weight is None
+            else edge_weight.flatten().to(torch.result_type(edge_weight, x))
+        )
+        self._cached_edge_index = gcn_norm(
+            adjacency, weight, x.size(-2), self.improved, self.add_self_loops, self.flow, x.dtype
+        )

@@ -26,7 +26,7 @@ class SGConv(DropIn, pyg.SGConv):
         if not torch.jit.is_scripting():
             reduce, plain = self._reduce_for(x, edge_index, edge_weight), self._has_plain_linears()
         if not torch.jit.is_scripting() or self._scripts_parent:
-            if drop_in.is_sparse_tensor(edge_index) or reduce == "" or x.layout != torch.strided:
+            if drop_in.is_sparse_tensor(edge_index) or reduce == "":
                 return self._message_passing(x, drop_in.pyg_form(edge_index), edge_weight)
 
         cache = self._cached_x
