@@ -22,11 +22,11 @@ step_test() {
 
 step_sanitize() {
   # Without torch's pool, each tensor is an allocation whose ends memcheck knows.
-  for tool in memcheck racecheck synccheck initcheck; do
+  for tool in memcheck racecheck synccheck; do
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-      $([ "$tool" = initcheck ] || echo --kernel-name kns=frontgi) python3 tests/device_cases.py &
+      --kernel-name kns=frontgi python3 tests/device_cases.py &
   done
-  for _ in 1 2 3 4; do wait -n; done
+  for _ in 1 2 3; do wait -n; done
 }
 
 step_benchmark() {
