@@ -53,7 +53,7 @@ def check_prerequisites() -> None:
     if not shutil.which(CXX[0]):
         raise SystemExit(
             f"frontgi_torch needs a C++20 compiler, and '{CXX[0]}' was not found: "
-            "install g++ 11 or later (apt install g++), or set CXX"
+            "install g++ 12 or later (apt install g++), or set CXX"
         )
 
 
