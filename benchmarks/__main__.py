@@ -5,9 +5,23 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import blocks, gravnet, knn, layers, report, threads
+from benchmarks import (
+    blocks,
+    caches,
+    gravnet,
+    knn,
+    layers,
+    planner,
+    report,
+    scale,
+    threads,
+    traversal,
+)
 
-SUITES = {"layers": layers, "blocks": blocks, "threads": threads, "knn": knn, "gravnet": gravnet}
+SUITES = {
+    suite.__name__.removeprefix("benchmarks."): suite
+    for suite in (layers, blocks, threads, knn, gravnet, planner, caches, traversal, scale)
+}
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "THP_MEM_ALLOC_ENABLE": "1"}
 
 

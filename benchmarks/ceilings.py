@@ -3,13 +3,12 @@
 import ctypes
 import functools
 import os
-import subprocess
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
+from benchmarks.compiler import compiled
 from benchmarks.measure import timed
 
 ISA_FLAGS = {"avx2": ["-mavx2", "-mfma"], "baseline": []}
@@ -32,26 +31,8 @@ def ceilings(device: str) -> Ceilings:
         update = min(timed(lambda: data.add_(1), device, 5)[0] for _ in range(4))
         return Ceilings(2 * 8192**3 / product, 2 * data.nbytes / update)
 
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ISA_FLAGS.get(os.environ.get("FRONTGI_ISA", ""), ["-march=native"])
-        source, built = Path(__file__).with_suffix(".cpp"), Path(folder) / "ceilings.so"
-        compiler = os.environ.get("CXX", "c++")
-        subprocess.run(
-            [
-                compiler,
-                "-O3",
-                "-fopenmp",
-                "-ffp-contract=fast",
-                "-shared",
-                "-fPIC",
-                *flags,
-                source,
-                "-o",
-                built,
-            ],
-            check=True,
-        )
-        library = ctypes.CDLL(built)
+    flags = ISA_FLAGS.get(os.environ.get("FRONTGI_ISA", ""), ["-march=native"])
+    library = compiled(Path(__file__).with_suffix(".cpp"), "-O3", "-ffp-contract=fast", *flags)
     library.flops_per_second.restype = library.bytes_per_second.restype = ctypes.c_double
     threads = torch.get_num_threads()
     address, count = ctypes.c_void_p(data.data_ptr()), ctypes.c_int64(data.numel())

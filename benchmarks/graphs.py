@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import remove_self_loops, to_undirected
 
+from frontgi_torch import Graph
+
 LARGE = ["hiv", "dblp2010", "dblp2010-permuted", "cnr2000", "github", "tolokers"]
 SMALL = ["cora", "hiv-32"]
 
@@ -57,7 +59,11 @@ def load(folder: Path, name: str) -> EdgeList:
     return cleaned(edge_index, nodes)
 
 
-def selected(options: Namespace, small: bool = False) -> dict[str, Callable[[], EdgeList]]:
+def selected(
+    options: Namespace, small: bool = False, every: bool = False
+) -> dict[str, Callable[[], EdgeList]]:
+    """The usual graphs, or with ``every``, all that ``--data`` holds as well."""
+
     def scaled(nodes: int) -> int:
         return max(int(nodes * options.scale), 50)
 
@@ -65,6 +71,7 @@ def selected(options: Namespace, small: bool = False) -> dict[str, Callable[[], 
     if options.data is not None:
         present = sorted(path.stem for path in options.data.glob("*.npz"))
         usual = [name for name in (SMALL if small else LARGE) if name.partition("-")[0] in present]
+        usual = list(dict.fromkeys(usual + present * every))
         names = [
             name
             for name in options.only or usual or present
@@ -78,3 +85,8 @@ def selected(options: Namespace, small: bool = False) -> dict[str, Callable[[], 
         graphs["sparse"] = partial(power_law, scaled(300_000), 5)
         graphs["social"] = partial(power_law, scaled(40_000), 16)
     return {name: make for name, make in graphs.items() if not options.only or name in options.only}
+
+
+def hub_of(graph: Graph) -> int:
+    """A source from which a search reaches most of a graph."""
+    return int(graph.rowptr.diff().argmax())

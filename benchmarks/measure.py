@@ -1,10 +1,12 @@
 """Times several sides of one case, interleaved, after checking that they agree."""
 
+import contextlib
 import ctypes
+import os
 import re
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,21 @@ class Measurement:
     @property
     def ms(self) -> float:
         return 1e3 * statistics.median(self.samples)
+
+
+@contextlib.contextmanager
+def switched(threads: int | None = None, **switches: object) -> Iterator[None]:
+    """With this thread count and these FRONTGI_ variables."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads or before)
+    names = {f"FRONTGI_{name.upper()}": str(value) for name, value in switches.items()}
+    os.environ.update(names)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+        for name in names:
+            del os.environ[name]
 
 
 def proc_bytes(path: str, key: str) -> int:

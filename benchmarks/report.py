@@ -110,3 +110,17 @@ def plot_speed_ups(
             ha="right",
         )
     figure.savefig(path, dpi=90)
+
+
+def plot_agreement(
+    series: dict[str, list[tuple[float, float]]], path: Path, across: str, up: str
+) -> None:
+    figure = Figure(figsize=(5.5, 5), layout="constrained")
+    axes = figure.subplots()
+    for label, points in series.items():
+        axes.loglog(*zip(*points, strict=True), "o", label=label, alpha=0.7, markersize=4)
+    axes.axline((1, 1), (10, 10), color="black", linewidth=0.8)
+    axes.set(xlabel=across, ylabel=up)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=90)

@@ -1,6 +1,5 @@
 """A GCN layer over thread counts, pinned to cache domains and not."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +12,7 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from benchmarks import graphs
-from benchmarks.measure import compare
+from benchmarks.measure import compare, switched
 from benchmarks.models import Forms, ours
 
 
@@ -29,15 +28,8 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
         forms = Forms(make(), "cpu")
         for width in options.widths:
             forward = partial(ours("GCN", width, forms)[1], torch.randn(forms.nodes, width))
-
-            @torch.no_grad()
-            def call(threads: int, pin: str, forward: Any = forward) -> torch.Tensor:
-                torch.set_num_threads(threads)
-                os.environ["FRONTGI_PIN"] = pin
-                return forward()
-
             sides = {
-                f"{threads} {pin}": partial(call, threads, pin)
+                f"{threads} {pin}": switched(threads, pin=pin)(torch.no_grad()(forward))
                 for threads, pin in product(options.threads, "10")
             }
             measured = compare(sides, lambda out: out[::97], options.seconds, "cpu", tolerance=0)

@@ -4,19 +4,31 @@ from frontgi_torch import functional
 from frontgi_torch.conversion import conversion_report, convert
 from frontgi_torch.functional import aggregate
 from frontgi_torch.graph import Graph, GraphLike
+from frontgi_torch.inference import infer
 from frontgi_torch.neighbours import knn, knn_graph, radius, radius_graph
 from frontgi_torch.ops import select_knn
+from frontgi_torch.planning import Machine, calibrate, explain, explain_bfs, explain_pagerank
+from frontgi_torch.traversal import ConvergenceError, bfs, pagerank
 
 __version__ = "0.1.0"
 __all__ = [
+    "ConvergenceError",
     "Graph",
     "GraphLike",
+    "Machine",
     "aggregate",
+    "bfs",
+    "calibrate",
     "conversion_report",
     "convert",
+    "explain",
+    "explain_bfs",
+    "explain_pagerank",
     "functional",
+    "infer",
     "knn",
     "knn_graph",
+    "pagerank",
     "radius",
     "radius_graph",
     "select_knn",

@@ -24,7 +24,7 @@ def cmake_prefix() -> str:
 def report() -> str:
     in_use, *supported = native._instruction_sets()
     domains = native._cache_domains()
-    cache_mib = native._domain_cache_bytes() / 2**20
+    cache_mib = frontgi_torch.Machine.this().cache_mib
     rows = {
         "frontgi_torch": frontgi_torch.__version__,
         "torch": torch.__version__,

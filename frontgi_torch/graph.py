@@ -41,21 +41,8 @@ class Graph(NamedTuple):
         require_tensor("edge_index", edge_index)
         if edge_index.layout != torch.strided:
             raise ValueError("edge_index is a sparse matrix; use Graph.from_adj_t")
-        known = stated_size(edge_index)
-        edge_index = plain_tensor(edge_index)
-        if num_nodes is None:
-            highest = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
-            fallback = max(highest, known[0] or 0, known[1] or 0)
-            num_nodes = (
-                fallback if known[0] is None else known[0],
-                fallback if known[1] is None else known[1],
-            )
-        counts = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
-        if len(counts) != 2 or min(counts) < 0:
-            raise ValueError(
-                f"num_nodes must be a count or a pair of counts, but it is {num_nodes}"
-            )
-        graph = _from_edge_index(edge_index, counts[0], counts[1], False, True)
+        sources, targets = node_counts(edge_index, num_nodes)
+        graph = _from_edge_index(plain_tensor(edge_index), sources, targets, False, True)
         return with_transpose(graph) if transpose else graph
 
     @staticmethod
@@ -129,6 +116,23 @@ def stated_size(edge_index: object) -> Tuple[Optional[int], Optional[int]]:
 def plain_tensor(edge_index: Tensor) -> Tensor:
     """Unwraps a PyG ``EdgeIndex``."""
     return edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index
+
+
+def node_counts(
+    edge_index: Tensor, num_nodes: Union[int, Tuple[int, int], None]
+) -> Tuple[int, int]:
+    """Of sources and targets: those given, those that it carries, or its highest index plus one."""
+    if num_nodes is None:
+        known = stated_size(edge_index)
+        highest = max(int(plain_tensor(edge_index).max()) + 1, 0) if edge_index.numel() else 0
+        fallback = max(highest, known[0] or 0, known[1] or 0)
+        return fallback if known[0] is None else known[0], fallback if known[1] is None else known[
+            1
+        ]
+    counts = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
+    if len(counts) != 2 or min(counts) < 0:
+        raise ValueError(f"num_nodes must be a count or a pair of counts, but it is {num_nodes}")
+    return counts[0], counts[1]
 
 
 def _from_edge_index(

@@ -8,8 +8,9 @@ namespace frontgi {
 template <class T>
 void aggregate(const Cpu& cpu, const Aggregation<T>& job, Aggregated<T> out) {
   validate(cpu, job.graph);
-  Team team = cpu.team(aggregation_cycles(job));
-  const Aggregator<T> aggregator(cpu, team, job, tile_rows(job.x.width * sizeof(Real<T>), 1));
+  const Plan plan = plan_for(cpu, {job.graph, job.x.width, sizeof(T)});
+  Team team = cpu.team(plan);
+  const Aggregator<T> aggregator(cpu, team, plan, job, tile_rows(job.x.width * sizeof(Real<T>), 1));
   team.run([&](Worker& worker) { aggregator.write(worker, out); });
 }
 

@@ -10,11 +10,6 @@
 
 namespace frontgi {
 
-template <class T>
-double aggregation_cycles(const Aggregation<T>& job) {
-  return (job.graph.edges + 2.0 * job.graph.targets) * (4 + job.x.width / 8.0);
-}
-
 // Calls visit(tile) for near-equal runs of at most `tile_rows` rows, in whole strips where it can.
 template <class Visit>
 void for_each_tile(Range rows, int64_t tile_rows, const Visit& visit) {
@@ -30,12 +25,12 @@ class Aggregator {
   using R = Real<T>;
 
   // The graph must have been validated.
-  Aggregator(const Cpu& cpu, const Team& team, const Aggregation<T>& job, int64_t tile_rows)
+  Aggregator(const Cpu& cpu, const Team& team, const Plan& plan, const Aggregation<T>& job,
+             int64_t tile_rows)
       : kernels_(kernels_for<T>(cpu)),
         job_(job),
-        plan_(plan_aggregation(job.graph, job.x.width, sizeof(T), team.domains(),
-                               Topology::host().domain_cache_bytes, cpu.switches.strategy)),
-        blocks_(std::clamp<int64_t>(job.graph.targets / tile_rows, team.size(), team.task_count())),
+        plan_(plan),
+        blocks_(row_blocks(team, job.graph.targets, tile_rows)),
         tile_rows_(tile_rows),
         tiles_(team, tile_rows * job.x.width),
         chunks_(hub_chunks(job.graph)),
@@ -72,26 +67,26 @@ class Aggregator {
       return by_nodes(worker, kRowCost,
                       [&](Range rows) { write_tile(worker, job_, hubs(), rows, out); });
     }
-    for_each_slice_round(worker, job_.x.width, plan_.slice_width, [&](const SliceRound& round) {
-      worker.share_per_domain(round.owners, blocks_, [&](int owner, int64_t block) {
-        copy_slice(round, owner, Range{0, job_.graph.sources}.part(block, blocks_));
-      });
-      worker.share_per_domain(round.owners, std::ssize(chunks_), [&](int owner, int64_t chunk) {
-        reduce_chunk(slice_job(round, owner), hubs().columns(round.columns(owner)), chunk);
-      });
-      worker.share_per_domain(round.owners, blocks_, [&](int owner, int64_t block) {
-        const Range columns = round.columns(owner);
-        const Aggregation<T> job = slice_job(round, owner);
-        for_each_tile(job.graph.row_block(block, blocks_, kRowCost), tile_rows_, [&](Range rows) {
-          write_tile(worker, job, hubs().columns(columns), rows, out.columns(columns));
+    for_each_slice_round(
+        worker.domains(), job_.x.width, plan_.slice_width, [&](const SliceRound& round) {
+          worker.share_per_domain(round.owners, blocks_, [&](int owner, int64_t block) {
+            copy_slice(round, owner, Range{0, job_.graph.sources}.part(block, blocks_));
+          });
+          worker.share_per_domain(round.owners, std::ssize(chunks_), [&](int owner, int64_t chunk) {
+            reduce_chunk(slice_job(round, owner), hubs().columns(round.columns(owner)), chunk);
+          });
+          worker.share_per_domain(round.owners, blocks_, [&](int owner, int64_t block) {
+            const Range columns = round.columns(owner);
+            const Aggregation<T> job = slice_job(round, owner);
+            for_each_tile(
+                job.graph.row_block(block, blocks_, kRowCost), tile_rows_, [&](Range rows) {
+                  write_tile(worker, job, hubs().columns(columns), rows, out.columns(columns));
+                });
+          });
         });
-      });
-    });
   }
 
  private:
-  // Starting and writing a row costs about as much as gathering this many.
-  static constexpr int64_t kRowCost = 3;
   // Scaling while copying saves each edge a cache line. A 16-bit copy would round the product.
   static constexpr bool kScalesSlices = std::is_same_v<T, R>;
 

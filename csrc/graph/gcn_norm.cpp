@@ -63,11 +63,11 @@ template <class R>
 void gcn_norm(const Cpu& cpu, const GcnNorm<R>& job) {
   const Csr& graph = job.graph;
   validate(cpu, graph);
-  constexpr int64_t kRowCost = 16;
-  Team team = cpu.team(graph.edges + kRowCost * graph.targets);
+  constexpr int64_t kNodeCost = 16;
+  Team team = cpu.team(graph.edges + kNodeCost * graph.targets);
   const int64_t blocks = team.task_count();
   team.share(blocks, [&](int64_t block) {
-    const Range rows = graph.row_block(block, blocks, kRowCost);
+    const Range rows = graph.row_block(block, blocks, kNodeCost);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const auto [others, loop] =
           job.edge_weight ? weighted_row(job, row) : unweighted_row(job, row);

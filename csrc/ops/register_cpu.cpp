@@ -4,17 +4,15 @@
 #include "graph/build_csr.h"
 #include "graph/gcn_norm.h"
 #include "knn/select_knn.h"
+#include "ops/bfs.h"
 #include "ops/operators.h"
+#include "ops/pagerank.h"
+#include "ops/planning.h"
 #include "simd/kernel_table.h"
 #include "update/update.h"
 
 namespace frontgi::ops {
 namespace {
-
-// Asking torch for the count also applies it to OpenMP on a new Python thread.
-Cpu calling_thread() {
-  return {static_cast<int>(torch::stable::get_num_threads())};
-}
 
 struct CpuDevice : Cpu {
   explicit CpuDevice(const Tensor&) : Cpu(calling_thread()) {}
@@ -33,17 +31,27 @@ std::vector<std::string> cache_domains() {
   return lists;
 }
 
-int64_t domain_cache_bytes() {
-  return Topology::host().domain_cache_bytes;
+// They have no CUDA kernel, and no saved program refers to them.
+std::vector<Operator> private_operators() {
+  return {
+      {"_instruction_sets() -> str[]", TORCH_BOX(&instruction_sets)},
+      {"_cache_domains() -> str[]", TORCH_BOX(&cache_domains)},
+      {"_this_machine() -> int[]", TORCH_BOX(&this_machine_op)},
+      {"_cost_terms() -> str[]", TORCH_BOX(&cost_terms_op)},
+      {"_prices() -> float[]", TORCH_BOX(&prices_op)},
+      {"_set_prices(Tensor prices) -> ()", TORCH_BOX(&set_prices_op)},
+      {kPlanLayerSchema, TORCH_BOX(&plan_layer_op)},
+      {kPlanPageRankSchema, TORCH_BOX(&plan_pagerank_op)},
+      {kBfsSchema, TORCH_BOX(&bfs_op)},
+      {kPageRankSchema, TORCH_BOX(&pagerank_op)},
+  };
 }
 
 }  // namespace
 
 STABLE_TORCH_LIBRARY(frontgi, library) {
   for (const Operator& op : operators<CpuDevice>()) library.def(op.schema);
-  library.def("_instruction_sets() -> str[]");
-  library.def("_cache_domains() -> str[]");
-  library.def("_domain_cache_bytes() -> int");
+  for (const Operator& op : private_operators()) library.def(op.schema);
 }
 
 STABLE_TORCH_LIBRARY_IMPL(frontgi, CPU, library) {
@@ -51,9 +59,7 @@ STABLE_TORCH_LIBRARY_IMPL(frontgi, CPU, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(frontgi, CompositeExplicitAutograd, library) {
-  library.impl("_instruction_sets", TORCH_BOX(&instruction_sets));
-  library.impl("_cache_domains", TORCH_BOX(&cache_domains));
-  library.impl("_domain_cache_bytes", TORCH_BOX(&domain_cache_bytes));
+  for (const Operator& op : private_operators()) library.impl(op.name().c_str(), op.kernel);
 }
 
 }  // namespace frontgi::ops

@@ -7,10 +7,9 @@
 namespace frontgi {
 namespace {
 
-// Waking a team and passing its barriers takes a few microseconds.
-constexpr double kParallelCycles = 5e4;
+constexpr double kCyclesPerNanosecond = 3;
 // Moving a thread to another domain and back takes tens of microseconds.
-constexpr double kPinCyclesPerThread = 1e6;
+constexpr double kPinNanoseconds = 3e5;
 
 }  // namespace
 
@@ -20,10 +19,22 @@ std::vector<CpuList> Cpu::domains() const {
   return topology.restricted_to(allowed_cpus()).domains;
 }
 
+Machine Cpu::machine(int64_t vector_bytes) const {
+  const Topology& host = Topology::host();
+  const int size = omp_in_parallel() ? 1 : threads;
+  const bool single = size == 1 || (switches.domains.empty() && host.domains.size() <= 1);
+  return {single ? 1 : std::min<int>(size, domains().size()), size, host.domain_cache_bytes,
+          host.core_cache_bytes, vector_bytes};
+}
+
 Team Cpu::team(double cycles) const {
-  // All threads or one: libgomp ends the pool threads that a smaller team leaves out.
-  const int size = cycles < kParallelCycles || omp_in_parallel() ? 1 : threads;
-  if (size == 1 || cycles < kPinCyclesPerThread * size) return Team(size, {CpuList()}, false);
+  const double nanoseconds = cycles / kCyclesPerNanosecond;
+  const int size = omp_in_parallel() ? 1 : threads_for(nanoseconds, threads, prices());
+  return seated(size, nanoseconds / size);
+}
+
+Team Cpu::seated(int size, double nanoseconds) const {
+  if (size == 1 || nanoseconds < kPinNanoseconds) return Team(size, {CpuList()}, false);
 
   // Starting from the caller's domain keeps small teams of several processes apart.
   std::vector<CpuList> seats = domains();

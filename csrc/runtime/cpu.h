@@ -1,6 +1,8 @@
 // What one call may use of the machine.
 #pragma once
 
+#include "runtime/cost_model.h"
+#include "runtime/planner.h"
 #include "runtime/switches.h"
 #include "runtime/team.h"
 
@@ -13,8 +15,15 @@ struct Cpu {
   // The domains that the calling thread may run in.
   std::vector<CpuList> domains() const;
 
+  Machine machine(int64_t vector_bytes) const;
+
   // A team for a job of roughly this many cycles on one core.
   Team team(double cycles) const;
+
+  Team team(const Plan& plan) const { return seated(plan.threads, plan.nanoseconds); }
+
+  // A team of this size, each of whose threads will be busy for this long.
+  Team seated(int size, double nanoseconds) const;
 };
 
 }  // namespace frontgi

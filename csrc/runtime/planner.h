@@ -1,21 +1,53 @@
-// Chooses how an aggregation is laid over the machine. No choice changes a result's bits.
+// Chooses how a layer is laid over the machine, by the cost model. No choice changes a result's
+// bits.
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <vector>
 
-#include "graph/csr.h"
+#include "runtime/cost_model.h"
+#include "runtime/reuse.h"
 #include "runtime/switches.h"
 
 namespace frontgi {
 
+// An aggregation, an update, or the two fused. An update alone has a graph without a rowptr.
+struct Workload {
+  Csr graph;
+  int64_t width, element_bytes;
+  int64_t outputs = width;
+  int64_t weights = 0;   // the update's multiply-adds per row
+  int64_t products = 0;  // and its sums per row, hidden ones included
+};
+
 struct Plan {
   Strategy strategy;
   int64_t slice_width;  // the columns gathered at once: all of them, by nodes
+  int threads;
+  Terms work = {};  // of the busiest thread
+  double nanoseconds = 0;
 };
 
-Plan plan_aggregation(const Csr& graph, int64_t width, int64_t element_bytes, int domains,
-                      int64_t domain_cache_bytes, std::optional<Strategy> forced);
+// The graph must have been validated.
+Plan choose_plan(const Workload& job, const Machine& machine, const Terms& prices,
+                 const Switches& switches);
+
+// Every plan that choose_plan weighs, priced from a sample of the graph.
+std::vector<Plan> all_plans(const Workload& job, const Machine& machine, const Terms& prices);
+
+// The plan with its work and time filled in.
+Plan priced(Plan plan, const Workload& job, Machine machine, const Terms& prices,
+            const Reuse& reuse);
+
+// The reuse of rows, from as long a sample as the job can afford.
+Reuse sample_reuse(const Workload& job, const Machine& machine);
+
+// The rows or pieces of rows that all the domains fetch from memory.
+double domain_misses(const Workload& job, const Plan& plan, const Machine& machine,
+                     const Reuse& reuse);
+
+// What a plan allocates beside its output, leaving out the tiles.
+int64_t scratch_bytes(const Workload& job, const Plan& plan, int domains);
 
 // How many rows of this size a tile holds, as a multiple of `granule`.
 int64_t tile_rows(int64_t row_bytes, int64_t granule);

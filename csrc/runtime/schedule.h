@@ -1,4 +1,5 @@
-// The mixed tensor/node schedule. The hierarchical node schedule is Worker::share over row blocks.
+// The two schedules. By nodes, the team shares out blocks of rows. By features, each domain takes a
+// slice of the columns through all the blocks.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +7,13 @@
 #include "runtime/team.h"
 
 namespace frontgi {
+
+// Starting and writing a row costs about as much as gathering this many.
+inline constexpr int64_t kRowCost = 3;
+
+inline int64_t row_blocks(const Team& team, int64_t rows, int64_t tile_rows) {
+  return std::clamp<int64_t>(rows / tile_rows, team.size(), team.task_count());
+}
 
 // One round of the feature slices: each of the first `owners` domains holds one.
 struct SliceRound {
@@ -16,12 +24,10 @@ struct SliceRound {
 
 // With fewer domains than slices, a domain takes its slices in turn.
 template <class Visit>
-void for_each_slice_round(const Worker& worker, int64_t width, int64_t slice_width,
-                          const Visit& visit) {
+void for_each_slice_round(int domains, int64_t width, int64_t slice_width, const Visit& visit) {
   const int64_t slices = ceil_div(width, slice_width);
-  for (int64_t first = 0; first < slices; first += worker.domains()) {
-    visit(
-        SliceRound{first, std::min<int64_t>(worker.domains(), slices - first), slice_width, width});
+  for (int64_t first = 0; first < slices; first += domains) {
+    visit(SliceRound{first, std::min<int64_t>(domains, slices - first), slice_width, width});
   }
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/switches.h"
 
+#include <charconv>
 #include <cstdlib>
 #include <stdexcept>
 
@@ -40,6 +41,12 @@ Switches Switches::from_environment() {
       refuse("FRONTGI_STRATEGY", "'nodes' or 'features'");
     }
     switches.strategy = strategy == "nodes" ? Strategy::kNodes : Strategy::kFeatures;
+  }
+
+  if (const auto slice = variable("FRONTGI_SLICE"); !slice.empty()) {
+    const auto [rest, error] = std::from_chars(slice.begin(), slice.end(), switches.slice_width);
+    if (error != std::errc() || rest != slice.end() || switches.slice_width < 1)
+      refuse("FRONTGI_SLICE", "a number of columns");
   }
 
   const auto pin = variable("FRONTGI_PIN");

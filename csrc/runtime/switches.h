@@ -15,9 +15,10 @@ enum class Strategy {
 };
 
 struct Switches {
-  std::string isa;  // empty: the widest that the CPU has
-  std::optional<Strategy> strategy;
-  std::vector<CpuList> domains;  // empty: those of sysfs
+  std::string isa;                   // empty: the widest that the CPU has
+  std::optional<Strategy> strategy;  // forcing it also forces the whole team
+  int64_t slice_width = 0;           // of a forced kFeatures; 0: the planner's
+  std::vector<CpuList> domains;      // empty: those of sysfs
   bool pin = true;
 
   // Throws on an unknown value.

@@ -21,6 +21,31 @@ Team::Team(int threads, const std::vector<CpuList>& domains, bool pin) {
   pin_ = pin && this->domains() > 1;
 }
 
+void Team::deal(int64_t tasks) {
+  for (int owner = 0; owner < domains(); ++owner) {
+    queues_[owner].next.store(tasks * seats_[owner].begin / size(), std::memory_order_relaxed);
+    queues_[owner].end = tasks * seats_[owner].end / size();
+  }
+}
+
+void Team::deal_per_domain(int64_t owners, int64_t tasks) {
+  for (int owner = 0; owner < domains(); ++owner) {
+    queues_[owner].next.store(0, std::memory_order_relaxed);
+    queues_[owner].end = owner < owners ? tasks : 0;
+  }
+}
+
+std::optional<Team::Task> Team::take(int domain) {
+  for (int offset = 0; offset < domains(); ++offset) {
+    const int owner = (domain + offset) % domains();
+    Queue& queue = queues_[owner];
+    if (queue.next.load(std::memory_order_relaxed) >= queue.end) continue;
+    const int64_t index = queue.next.fetch_add(1, std::memory_order_relaxed);
+    if (index < queue.end) return Task{owner, index};
+  }
+  return std::nullopt;
+}
+
 Worker::Worker(Team& team, int id) : team_(team), id_(id) {
   if (!team.pin_) return;
   try {

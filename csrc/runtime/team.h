@@ -5,8 +5,10 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "runtime/cost_model.h"
 #include "runtime/memory.h"
 #include "runtime/topology.h"
 #include "runtime/views.h"
@@ -32,8 +34,23 @@ class Team {
   template <class Visit>
   void share(int64_t tasks, const Visit& visit);
 
-  // How many tasks to cut a job into: enough to even out, few enough to keep each one long.
-  int64_t task_count() const { return size() == 1 ? 1 : 16 * size(); }
+  int64_t task_count() const { return frontgi::task_count(size()); }
+
+  int domain_of(int thread) const { return domain_of_[thread]; }
+
+  // Gives each domain a run of the tasks, as long as its share of the threads.
+  void deal(int64_t tasks);
+  // Gives each of the first `owners` domains `tasks` of its own.
+  void deal_per_domain(int64_t owners, int64_t tasks);
+
+  struct Task {
+    int owner;
+    int64_t index;
+  };
+
+  // From this domain's queue, then from the others'. That evens out uneven domains, and finishes
+  // the work of any domain whose threads OpenMP did not start.
+  std::optional<Task> take(int domain);
 
  private:
   friend class Worker;
@@ -62,20 +79,18 @@ class Worker {
   int domain() const { return team_.domain_of_[id_]; }
   int domains() const { return team_.domains(); }
 
-  // Each domain owns a run of the tasks, as long as its share of the threads.
+  // visit(task), dealt by Team::deal.
   template <class Visit>
   void share(int64_t tasks, const Visit& visit) {
-    const auto owned = [&](int owner) {
-      const Range seats = team_.seats_[owner];
-      return Range{tasks * seats.begin / team_.size(), tasks * seats.end / team_.size()};
-    };
-    drain(owned, [&](int, int64_t task) { visit(task); });
+    once([&] { team_.deal(tasks); });
+    drain([&](int, int64_t task) { visit(task); });
   }
 
-  // Each of the first `owners` domains has `tasks` of its own: visit(owner, task).
+  // visit(owner, task), dealt by Team::deal_per_domain.
   template <class Visit>
   void share_per_domain(int64_t owners, int64_t tasks, const Visit& visit) {
-    drain([&](int owner) { return Range{0, owner < owners ? tasks : 0}; }, visit);
+    once([&] { team_.deal_per_domain(owners, tasks); });
+    drain(visit);
   }
 
   // Runs step() on one thread while the others wait.
@@ -87,27 +102,10 @@ class Worker {
   }
 
  private:
-  // Empties this domain's queue, then helps the others. That evens out uneven domains, and finishes
-  // the work of any domain whose threads OpenMP did not start.
-  template <class Owned, class Visit>
-  void drain(const Owned& owned, const Visit& visit) {
-    if (team_.size() == 1) {
-      for (int64_t task = 0; task < owned(0).end; ++task) visit(0, task);
-      return;
-    }
-    once([&] {
-      for (int owner = 0; owner < domains(); ++owner) {
-        team_.queues_[owner].next.store(owned(owner).begin, std::memory_order_relaxed);
-        team_.queues_[owner].end = owned(owner).end;
-      }
-    });
-    for (int offset = 0; offset < domains(); ++offset) {
-      const int owner = (domain() + offset) % domains();
-      Team::Queue& queue = team_.queues_[owner];
-      for (int64_t task; (task = queue.next.fetch_add(1, std::memory_order_relaxed)) < queue.end;) {
-        visit(owner, task);
-      }
-    }
+  template <class Visit>
+  void drain(const Visit& visit) {
+    while (const auto task = team_.take(domain())) visit(task->owner, task->index);
+    if (team_.size() == 1) return;
 #pragma omp barrier
   }
 

@@ -17,7 +17,8 @@ constexpr int kVectorRegisters = 32;
 FRONTGI_END_TARGET
 
 namespace frontgi {
-extern constinit const KernelTable kAvx512Table{"avx512", avx512::kAllKernels};
+extern constinit const KernelTable kAvx512Table{"avx512", avx512::kVectorBytes,
+                                                avx512::kAllKernels};
 }
 
 #endif

@@ -10,5 +10,6 @@ constexpr int kVectorRegisters = 16;
 }  // namespace frontgi::baseline
 
 namespace frontgi {
-extern constinit const KernelTable kBaselineTable{"baseline", baseline::kAllKernels};
+extern constinit const KernelTable kBaselineTable{"baseline", baseline::kVectorBytes,
+                                                  baseline::kAllKernels};
 }

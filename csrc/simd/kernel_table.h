@@ -34,6 +34,7 @@ struct Kernels {
 
 struct KernelTable {
   const char* name;
+  int64_t vector_bytes;
   std::tuple<Kernels<float>, Kernels<double>, Kernels<BFloat16>, Kernels<Half>> by_type;
 };
 
@@ -42,6 +43,14 @@ const std::vector<const KernelTable*>& supported_kernel_tables();
 
 // The widest, or the one that FRONTGI_ISA names.
 const KernelTable& kernel_table(const Cpu& cpu);
+
+inline Machine machine_of(const Cpu& cpu) {
+  return cpu.machine(kernel_table(cpu).vector_bytes);
+}
+
+inline Plan plan_for(const Cpu& cpu, const Workload& job) {
+  return choose_plan(job, machine_of(cpu), prices(), cpu.switches);
+}
 
 template <class T>
 const Kernels<T>& kernels_for(const Cpu& cpu) {

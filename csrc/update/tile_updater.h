@@ -7,9 +7,9 @@
 namespace frontgi {
 
 template <class T>
-double multiply_adds_per_row(const Update<T>& update) {
-  return 1.0 * update.first.depth() * update.first.weight.outputs +
-         1.0 * update.second.depth() * update.second.weight.outputs;
+int64_t multiply_adds_per_row(const Update<T>& update) {
+  return update.first.depth() * update.first.weight.outputs +
+         update.second.depth() * update.second.weight.outputs;
 }
 
 // Two 256-bit FMA pipes.

@@ -19,13 +19,24 @@ void share_tiles(Worker& worker, const Team& team, int64_t rows, int64_t tile_ro
   });
 }
 
+template <class T>
+Workload workload(const Csr& graph, int64_t width, const Update<T>& update, Matrix<T> out) {
+  return {graph,
+          width,
+          sizeof(T),
+          out.width,
+          multiply_adds_per_row(update),
+          update.first.weight.outputs + update.second.weight.outputs};
+}
+
 }  // namespace
 
 template <class T>
 void update(const Cpu& cpu, Matrix<const T> x, const Dense<T>& dense, Matrix<T> out) {
   if (out.rows == 0 || out.width == 0) return;
   const Update<T> layers{dense};
-  Team team = cpu.team(x.rows * multiply_adds_per_row(layers) / kMultiplyAddsPerCycle);
+  const Csr no_edges{.rowptr = {}, .col = {}, .targets = x.rows, .sources = x.rows};
+  Team team = cpu.team(plan_for(cpu, workload(no_edges, dense.depth(), layers, out)));
   const TileUpdater<T> updater(cpu, team, layers, out);
   const PerWorker<Real<T>> tiles(team, updater.kWidens ? updater.tile_rows() * x.width : 0);
   team.run([&](Worker& worker) {
@@ -44,9 +55,10 @@ void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>
   if (out.rows == 0 || out.width == 0) return;
   const auto copy_rows = kernels_for<R>(cpu).widen;
   const double row_cycles = multiply_adds_per_row(update) / kMultiplyAddsPerCycle;
-  Team team = cpu.team(aggregation_cycles(job) + out.rows * row_cycles);
+  const Plan plan = plan_for(cpu, workload(job.graph, job.x.width, update, out));
+  Team team = cpu.team(plan);
   const TileUpdater<T> updater(cpu, team, update, out);
-  const Aggregator<T> aggregator(cpu, team, job, updater.tile_rows());
+  const Aggregator<T> aggregator(cpu, team, plan, job, updater.tile_rows());
   const int64_t width = job.x.width;
 
   if (!aggregator.slices_features()) {

@@ -12,7 +12,7 @@ from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_mat
 Features = Union[Tensor, Tuple[Tensor, Tensor]]
 
 
-def _shared_structure(graph: DGLGraph, wants_transpose: bool) -> Graph:
+def shared_structure(graph: DGLGraph, wants_transpose: bool) -> Graph:
     """DGL keeps its formats and renews them when the graph changes, so nothing is kept here."""
     formats = graph.formats()
     allowed = formats["created"] + formats["not created"]
@@ -51,7 +51,7 @@ def read_graph(
 ) -> Graph:
     if not torch.jit.is_scripting():
         if isinstance(graph, DGLGraph):
-            graph = _shared_structure(graph, counts_out_edges or torch.is_grad_enabled())
+            graph = shared_structure(graph, counts_out_edges or torch.is_grad_enabled())
             if graph.num_sources != x.size(0):
                 raise DGLError(
                     f"feat has {x.size(0)} rows, but the graph has {graph.num_sources} source nodes"

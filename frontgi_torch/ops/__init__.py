@@ -3,7 +3,7 @@
 from frontgi_torch.ops.aggregate import aggregate
 from frontgi_torch.ops.aggregate_update import aggregate_update
 from frontgi_torch.ops.build_csr import build_csr, transpose_csr
-from frontgi_torch.ops.edges import Edges, is_linear
+from frontgi_torch.ops.edges import Edges, adjoint, is_linear
 from frontgi_torch.ops.gcn_norm import gcn_norm
 from frontgi_torch.ops.gravnet_reduce import gravnet_reduce
 from frontgi_torch.ops.neighbour_edges import neighbour_edges
@@ -13,6 +13,7 @@ from frontgi_torch.ops.update import Dense, update
 __all__ = [
     "Dense",
     "Edges",
+    "adjoint",
     "aggregate",
     "aggregate_update",
     "build_csr",

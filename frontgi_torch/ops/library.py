@@ -1,6 +1,7 @@
 """Loads the native libraries, which define the operators in the ``frontgi`` namespace."""
 
 import ctypes
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -24,6 +25,12 @@ if HAS_CUDA_KERNELS:
 
 native = torch.ops.frontgi
 REGISTRY = torch.library.Library("frontgi", "IMPL")
+
+
+def named_arguments(op: Any, args: Sequence[Any]) -> dict[str, Any]:
+    return {
+        spec.name: value for spec, value in zip(op.default._schema.arguments, args, strict=True)
+    }
 
 
 def refuse_cuda(*args: Any) -> NoReturn:

@@ -1,8 +1,10 @@
 // Topology on made-up sysfs trees, in the working directory, and the team on injected domains.
 
 #include <barrier>
+#include <cmath>
 #include <filesystem>
 #include <fstream>
+#include <list>
 #include <mutex>
 #include <numeric>
 #include <set>
@@ -122,7 +124,7 @@ void uneven_domains_take_their_columns() {
   std::vector<std::set<int64_t>> first_columns(4);
   std::vector<int> visits(kWidth * kBlocks);
   team.run([&](Worker& worker) {
-    for_each_slice_round(worker, kWidth, 16, [&](const SliceRound& round) {
+    for_each_slice_round(worker.domains(), kWidth, 16, [&](const SliceRound& round) {
       bool is_first = true;
       worker.share_per_domain(round.owners, kBlocks, [&](int owner, int64_t block) {
         const Range columns = round.columns(owner);
@@ -186,22 +188,29 @@ void does_not_pin() {
   CHECK(masks_at_work(1e9) == (std::multiset<CpuList>{both, both}));
 }
 
-Plan plan_for(int nodes, int degree, int reach, int64_t width, int domains) {
-  std::vector<int32_t> rowptr(nodes + 1), col;
-  for (int node = 0; node < nodes; rowptr[++node] = col.size()) {
-    for (int edge = 0; edge < degree; ++edge) col.push_back((node + std::rand() % reach) % nodes);
+// Against a real LRU cache, on sources that are uniform, skewed and near.
+void reuse_predicts_an_lru_cache() {
+  constexpr int kNodes = 20000, kEdges = 400000, kCapacity = 4000;
+  const auto uniform = [] { return std::rand() / (RAND_MAX + 1.0); };
+  for (const int kind : {0, 1, 2}) {
+    std::vector<int32_t> col(kEdges);
+    std::list<int32_t> cache;
+    std::map<int32_t, std::list<int32_t>::iterator> held;
+    double misses = 0;
+    for (int edge = 0; edge < kEdges; ++edge) {
+      const double place = kind == 0   ? uniform()
+                           : kind == 1 ? std::pow(uniform(), 4)
+                                       : (edge + 2000 * uniform()) / (kEdges + 2000);
+      const int32_t source = col[edge] = place * kNodes;
+      held.contains(source) ? void(cache.erase(held[source])) : void(++misses);
+      held[source] = cache.insert(cache.end(), source);
+      if (std::ssize(cache) <= kCapacity) continue;
+      held.erase(cache.front());
+      cache.pop_front();
+    }
+    const Reuse reuse(Csr{{}, {col.data()}, kNodes, kNodes, kEdges}, kEdges / 32);
+    CHECK(std::abs(reuse.misses(kEdges, kCapacity) / misses - 1) < 0.15);
   }
-  const Csr graph{{rowptr.data()}, {col.data()}, nodes, nodes, std::ssize(col)};
-  return plan_aggregation(graph, width, sizeof(float), domains, 16 << 20, std::nullopt);
-}
-
-void planner_slices_dense_graphs_that_overflow_the_cache() {
-  const Plan dense = plan_for(30000, 60, 30000, 1024, 16);
-  CHECK(dense.strategy == Strategy::kFeatures && dense.slice_width == 64);
-  CHECK(plan_for(60000, 60, 60000, 256, 1).slice_width == 32);
-  CHECK(plan_for(30000, 4, 30000, 1024, 16).strategy == Strategy::kNodes);  // few edges
-  CHECK(plan_for(30000, 60, 30000, 64, 16).strategy == Strategy::kNodes);   // fits whole
-  CHECK(plan_for(30000, 60, 100, 1024, 16).strategy == Strategy::kNodes);   // neighbours are near
 }
 
 }  // namespace
@@ -218,5 +227,5 @@ int main(int, char** arguments) {
                    CASE(restricted_mask), CASE(missing_files), CASE(uneven_domains_take_their_rows),
                    CASE(uneven_domains_take_their_columns), CASE(smaller_team_finishes),
                    CASE(few_threads_spread_over_domains), CASE(pins_large_work_only),
-                   CASE(does_not_pin), CASE(planner_slices_dense_graphs_that_overflow_the_cache)});
+                   CASE(does_not_pin), CASE(reuse_predicts_an_lru_cache)});
 }

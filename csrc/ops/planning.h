@@ -1,0 +1,135 @@
+// The cost model, for `explain` and `calibrate`. A machine travels as the fields of Machine, and
+// counts and prices as float64 vectors.
+#pragma once
+
+#include <bit>
+
+#include "graph/validate.h"
+#include "ops/arguments.h"
+#include "simd/kernel_table.h"
+#include "traverse/pagerank.h"
+
+namespace frontgi::ops {
+
+using Integers = std::vector<int64_t>;
+
+// Asking torch for the count also applies it to OpenMP on a new Python thread.
+inline Cpu calling_thread() {
+  return {static_cast<int>(torch::stable::get_num_threads())};
+}
+
+inline Tensor double_vector(const char* name, const Tensor& tensor, int64_t count) {
+  require(tensor.is_cpu(), name, " must be on the CPU");
+  return *factors(name, tensor, tensor, count, ScalarType::Double);
+}
+
+inline Terms read_prices(const Tensor& tensor) {
+  TermArray values;
+  std::copy_n(pointer<double>(double_vector("prices", tensor, values.size())), values.size(),
+              values.begin());
+  for (const double value : values)
+    require_value(value >= 0 && value < 1e12, "prices holds ", value, ", which is not a time");
+  return std::bit_cast<Terms>(values);
+}
+
+inline Machine read_machine(const Integers& fields) {
+  require_value(fields.size() == 5, "machine must have 5 fields, but it has ", fields.size());
+  constexpr int64_t kMostThreads = 1 << 20;
+  require_value(1 <= fields[0] && fields[0] <= fields[1] && fields[1] <= kMostThreads,
+                "machine needs at least one domain, and one core in each");
+  require_value(fields[2] >= 1024 && fields[3] >= 1024, "machine needs caches of at least 1 KiB");
+  require_value(8 <= fields[4] && fields[4] <= 256, "machine needs vectors of 8 to 256 bytes");
+  return {static_cast<int>(fields[0]), static_cast<int>(fields[1]), fields[2], fields[3],
+          fields[4]};
+}
+
+inline Integers this_machine_op() {
+  const Cpu cpu = calling_thread();
+  const Machine machine = machine_of(cpu);
+  return {machine.domains, machine.threads, machine.domain_cache_bytes, machine.core_cache_bytes,
+          machine.vector_bytes};
+}
+
+inline std::vector<std::string> cost_terms_op() {
+#define FRONTGI_LABEL(name, heading, price) #name ":" #heading,
+  return {FRONTGI_COST_TERMS(FRONTGI_LABEL)};
+#undef FRONTGI_LABEL
+}
+
+inline std::vector<double> listed(const Terms& terms) {
+  const auto values = std::bit_cast<TermArray>(terms);
+  return {values.begin(), values.end()};
+}
+
+inline std::vector<double> prices_op() {
+  return listed(prices());
+}
+
+inline void set_prices_op(Tensor prices) {
+  set_prices(read_prices(prices));
+}
+
+// Appends whether it slices, its slice width, threads and scratch bytes, and then its counts.
+inline void append_plan(std::vector<double>& table, const Plan& plan, double scratch) {
+  table.insert(table.end(), {1.0 * (plan.strategy == Strategy::kFeatures), 1.0 * plan.slice_width,
+                             1.0 * plan.threads, scratch});
+  std::ranges::copy(listed(plan.work), std::back_inserter(table));
+}
+
+inline Csr validated_graph(CsrArguments& graph, int64_t sources) {
+  require(graph.rowptr.is_cpu(), "rowptr must be on the CPU");
+  graph.check(graph.rowptr);
+  validate(calling_thread(), graph.view(sources));
+  return graph.view(sources);
+}
+
+inline constexpr char kPlanLayerSchema[] =
+    "_plan_layer(Tensor x, Tensor? rowptr, Tensor? col, int outputs, int weights, int products, "
+    "int[] machine, Tensor prices) -> float[]";
+
+// The plan that would run, then every candidate. Only the shape and dtype of x are read.
+inline std::vector<double> plan_layer_op(Tensor x, OptionalTensor rowptr, OptionalTensor col,
+                                         int64_t outputs, int64_t weights, int64_t products,
+                                         Integers machine_fields, Tensor price_list) {
+  require_matrix("x", x, kAny, kAny);
+  require(is_float(x.scalar_type()), "x must be floating point, but it is ", x.scalar_type());
+  require_value(rowptr.has_value() == col.has_value(), "rowptr and col must be given together");
+  constexpr int64_t kMostWeights = int64_t{1} << 38;
+  for (const int64_t count : {x.size(1), outputs, products})
+    require_value(0 <= count && count <= 1 << 24, "a width of ", count, " cannot be planned");
+  require_value(0 <= weights && weights <= kMostWeights, weights, " weights cannot be planned");
+  const Machine machine = read_machine(machine_fields);
+  const Terms prices = read_prices(price_list);
+
+  CsrArguments arguments{rowptr.value_or(x), col.value_or(x)};
+  const Csr graph =
+      rowptr ? validated_graph(arguments, x.size(0)) : Csr{{}, {}, x.size(0), x.size(0), 0};
+  const Workload job{graph,   x.size(1), static_cast<int64_t>(x.element_size()),
+                     outputs, weights,   products};
+  std::vector<Plan> plans = all_plans(job, machine, prices);
+  const Plan chosen = choose_plan(job, machine, prices, calling_thread().switches);
+  plans.insert(plans.begin(), priced(chosen, job, machine, prices, sample_reuse(job, machine)));
+
+  std::vector<double> table;
+  for (const Plan& plan : plans)
+    append_plan(table, plan, scratch_bytes(job, plan, std::min(machine.domains, plan.threads)));
+  return table;
+}
+
+inline constexpr char kPlanPageRankSchema[] =
+    "_plan_pagerank(Tensor rowptr, Tensor col, int iterations, int[] machine, Tensor prices) -> "
+    "float[]";
+
+inline std::vector<double> plan_pagerank_op(Tensor rowptr, Tensor col, int64_t iterations,
+                                            Integers machine, Tensor prices) {
+  require_value(iterations >= 0, "iterations must not be negative, but it is ", iterations);
+  CsrArguments arguments{rowptr, col};
+  const Csr graph = validated_graph(arguments, rowptr.numel() - 1);
+  const Plan plan = plan_pagerank(graph, iterations, read_machine(machine), read_prices(prices),
+                                  Reuse(graph, graph.edges, kRanksPerLineLog2));
+  std::vector<double> table;
+  append_plan(table, plan, 3.0 * sizeof(double) * graph.targets);
+  return table;
+}
+
+}  // namespace frontgi::ops

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "graph/csr.h"
+#include "runtime/cpu.h"
+
+namespace frontgi {
+
+struct BreadthFirst {
+  Csr successors;
+  Csr predecessors;  // without a rowptr, every level goes top-down
+  Ids starts;
+  int64_t start_count, max_depth;
+  int64_t* hops;  // -1 where unreached
+};
+
+struct BreadthFirstReport {
+  Terms work;
+  int64_t levels = 0, bottom_up_levels = 0;
+  int threads = 1;  // the most that any level took
+};
+
+// Each level's direction and threads are chosen, and its work is counted, for `machine`. A search
+// may read few of the edges, so only those are checked.
+BreadthFirstReport bfs(const Cpu& cpu, const BreadthFirst& job, const Machine& machine,
+                       const Terms& prices);
+
+}  // namespace frontgi

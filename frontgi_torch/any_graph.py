@@ -1,0 +1,71 @@
+"""Reads a graph of either peer where there are no features to give its node count."""
+
+import sys
+from typing import Any, Optional
+
+import torch
+from torch import Tensor
+
+from frontgi_torch.graph import Graph, node_counts
+
+
+def is_edge_index(graph: Any) -> bool:
+    return isinstance(graph, Tensor) and graph.layout == torch.strided
+
+
+def is_dgl_graph(graph: Any) -> bool:
+    return isinstance(graph, getattr(sys.modules.get("dgl"), "DGLGraph", ()))
+
+
+def read_graph(graph: Any, num_nodes: Optional[int], wants_transpose: bool = False) -> Graph:
+    """A transpose that the graph keeps for itself is included if it is wanted."""
+    if is_edge_index(graph):
+        return Graph.from_edge_index(graph, num_nodes, transpose=False)
+    if isinstance(graph, Tensor):
+        made = Graph.from_adj_t(graph, transpose=False)
+    elif isinstance(graph, tuple) and len(graph) == len(Graph._fields):
+        made = Graph(*graph)
+    elif hasattr(graph, "to_torch_sparse_csr_tensor"):  # torch_sparse's SparseTensor
+        made = Graph.from_adj_t(graph.to_torch_sparse_csr_tensor(), transpose=False)
+    elif is_dgl_graph(graph):
+        from frontgi_torch.dgl.structure import shared_structure
+
+        made = shared_structure(graph, wants_transpose)
+    else:
+        raise TypeError(
+            "graph must be an edge_index, a sparse adj_t, a Graph or a DGLGraph, "
+            f"but it is {type(graph).__name__}"
+        )
+    if num_nodes is not None and num_nodes != made.num_targets:
+        raise ValueError(f"num_nodes is {num_nodes}, but the graph has {made.num_targets} nodes")
+    return made
+
+
+def square_size(graph: Any, num_nodes: Optional[int] = None) -> int:
+    """The node count of a Graph or an edge_index whose sources are also its targets."""
+    if isinstance(graph, Graph):
+        sources, targets = graph.num_sources, graph.num_targets
+    else:
+        sources, targets = node_counts(graph, num_nodes)
+    if sources != targets:
+        raise ValueError(f"graph is bipartite, with {sources} sources and {targets} targets")
+    return targets
+
+
+def node_ids(name: str, nodes: Any, count: int, device: torch.device) -> Tensor:
+    """One node, a sequence of them or a mask, as an int64 vector."""
+    ids = torch.as_tensor(list(nodes) if isinstance(nodes, (set, range)) else nodes, device=device)
+    if ids.dtype == torch.bool:
+        if ids.shape != (count,):
+            raise ValueError(f"{name} is a mask of shape {list(ids.shape)} for {count} nodes")
+        return ids.nonzero()[:, 0]
+    if ids.dim() > 1 or (ids.numel() > 0 and (ids.is_floating_point() or ids.is_complex())):
+        raise ValueError(
+            f"{name} must be a node, a list of nodes or a mask, "
+            f"but it is {ids.dtype} of shape {list(ids.shape)}"
+        )
+    ids = ids.long().reshape(-1)
+    for extreme in map(int, ids.aminmax()) if ids.numel() else ():
+        if not 0 <= extreme < count:
+            raise IndexError(f"{name} has node {extreme}, but the graph has {count} nodes")
+    return ids

@@ -1,0 +1,66 @@
+"""Cuts a hop over the whole graph into hops over blocks of its targets."""
+
+from typing import Optional
+
+import torch
+from torch import Tensor
+
+from frontgi_torch import ops, traversal
+from frontgi_torch.ops import Edges
+
+# The index tensors that are alive while a block's edges are renumbered.
+BYTES_PER_EDGE = 96
+
+
+def receptive_field(edges: Edges, targets: Tensor) -> Tensor:
+    """The targets and their sources, ascending."""
+    hops = traversal.search(traversal.Routes(edges.rowptr, edges.col), targets, max_depth=1)
+    return (hops >= 0).nonzero()[:, 0]
+
+
+def cut(
+    targets: Tensor, edges: Optional[Edges], row_bytes: int, edge_bytes: int, block_bytes: int
+) -> list[Tensor]:
+    """Runs of the targets that each cost about ``block_bytes``."""
+    if edges is None:
+        return list(targets.split(max(block_bytes // row_bytes, 1)))
+    cost = edges.rowptr.diff()[targets].long().add_(1).mul_(edge_bytes).add_(row_bytes).cumsum_(0)
+    return list(
+        targets.split(
+            cost.floor_divide_(block_bytes).unique_consecutive(return_counts=True)[1].tolist()
+        )
+    )
+
+
+def edges_into(edges: Edges, targets: Tensor) -> Edges:
+    """Those that end at ``targets``, with loops spelled out. Sources keep their numbers."""
+    first = edges.rowptr[targets].long()
+    degree = edges.rowptr[targets + 1] - first
+    rowptr = torch.cat([degree.new_zeros(1), degree.cumsum(0)])
+    row = torch.repeat_interleave(degree)
+    position = (first - rowptr[:-1])[row].add_(torch.arange(len(row), device=row.device))
+    col = edges.col[position].long()
+    weight = None if edges.edge_weight is None else edges.edge_weight[position]
+
+    if edges.loop_weight is not None:
+        kept, own = (
+            (col != targets[row]).nonzero()[:, 0],
+            torch.arange(len(targets), device=row.device),
+        )
+        pairs = torch.stack([torch.cat([col[kept], targets]), torch.cat([row[kept], own])])
+        rowptr, col, origin = ops.build_csr(pairs, edges.rowptr[1:], targets, False, True)
+        loops = edges.loop_weight[targets]
+        others = loops.new_ones(len(kept)) if weight is None else weight[kept].to(loops.dtype)
+        weight = torch.cat([others, loops])[origin]
+
+    target_scale = None if edges.target_scale is None else edges.target_scale[targets]
+    return Edges(
+        rowptr, col, None, None, None, edges.reduce, weight, edges.source_scale, target_scale
+    )
+
+
+def renumbered(edges: Edges) -> tuple[Edges, Tensor]:
+    """The same edges from the sources that they use, and those sources, ascending."""
+    sources, col = edges.col.unique(return_inverse=True)
+    scale = None if edges.source_scale is None else edges.source_scale[sources]
+    return edges._replace(col=col, source_scale=scale), sources.long()

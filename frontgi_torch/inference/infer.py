@@ -1,0 +1,195 @@
+"""Reads ``infer``'s arguments, records the model, and delivers the result."""
+
+import contextlib
+import logging
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Optional, Union
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from frontgi_torch.any_graph import is_dgl_graph, node_ids
+from frontgi_torch.conversion import conversion_report
+from frontgi_torch.inference.ranks import Ranks
+from frontgi_torch.inference.recording import Unknown, Value, record
+from frontgi_torch.inference.schedule import Schedule
+from frontgi_torch.inference.stores import InMemory, Mapped, Spilled, publish
+
+PathLike = Union[str, os.PathLike[str]]
+
+DEFAULT_BUDGET, LEAST_BUDGET = 2**30, 2**20
+logger = logging.getLogger("frontgi_torch")
+
+
+def _is_stack(model: Any) -> bool:
+    return isinstance(model, (list, tuple)) or type(model) in (nn.Sequential, nn.ModuleList)
+
+
+def _forward(model: Any, graph: Any, edge_weight: Optional[Tensor], x: Tensor) -> Any:
+    weights = {} if edge_weight is None else {"edge_weight": edge_weight}
+    if not _is_stack(model):
+        graph_first = is_dgl_graph(graph) or type(model).__module__.startswith("frontgi_torch.dgl")
+        return model(graph, x, **weights) if graph_first else model(x, graph, **weights)
+    for layer in model:
+        takes_graph = _is_stack(layer) or (
+            isinstance(layer, nn.Module) and conversion_report(layer)
+        )
+        x = _forward(layer, graph, edge_weight, x) if takes_graph else layer(x)
+    return x
+
+
+def _modules_of(model: Any) -> nn.Module:
+    if isinstance(model, (list, tuple)):
+        parts = [part for part in model if isinstance(part, (nn.Module, list, tuple))]
+        return nn.ModuleList(map(_modules_of, parts))
+    if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise TypeError(
+            f"model must be an eager module or a list of layers, but it is {type(model).__name__}"
+        )
+    for entry in conversion_report(model):
+        if entry.status != "swapped":
+            advice = "; call frontgi_torch.convert" * (entry.status == "not swapped yet")
+            raise ValueError(f"model has a {entry.layer} that is {entry.status}{advice}")
+    return model
+
+
+@contextlib.contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    """Afterwards, each module has the mode that it had, and has cached no stand-in."""
+    before = {module: dict(vars(module)) for module in model.modules()}
+    try:
+        model.eval()
+        with torch.inference_mode(False), torch.no_grad():
+            yield
+    finally:
+        for module, attributes in before.items():
+            for name, value in vars(module).items():
+                if name == "training" or isinstance(value, Unknown):
+                    vars(module)[name] = attributes.get(name)
+
+
+def _share_graphs(values: Sequence[Value]) -> None:
+    """Each layer has converted an edge_index for itself."""
+    known: list[Tensor] = []
+    for value in values:
+        if value.edges is not None:
+            col = next((col for col in known if torch.equal(col, value.edges.col)), value.edges.col)
+            known.append(col)
+            value.edges = value.edges._replace(col=col)
+
+
+def _features(x: Any) -> Union[Tensor, np.ndarray]:
+    if isinstance(x, (str, os.PathLike)):
+        path = Path(x).expanduser()
+        try:
+            x = np.lib.format.open_memmap(path, "r")
+        except ValueError as error:
+            raise ValueError(
+                f"x is {path}, which is not a whole .npy file of numbers: {error}"
+            ) from None
+    if not isinstance(x, (Tensor, np.ndarray)):
+        raise TypeError(
+            f"x must be a tensor, an array or a .npy file, but it is {type(x).__name__}"
+        )
+    if x.ndim not in (1, 2) or (isinstance(x, Tensor) and x.layout != torch.strided):
+        raise ValueError(f"x must be dense and [nodes, channels], but its shape is {list(x.shape)}")
+    return x
+
+
+def _like(x: Union[Tensor, np.ndarray], model: nn.Module) -> Tensor:
+    """The dtype and device in which the model gets its input. An array's floats take the model's."""
+    dtype = x.dtype if isinstance(x, Tensor) else torch.from_numpy(np.empty(0, x.dtype.name)).dtype
+    weight = next((p for p in model.parameters() if p.is_floating_point()), None)
+    if weight is None:
+        return torch.empty(0, dtype=dtype, device=x.device if isinstance(x, Tensor) else "cpu")
+    adapts = not isinstance(x, Tensor) and dtype.is_floating_point
+    return torch.empty(0, dtype=weight.dtype if adapts else dtype, device=weight.device)
+
+
+def _folder(name: str, path: Path) -> Path:
+    if not path.is_dir():
+        raise FileNotFoundError(f"{name} needs the folder {path}, which does not exist")
+    return path
+
+
+def infer(
+    model: Union[nn.Module, Sequence[Callable[..., Tensor]]],
+    x: Union[Tensor, np.ndarray, PathLike],
+    graph: Any,
+    edge_weight: Optional[Tensor] = None,
+    *,
+    nodes: Any = None,
+    out: Optional[PathLike] = None,
+    memory_budget: Optional[int] = None,
+    scratch: Optional[PathLike] = None,
+    group: Optional[torch.distributed.ProcessGroup] = None,
+    progress: Optional[bool] = None,
+) -> Tensor:
+    """What ``model(x, graph)[nodes]`` gives in eval mode, computed layer by layer on blocks of nodes.
+
+    ``model`` is a module whose graph layers are ours, or a list of layers and functions. ``x`` is a
+    tensor, an array or a ``.npy`` file. With ``nodes``, only their receptive field is computed.
+
+    ``memory_budget`` is the bytes that features may take. Intermediates then wait in unnamed files in
+    ``scratch``, which defaults to the folder of ``out``. ``out`` is a ``.npy`` file that appears whole
+    or not at all, and the result maps it. With ``group``, its ranks all make the same call, share the
+    features and the work, and all get the result. ``progress`` defaults to a bar on a terminal.
+    """
+    modules, x, ranks = _modules_of(model), _features(x), Ranks(group)
+    if memory_budget is not None and not memory_budget >= LEAST_BUDGET:
+        raise ValueError(f"memory_budget is in bytes and at least 2**20, but it is {memory_budget}")
+    path = None if out is None else Path(out).expanduser().resolve()
+    if path is not None and path.is_dir():
+        raise IsADirectoryError(f"out must name a file, but {path} is a folder")
+    folder = None if path is None else _folder("out", path.parent)
+    folder = folder if scratch is None else _folder("scratch", Path(scratch).expanduser())
+    like, forward = _like(x, modules), partial(_forward, model, graph, edge_weight)
+    wanted = None if nodes is None else node_ids("nodes", nodes, len(x), like.device)
+
+    budget = int(memory_budget or DEFAULT_BUDGET)
+    spills = memory_budget is not None or isinstance(x, np.memmap)
+    # A block may cost twice its share, and the allocator keeps some of what was freed.
+    block_bytes, window_bytes = budget // 5, budget // 32
+
+    def new_store(shape: tuple[int, int], dtype: torch.dtype) -> Any:
+        if spills:
+            return Spilled(shape, dtype, window_bytes, folder)
+        return InMemory(like.new_empty(shape, dtype=dtype))
+
+    with _evaluating(modules):
+        values = record(forward, x.shape, like)
+        _share_graphs(values)
+        matrix: Any = x if x.ndim == 2 else x[:, None]
+        matrix = matrix[:, ranks.own(matrix.shape[1])]
+        source = (
+            InMemory(matrix) if isinstance(x, Tensor) else Mapped(matrix, like.dtype, window_bytes)
+        )
+        schedule = Schedule(torch.arange(len(x), device=like.device), ranks, block_bytes, new_store)
+        order, last = schedule.nodes if wanted is None else wanted, values[-1]
+        outline = [(v.width, v.edges and len(v.edges.col)) for v in values]
+        ranks.require_agreement(
+            (outline, len(x), budget, len(order), int(order.sum()), out is None)
+        )
+
+        hidden = True if ranks.rank > 0 else None if progress is None else not progress
+        with tqdm(desc="infer", unit=" nodes", unit_scale=True, disable=hidden) as bar:
+            stored = schedule.run(values, source, wanted, bar)
+        shape = (len(order), *last.row_shape)
+        parts = schedule.collect(last, stored, order, everywhere=path is None)
+        if path is None:
+            result = InMemory(like.new_empty((len(order), last.width), dtype=last.dtype))
+            deque(map(result.append, parts), 0)
+        elif ranks.rank == 0:
+            publish(path, shape, last.dtype, parts)
+        else:
+            deque(parts, 0)
+        ranks.require_agreement("finished")
+    if ranks.size > 1:
+        logger.info("rank %d sent %d bytes", ranks.rank, ranks.sent_bytes)
+    return result.matrix.view(shape) if path is None else torch.from_numpy(np.load(path, "c"))

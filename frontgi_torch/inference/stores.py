@@ -1,0 +1,111 @@
+"""Where the rows of a value wait between stages: in memory, or in a mapped file."""
+
+import mmap
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Optional
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def _bytes_of(block: Tensor) -> np.ndarray:
+    return block.cpu().contiguous().view(-1).view(torch.uint8).numpy()
+
+
+class InMemory:
+    def __init__(self, matrix: Tensor) -> None:
+        self.matrix, self.filled = matrix, 0
+
+    def append(self, block: Tensor) -> None:
+        self.matrix[self.filled : self.filled + len(block)] = block
+        self.filled += len(block)
+
+    def read(self, rows: Tensor, columns: slice) -> Tensor:
+        return self.matrix[:, columns].index_select(0, rows.to(self.matrix.device))
+
+
+class Mapped:
+    """Reads an array through a window, so that no more of its file than that is ever resident."""
+
+    def __init__(self, array: np.ndarray, dtype: torch.dtype, window_bytes: int) -> None:
+        self.array, self.dtype, self.window_bytes = array, dtype, window_bytes
+
+    def _release(self) -> None:
+        owner: Any = self.array
+        # Dropping the pages of a private mapping would undo its owner's edits.
+        while isinstance(owner, np.ndarray) and getattr(owner, "mode", "r") != "c":
+            owner = owner.base
+        if isinstance(owner, mmap.mmap):
+            owner.madvise(mmap.MADV_DONTNEED)
+
+    def _as_tensor(self, part: np.ndarray) -> Tensor:
+        return torch.from_numpy(part.astype(part.dtype.newbyteorder("="), copy=False))
+
+    def read(self, rows: Tensor, columns: slice) -> Tensor:
+        array = self.array[:, columns]
+        out = torch.empty(len(rows), array.shape[1], dtype=self.dtype, device="cpu")
+        if out.numel() == 0:
+            return out
+        row_bytes, column_bytes = (max(abs(stride), 1) for stride in array.strides)
+        # In Fortran order, a window is a stretch of one column.
+        step = 1 if column_bytes > row_bytes else array.shape[1]
+        ids, places = rows.cpu().sort()
+        window = max(self.window_bytes // row_bytes, 1)
+        windows = (ids // window).unique_consecutive(return_counts=True)[1]
+        sizes = [min(window, n - at) for n in windows.tolist() for at in range(0, n, window)]
+        for first in range(0, array.shape[1], step):
+            for some, where in zip(ids.split(sizes), places.split(sizes), strict=True):
+                part = self._as_tensor(array[some.numpy(), first : first + step])
+                out[:, first : first + step].index_copy_(0, where, part.to(self.dtype))
+                self._release()
+        return out
+
+
+class Spilled(Mapped):
+    """In a file without a name, which disappears however the process ends."""
+
+    def __init__(
+        self, shape: tuple[int, int], dtype: torch.dtype, window_bytes: int, folder: Optional[Path]
+    ) -> None:
+        # NumPy has no bfloat16, so the bits travel as integers.
+        super().__init__(np.empty((0, shape[1]), f"i{dtype.itemsize}"), dtype, window_bytes)
+        self.shape, self.filled = shape, 0
+        self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+
+    def append(self, block: Tensor) -> None:
+        # Through a mapping, a full disk would be a signal and not an error.
+        self.file.write(_bytes_of(block).data)
+        self.filled += len(block)
+        if self.filled == self.shape[0] and block.numel():
+            with self.file:
+                self.file.flush()
+                self.array = np.memmap(self.file, self.array.dtype, "r", shape=self.shape)
+
+    def _as_tensor(self, part: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(part)).view(self.dtype)
+
+
+def publish(
+    path: Path, shape: tuple[int, ...], dtype: torch.dtype, blocks: Iterable[Tensor]
+) -> None:
+    """Writes a ``.npy`` file that replaces ``path`` whole, or not at all."""
+    dtype = torch.float32 if dtype == torch.bfloat16 else dtype
+    description = torch.empty(0, dtype=dtype, device="cpu").numpy().dtype.str
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    try:
+        with open(partial, "xb") as file:
+            header = {"descr": description, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            for block in blocks:
+                file.write(_bytes_of(block.to(dtype)).data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            partial.chmod(path.stat().st_mode)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

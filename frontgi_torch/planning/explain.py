@@ -1,0 +1,151 @@
+"""Asks the native planner about a layer, a search or PageRank."""
+
+from functools import partial
+from typing import Any, Callable, Optional
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from frontgi_torch import functional
+from frontgi_torch.any_graph import node_ids, read_graph, square_size
+from frontgi_torch.functional import Dense
+from frontgi_torch.graph import Graph
+from frontgi_torch.ops.library import named_arguments, native
+from frontgi_torch.planning.explanation import Explanation, Step, read_plans
+from frontgi_torch.planning.machine import Machine
+from frontgi_torch.traversal import Routes, routes_of
+
+LAYERS = ("gcn", "sage", "gin", "sgc")
+
+
+def _shaped(rows: int, width: int, dtype: torch.dtype) -> Tensor:
+    """A matrix that takes no memory."""
+    return torch.empty((), dtype=dtype, device="cpu").expand(rows, width)
+
+
+class Planning(TorchFunctionMode):
+    """Plans each call of a layer's operators instead of running it."""
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__()
+        self.machine, self.steps = machine, list[Step]()
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op is native.gcn_norm:
+            # It costs about as much as aggregating one column over rows without edges.
+            rowptr, col, *_, dtype = args
+            x = _shaped(len(rowptr) - 1, 1, dtype)
+            scale = self._plan(op, x, torch.zeros_like(rowptr), col[:0], [])[:, 0]
+            return scale, scale
+        if op not in (native.aggregate, native.aggregate_update, native.update):
+            return op(*args, **kwargs or {})
+        call = named_arguments(op, args)
+        weights = [call.get(name) for name in ("weight", "root_weight", "second_weight")]
+        return self._plan(op, call["x"], call.get("rowptr"), call.get("col"), weights)
+
+    def _plan(
+        self, op: Any, x: Tensor, rowptr: Optional[Tensor], col: Optional[Tensor], weights: Any
+    ) -> Tensor:
+        widths = [len(weight) for weight in weights[::2] if weight is not None]
+        outputs = widths[-1] if widths else x.size(1)
+        multiply_adds = sum(weight.numel() for weight in weights if weight is not None)
+        table = native._plan_layer(
+            x, rowptr, col, outputs, multiply_adds, sum(widths), *self.machine.native_form()
+        )
+        plan, *candidates = read_plans(table, self.machine)
+        out = _shaped(len(x) if rowptr is None else len(rowptr) - 1, outputs, x.dtype)
+        others = [other for other in candidates if other != plan]
+        self.steps.append(Step(op.__name__, plan, others, out.numel() * out.element_size()))
+        return out
+
+
+def layer_call(
+    layer: str, graph: Graph, matrix: Callable[[int, int], Tensor], inputs: int, outputs: int
+) -> Callable[[], Tensor]:
+    """One inference of a layer, on features and weights that ``matrix`` makes."""
+    x, weight = matrix(graph.num_sources, inputs), matrix(outputs, inputs)
+    root = None if graph.num_sources == graph.num_targets else matrix(graph.num_targets, inputs)
+    if layer == "sage":
+        edges = functional.plain_edges(graph, "mean")
+        return lambda: functional.sage(x, edges, Dense(weight), weight, root)
+    if layer == "gin":
+        mlp = [Dense(weight, None, "relu"), Dense(matrix(outputs, outputs))]
+        return lambda: functional.gin(x, functional.plain_edges(graph), mlp, x.new_ones(1), root)
+    square_size(graph)
+    hops = 2 if layer == "sgc" else 1
+    return lambda: functional.sgc(
+        x, functional.gcn_edges(graph, dtype=x.dtype), Dense(weight), hops
+    )
+
+
+def _sizes(nodes: int, edges: int) -> str:
+    return f"{nodes:,} nodes and {edges:,} edges"
+
+
+def explain(
+    graph: Any,
+    in_channels: int,
+    out_channels: int,
+    layer: str = "gcn",
+    *,
+    num_nodes: Optional[int] = None,
+    dtype: torch.dtype = torch.float32,
+    machine: Optional[Machine] = None,
+) -> Explanation:
+    """The CPU's plan for one inference of a layer, its reason, and its predicted time and memory.
+
+    ``layer`` is ``"gcn"``, ``"sage"``, ``"gin"`` with two dense layers, or ``"sgc"`` with two hops.
+    The graph is taken as prepared. ``machine`` describes another CPU than this one.
+    """
+    if layer not in LAYERS:
+        raise ValueError(f"layer is {layer!r}; expected one of {', '.join(LAYERS)}")
+    for name, width in (("in_channels", in_channels), ("out_channels", out_channels)):
+        if not 1 <= width <= 2**18:
+            raise ValueError(f"{name} must be from 1 to {2**18}, but it is {width}")
+    if dtype not in (torch.float32, torch.float64, torch.bfloat16, torch.float16):
+        raise ValueError(f"dtype must be float32, float64, bfloat16 or float16, but it is {dtype}")
+    made, machine = read_graph(graph, num_nodes).to("cpu"), machine or Machine.this()
+    call = layer_call(layer, made, partial(_shaped, dtype=dtype), in_channels, out_channels)
+    with Planning(machine) as planning:
+        call()
+    sizes = _sizes(made.num_targets, made.num_edges)
+    return Explanation(f"{layer} {in_channels} -> {out_channels}, {sizes}", machine, planning.steps)
+
+
+def explain_bfs(
+    graph: Any,
+    source: Any,
+    num_nodes: Optional[int] = None,
+    max_depth: Optional[int] = None,
+    *,
+    machine: Optional[Machine] = None,
+) -> Explanation:
+    """The same for :func:`bfs`. Its time is a sum over its levels, so it searches once to count them."""
+    routes = Routes._make(
+        part if part is None else part.cpu() for part in routes_of(graph, num_nodes)
+    )
+    nodes, machine = len(routes.rowptr) - 1, machine or Machine.this()
+    starts = node_ids("source", source, nodes, routes.col.device)
+    hops, (*table, levels, upward) = native._bfs(*routes, starts, max_depth, *machine.native_form())
+    name = f"{levels:.0f} levels, {upward:.0f} of them bottom-up"
+    step = Step(name, read_plans(table, machine)[0], [], hops.nbytes)
+    return Explanation(f"bfs, {_sizes(nodes, len(routes.col))}", machine, [step])
+
+
+def explain_pagerank(
+    graph: Any,
+    num_nodes: Optional[int] = None,
+    *,
+    iterations: Optional[int] = None,
+    machine: Optional[Machine] = None,
+) -> Explanation:
+    """The same for :func:`pagerank`. Without ``iterations``, it counts those of a default call."""
+    made, machine = read_graph(graph, num_nodes).to("cpu"), machine or Machine.this()
+    nodes = square_size(made)
+    if iterations is None:
+        even = torch.full((1,), 1 / max(nodes, 1), dtype=torch.float64, device="cpu")
+        iterations = native._pagerank(made.rowptr, made.col, None, even, even, 0.85, 1e-6, 1000)[1]
+    table = native._plan_pagerank(made.rowptr, made.col, iterations, *machine.native_form())
+    step = Step(f"{iterations} iterations", read_plans(table, machine)[0], [], 8 * nodes)
+    return Explanation(f"pagerank, {_sizes(nodes, made.num_edges)}", machine, [step])
