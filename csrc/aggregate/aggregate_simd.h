@@ -1,63 +1,65 @@
-// Reduces rows of the graph, one register block of columns at a time.
+// Reduces a tile of the graph's rows, one register block of columns at a time.
 
 #include "aggregate/reducers_simd.h"
 
 // How many edges ahead a row is requested. About 80 lines in flight saturate both L3 and memory.
-inline int64_t prefetch_distance(int64_t row_bytes) {
-  return std::clamp<int64_t>(80 * kCacheLine / std::max<int64_t>(row_bytes, 1), 10, 32);
+constexpr int64_t prefetch_distance(int64_t row_bytes) {
+  return std::clamp<int64_t>(80 * kCacheLine / std::max<int64_t>(row_bytes, 1), 10, 24);
 }
 
-template <class T, template <class, class> class Reducer, bool Scaled>
-class RowReduction {
+template <class T, template <class, class> class Reducer, class Factors, class Block>
+class BlockReduction {
  public:
   using R = Real<T>;
 
-  FRONTGI_INLINE RowReduction(const Aggregation<T>& job, const RowTask<R>& task)
-      : job_(job), task_(task), distance_(prefetch_distance(job.x.width * sizeof(T))) {}
+  FRONTGI_INLINE BlockReduction(const Aggregation<T>& job, const RowTask<R>& task, Block block)
+      : job_(job),
+        task_(task),
+        block_(block),
+        columns_(reinterpret_cast<const char*>(job.x.data + block.first)),
+        row_bytes_(job.x.stride * sizeof(T)) {}
 
-  template <class Block>
-  FRONTGI_INLINE void reduce(Block block, int64_t row) const {
-    const Range edges = task_.chunk ? task_.chunk->edges : job_.graph.edges_of(row);
-    Reducer<T, Block> reducer = begin(block, row, edges);
+  FRONTGI_INLINE void reduce(int64_t row, Range edges) const {
+    State reducer = begin(row, edges);
     if (edges.size() <= kHubEdges) [[likely]] {
-      offer_edges(reducer, block, row, edges);
+      offer_edges(reducer, row, edges);
     } else {
       const int64_t first = task_.hubs.first_chunk_of(row);
       for (int64_t chunk = 0; chunk < ceil_div(edges.size(), kHubEdges); ++chunk) {
-        reducer.merge(block, task_.hubs.partials, first + chunk);
+        reducer.merge(block_, task_.hubs.partials, first + chunk);
       }
     }
     if (!task_.chunk) [[likely]] {
-      if (job_.loop_weight) {
-        reducer.offer(job_, message(job_.x.data + block.first, block, row, job_.loop_weight[row],
-                                    kLoopWinner));
-      }
-      finish(reducer, block, row, edges);
+      if (job_.loop_weight)
+        reducer.offer(job_, message<true>(row, job_.loop_weight[row], kLoopWinner));
+      finish(reducer, row, edges);
     }
-    write(reducer, block, row - task_.rows.begin);
+    write(reducer, row - task_.rows.begin);
   }
 
  private:
+  using State = Reducer<T, Block>;
   static constexpr R kOne = 1;
+  static constexpr int64_t kBlockBytes = Block::kVectors * Block::kLanes * sizeof(T);
+  static constexpr int64_t kDistance = prefetch_distance(kBlockBytes);
 
   FRONTGI_INLINE int64_t skipped_source(int64_t row) const { return job_.loop_weight ? row : -1; }
 
-  template <class Block>
-  FRONTGI_INLINE Message<T, Block, Scaled> message(const T* columns, Block block, int64_t source,
-                                                   R weight, int64_t edge) const {
-    return {columns + source * job_.x.stride,
-            block,
-            Scaled ? job_.source_scale[source] : kOne,
+  template <bool Weighted>
+  FRONTGI_INLINE Message<T, Block, Factors::kScaled, Weighted> message(int64_t source, R weight,
+                                                                       int64_t edge) const {
+    return {opaque(reinterpret_cast<const T*>(columns_ + source * row_bytes_)),
+            block_,
+            Factors::kScaled ? job_.source_scale[source] : kOne,
             weight,
             source,
             edge};
   }
 
-  template <class Block>
-  FRONTGI_INLINE Reducer<T, Block> begin(Block block, int64_t row, Range edges) const {
-    Reducer<T, Block> reducer;
-    if constexpr (Reducer<T, Block>::kReadsRoot) reducer.begin_at(job_.root[row], block);
-    if constexpr (Reducer<T, Block>::kPicksWinner) {
+  FRONTGI_INLINE State begin(int64_t row, Range edges) const {
+    State reducer;
+    if constexpr (State::kReadsRoot) reducer.begin_at(job_.root[row], block_);
+    if constexpr (State::kPicksWinner) {
       int64_t first = edges.begin;
       while (first < edges.end && job_.graph.col[first] == skipped_source(row)) ++first;
       reducer.begin_with(first < edges.end ? first : job_.loop_weight ? kLoopWinner : kNoWinner);
@@ -66,29 +68,25 @@ class RowReduction {
   }
 
   // Written over pointers, so that the whole loop fits x86's sixteen integer registers.
-  template <class Block>
-  FRONTGI_INLINE void offer_edges(Reducer<T, Block>& reducer, Block block, int64_t row,
-                                  Range edges) const {
+  FRONTGI_INLINE void offer_edges(State& reducer, int64_t row, Range edges) const {
     const int64_t step = job_.graph.col.step, skipped = skipped_source(row);
     const int32_t* col = job_.graph.col.words + edges.begin * step;
-    const int32_t* const col_end = col + edges.size() * step;
-    const R* weight = job_.edge_weight ? job_.edge_weight + edges.begin : &kOne;
-    const int64_t weight_step = job_.edge_weight != nullptr;
-    const T* const columns = opaque(job_.x.data + block.first);
+    const int32_t* const col_end = job_.graph.col.words + edges.end * step;
+    const bool has_weights = Factors::kWeighted && job_.edge_weight;
+    const R* weight = has_weights ? job_.edge_weight + edges.begin : &kOne;
 
     // Staggered, and across row ends: indices twice as far ahead as the rows that they name.
-    const int64_t ahead = edges.end + 2 * distance_ < job_.graph.edges ? distance_ * step : 0;
+    const int64_t ahead = edges.end + 2 * kDistance < job_.graph.edges ? kDistance * step : 0;
     __builtin_prefetch(col_end + 2 * ahead);
-    for (int64_t edge = edges.begin; col != col_end; col += step, weight += weight_step, ++edge) {
-      const T* const wanted = columns + col[ahead] * job_.x.stride;
+    for (int64_t edge = edges.begin; col != col_end; col += step, weight += has_weights, ++edge) {
+      const int64_t later = col[ahead], source = *col;
+      const char* const wanted = opaque(columns_ + later * row_bytes_);
       FRONTGI_UNROLL
-      for (int column = 0; column < Block::kVectors * Block::kLanes;
-           column += kCacheLine / sizeof(T)) {
-        __builtin_prefetch(wanted + column);
-      }
-      if constexpr (Scaled) __builtin_prefetch(job_.source_scale + col[ahead]);
-      if (*col != skipped) [[likely]]
-        reducer.offer(job_, message(columns, block, *col, *weight, edge));
+      for (int offset = 0; offset < kBlockBytes; offset += kCacheLine)
+        __builtin_prefetch(wanted + offset);
+      if constexpr (Factors::kScaled) __builtin_prefetch(job_.source_scale + later);
+      if (source != skipped) [[likely]]
+        reducer.offer(job_, message<Factors::kWeighted>(source, *weight, edge));
     }
   }
 
@@ -99,30 +97,30 @@ class RowReduction {
     return count;
   }
 
-  template <class Block>
-  FRONTGI_INLINE void finish(Reducer<T, Block>& reducer, Block block, int64_t row,
-                             Range edges) const {
+  FRONTGI_INLINE void finish(State& reducer, int64_t row, Range edges) const {
     using V = Vector<R, Block::kLanes>;
     const auto load_block = [&](const auto* values, int v) {
-      return load<Block::kLanes>(values + block.first + block.offset(v));
+      return load<Block::kLanes>(values + block_.offset(v));
     };
     R scale = job_.target_scale ? job_.target_scale[row] : 1;
     if (job_.reduce == Reduce::kMean) scale /= std::max<int64_t>(message_count(row, edges), 1);
-    if (job_.reduce == Reduce::kMin) scale = -scale;
-    const bool empty = reducer.kPicksWinner && edges.size() == 0 && !job_.loop_weight;
+    if (State::kPicksWinner && job_.reduce == Reduce::kMin) scale = -scale;
+    const bool empty = State::kPicksWinner && edges.size() == 0 && !job_.loop_weight;
     FRONTGI_UNROLL
     for (int v = 0; v < Block::kVectors; ++v)
       reducer.value[v] = empty ? V{} : reducer.value[v] * scale;
 
     if (job_.root_scale) {
       const V factor = splat<V>(*job_.root_scale[row]);
+      const T* const root = opaque(job_.root[row] + block_.first);
       FRONTGI_UNROLL
       for (int v = 0; v < Block::kVectors; ++v)
-        reducer.value[v] = multiply_add(factor, load_block(job_.root[row], v), reducer.value[v]);
+        reducer.value[v] = multiply_add(factor, load_block(root, v), reducer.value[v]);
     }
     if (job_.bias) {
+      const R* const bias = opaque(job_.bias + block_.first);
       FRONTGI_UNROLL
-      for (int v = 0; v < Block::kVectors; ++v) reducer.value[v] += load_block(job_.bias, v);
+      for (int v = 0; v < Block::kVectors; ++v) reducer.value[v] += load_block(bias, v);
     }
     if (job_.relu) {
       FRONTGI_UNROLL
@@ -130,16 +128,15 @@ class RowReduction {
     }
   }
 
-  template <class Block>
-  FRONTGI_INLINE void write(const Reducer<T, Block>& reducer, Block block, int64_t row) const {
+  FRONTGI_INLINE void write(const State& reducer, int64_t row) const {
     constexpr int kWidth = Block::kLanes;
-    R* const values = opaque(task_.out.values[row] + block.first);
+    R* const values = opaque(task_.out.values[row] + block_.first);
     FRONTGI_UNROLL
     for (int v = 0; v < Block::kVectors; ++v) {
-      store<kWidth>(values + block.offset(v), reducer.value[v]);
-      if constexpr (Reducer<T, Block>::kPicksWinner) {
+      store<kWidth>(values + block_.offset(v), reducer.value[v]);
+      if constexpr (State::kPicksWinner) {
         if (!task_.out.winner) continue;
-        store_raw<kWidth>(task_.out.winner[row] + block[v],
+        store_raw<kWidth>(task_.out.winner[row] + block_[v],
                           __builtin_convertvector(reducer.winner[v], Vector<int32_t, kWidth>));
       }
     }
@@ -147,31 +144,51 @@ class RowReduction {
 
   const Aggregation<T> job_;
   const RowTask<R> task_;
-  const int64_t distance_;
+  const Block block_;
+  const char* const columns_;
+  const int64_t row_bytes_;
 };
 
-template <class T, template <class, class> class Reducer, bool Scaled, int BlockVectors>
-[[gnu::flatten, gnu::noinline]] void reduce_rows(const Aggregation<T>& job,
-                                                 const RowTask<Real<T>>& task) {
-  const RowReduction<T, Reducer, Scaled> reduction(job, task);
-  for (int64_t row = task.rows.begin; row < task.rows.end; ++row) {
-    for_each_column_block<Real<T>, BlockVectors>(job.x.width,
-                                                 [&](auto block) { reduction.reduce(block, row); });
+// A function for each shape of block, so that each has all the registers to itself.
+template <class T, template <class, class> class Reducer, class Factors, class Block>
+[[gnu::flatten, gnu::noinline]] void reduce_block(const Aggregation<T>& job,
+                                                  const RowTask<Real<T>>& task, Block block) {
+  const BlockReduction<T, Reducer, Factors, Block> reduction(job, task, block);
+  const Ids rowptr = job.graph.rowptr;
+  const Range rows = task.rows;
+  Range edges = task.chunk ? task.chunk->edges : job.graph.edges_of(rows.begin);
+  for (int64_t row = rows.begin;; edges = {edges.end, rowptr[row + 1]}) {
+    reduction.reduce(row, edges);
+    if (++row == rows.end) return;
   }
 }
 
-// Eight sums hide the latency of two FMA pipes. A max also carries its winners.
+template <bool Scaled, bool Weighted>
+struct EdgeFactors {
+  static constexpr bool kScaled = Scaled, kWeighted = Weighted;
+};
+
+template <class T, template <class, class> class Reducer, int Vectors, bool Scaled = false,
+          bool Weighted = true>
+void reduce_rows(const Aggregation<T>& job, const RowTask<Real<T>>& task) {
+  for_each_column_block<Real<T>, Vectors>(job.x.width, [&](auto block) {
+    reduce_block<T, Reducer, EdgeFactors<Scaled, Weighted>>(job, task, block);
+  });
+}
+
+// Eight sums hide the latency of two FMA pipes. A max also carries its winners. The task has rows.
 template <class T>
 void aggregate_rows(const Aggregation<T>& job, const RowTask<Real<T>>& task) {
   if (job.reduce == Reduce::kRouted) {
-    reduce_rows<T, RoutedSum, false, 4>(job, task);
+    reduce_rows<T, RoutedSum, 4>(job, task);
   } else if (job.reduce == Reduce::kDifference) {
-    if constexpr (std::is_same_v<T, Real<T>>) reduce_rows<T, DifferenceSum, false, 2>(job, task);
+    if constexpr (std::is_same_v<T, Real<T>>) reduce_rows<T, DifferenceSum, 2>(job, task);
   } else if (job.picks_winner()) {
-    job.source_scale ? reduce_rows<T, Max, true, 4>(job, task)
-                     : reduce_rows<T, Max, false, 4>(job, task);
+    job.source_scale ? reduce_rows<T, Max, 4, true>(job, task) : reduce_rows<T, Max, 4>(job, task);
+  } else if (job.edge_weight) {
+    job.source_scale ? reduce_rows<T, Sum, 8, true>(job, task) : reduce_rows<T, Sum, 8>(job, task);
   } else {
-    job.source_scale ? reduce_rows<T, Sum, true, 8>(job, task)
-                     : reduce_rows<T, Sum, false, 8>(job, task);
+    job.source_scale ? reduce_rows<T, Sum, 8, true, false>(job, task)
+                     : reduce_rows<T, Sum, 8, false, false>(job, task);
   }
 }

@@ -3,8 +3,10 @@
 
 // A block of a neighbour's row. The source's scale is rounded into it before the edge's weight is
 // applied, so a copy of x that is already scaled gives the same bits.
-template <class T, class Block, bool Scaled>
+template <class T, class Block, bool Scaled, bool Weighted>
 struct Message {
+  static constexpr bool kWeighted = Weighted;
+
   const T* columns;
   Block block;
   Real<T> scale, weight;
@@ -27,8 +29,9 @@ struct Sum {
   template <class M>
   FRONTGI_INLINE void offer(const Aggregation<T>&, const M& message) {
     FRONTGI_UNROLL
-    for (int v = 0; v < Block::kVectors; ++v)
-      value[v] = multiply_add(splat<V>(message.weight), message[v], value[v]);
+    for (int v = 0; v < Block::kVectors; ++v) {
+      value[v] = M::kWeighted ? multiply_add(splat<V>(message.weight), message[v], value[v]) : value[v] + message[v];
+    }
   }
 
   FRONTGI_INLINE void merge(Block block, Aggregated<R> partials, int64_t chunk) {

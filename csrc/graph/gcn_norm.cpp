@@ -1,6 +1,7 @@
 #include "graph/gcn_norm.h"
 
 #include <cmath>
+#include <span>
 
 #include "graph/validate.h"
 
@@ -71,9 +72,13 @@ void gcn_norm(const Cpu& cpu, const GcnNorm<R>& job) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const auto [others, loop] =
           job.edge_weight ? weighted_row(job, row) : unweighted_row(job, row);
-      const R degree = others + loop;
-      job.scale[row] = degree == 0 ? 0 : 1 / std::sqrt(degree);
+      job.scale[row] = others + loop;
       if (job.loops != Loops::kAsStored) job.loop_weight[row] = loop;
+    }
+    // A loop of its own, and without a branch, so that the roots are taken by vectors.
+    for (R& degree : std::span(job.scale + rows.begin, rows.size())) {
+      const R present = degree != 0;
+      degree = present / std::sqrt(degree + (1 - present));
     }
   });
 }

@@ -23,7 +23,7 @@ template <class T>
       max.begin_with(first);
       for (int64_t column = 0; column < k; ++column) {
         if (index[column] < 0) continue;
-        const Message<T, Block, false> message{job.h[index[column]] + block.first,
+        const Message<T, Block, false, true> message{job.h[index[column]] + block.first,
                                                block,
                                                1,
                                                weights[column],

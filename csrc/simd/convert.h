@@ -13,15 +13,15 @@ FRONTGI_INLINE Vector<uint32_t, Lanes> load_bits(const void* from) {
     return (Vector<uint32_t, 8>)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from));
   }
 #endif
-  Vector<uint16_t, Lanes> bits;
-  std::memcpy(&bits, from, sizeof bits);
+  Vector<uint16_t, Lanes> bits = {};
+ std::memcpy(&bits, from, Lanes * sizeof bits[0]);
   return __builtin_convertvector(bits, Vector<uint32_t, Lanes>);
 }
 
 template <int Lanes>
 FRONTGI_INLINE void store_bits(void* to, Vector<uint32_t, Lanes> wide) {
   const auto bits = __builtin_convertvector(wide, Vector<uint16_t, Lanes>);
-  std::memcpy(to, &bits, sizeof bits);
+  std::memcpy(to, &bits, Lanes * sizeof bits[0]);
 }
 
 constexpr uint32_t kFloatInfinity = 0x7f800000;

@@ -1,10 +1,12 @@
 // The vector type, on compiler vector extensions. Intrinsics appear only where the extensions have
 // no word for an instruction.
 
+// A single lane has an idle one beside it: g++ would keep a vector of one in an integer register.
 template <class E, int Lanes>
 struct VectorOf {
-  typedef E Aligned __attribute__((vector_size(Lanes * sizeof(E))));
-  typedef E Unaligned __attribute__((vector_size(Lanes * sizeof(E)), aligned(sizeof(E))));
+  static constexpr int kBytes = (Lanes == 1 ? 2 : Lanes) * sizeof(E);
+  typedef E Aligned __attribute__((vector_size(kBytes)));
+  typedef E Unaligned __attribute__((vector_size(kBytes), aligned(sizeof(E))));
 };
 
 template <class E>
@@ -19,12 +21,17 @@ using Integer = std::conditional_t<sizeof(R) == 8, int64_t, int32_t>;
 
 template <int Lanes, class E>
 FRONTGI_INLINE Vector<E, Lanes> load_raw(const E* from) {
+  if constexpr (Lanes == 1) return Vector<E, 1>{*from};
   return *reinterpret_cast<const typename VectorOf<E, Lanes>::Unaligned*>(from);
 }
 
 template <int Lanes, class E>
 FRONTGI_INLINE void store_raw(E* to, Vector<E, Lanes> value) {
-  *reinterpret_cast<typename VectorOf<E, Lanes>::Unaligned*>(to) = value;
+  if constexpr (Lanes == 1) {
+    *to = value[0];
+  } else {
+    *reinterpret_cast<typename VectorOf<E, Lanes>::Unaligned*>(to) = value;
+  }
 }
 
 // Hides how a pointer was computed. Otherwise g++ folds its offset into an index for each vector of
@@ -87,10 +94,7 @@ FRONTGI_INLINE V relu(V value) {
 
 template <int Lanes, class E>
 FRONTGI_INLINE E sum_lanes(Vector<E, Lanes> value) {
-  if constexpr (Lanes == 1) {
-    return value[0];
-  } else {
-    Vector<E, Lanes / 2> halves[2];
+  if constexpr (Lanes == 2) { return value[0] + value[1]; } else { Vector<E, Lanes / 2> halves[2];
     std::memcpy(halves, &value, sizeof value);
     return sum_lanes<Lanes / 2, E>(halves[0] + halves[1]);
   }
