@@ -68,7 +68,8 @@ def rankings(graph: Any, matrix: Any, kit_graph: Any, kit: Any) -> Sides:
     def with_networkit() -> Callable[[], Any]:
         ranking = kit.centrality.PageRank(kit_graph, DAMPING, TOLERANCE)
         ranking.norm = kit.centrality.Norm.L1_NORM
-        return ranking.run().scores
+        ranking.run()
+        return lambda: np.array(ranking.scores()) / sum(ranking.scores())
 
     return {"ours": ours, "SciPy": with_scipy, "NetworKit": with_networkit}
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import BatchNorm1d, Dropout, Identity, Linear, ReLU, Sequential
 
 from frontgi_torch import functional
+from frontgi_torch.batch_norm import rectified_norm
 from frontgi_torch.functional import Dense, Edges
 from frontgi_torch.plain_modules import is_plain, is_plain_linear, pyg_type
 
@@ -93,10 +94,11 @@ def gin_with_steps(
     out = functional.gin(x, edges, _take_dense_layers(steps, fold_norms), root_scale, root)
     while steps:
         step = steps.pop(0)
-        out = step(out)
         if is_plain(step, BatchNorm1d) and steps and is_plain(steps[0], ReLU):
-            out = out.relu_()  # batch norm's backward does not read its output
+            out = rectified_norm(step, out)
             steps.pop(0)
+        else:
+            out = step(out)
         if isinstance(out, Tensor) and out.dim() >= 2:
             for dense in _take_dense_layers(steps, fold_norms and out.dim() == 2):
                 out = functional.linear(out, dense)

@@ -125,7 +125,15 @@ def test_the_report_names_what_is_in_use(isa):
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize(
-    "name", ["FRONTGI_ISA", "FRONTGI_STRATEGY", "FRONTGI_DOMAINS", "FRONTGI_PIN"]
+    "name",
+    [
+        "FRONTGI_ISA",
+        "FRONTGI_STRATEGY",
+        "FRONTGI_DOMAINS",
+        "FRONTGI_PIN",
+        "FRONTGI_SLICE",
+        "FRONTGI_PREFETCH",
+    ],
 )
 def test_an_unknown_switch_value_is_an_error(name, monkeypatch):
     monkeypatch.setenv(name, "fastest")

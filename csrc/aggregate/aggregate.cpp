@@ -8,7 +8,7 @@ namespace frontgi {
 template <class T>
 void aggregate(const Cpu& cpu, const Aggregation<T>& job, Aggregated<T> out) {
   validate(cpu, job.graph);
-  const Plan plan = plan_for(cpu, {job.graph, job.x.width, sizeof(T)});
+  const Plan plan = plan_for(cpu, {job.graph, job.x.width, sizeof(T), job.source_scale != nullptr});
   Team team = cpu.team(plan);
   const Aggregator<T> aggregator(cpu, team, plan, job, tile_rows(job.x.width * sizeof(Real<T>), 1));
   team.run([&](Worker& worker) { aggregator.write(worker, out); });

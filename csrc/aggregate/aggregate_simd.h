@@ -76,7 +76,7 @@ class BlockReduction {
     const R* weight = has_weights ? job_.edge_weight + edges.begin : &kOne;
 
     // Staggered, and across row ends: indices twice as far ahead as the rows that they name.
-    const int64_t ahead = edges.end + 2 * kDistance < job_.graph.edges ? kDistance * step : 0;
+    const int64_t ahead = edges.end + 2 * kDistance < task_.prefetch_end ? kDistance * step : 0;
     __builtin_prefetch(col_end + 2 * ahead);
     for (int64_t edge = edges.begin; col != col_end; col += step, weight += has_weights, ++edge) {
       const int64_t later = col[ahead], source = *col;

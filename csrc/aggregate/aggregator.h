@@ -1,9 +1,6 @@
 // Lays one aggregation over a team, by either strategy.
 #pragma once
 
-#include <cstring>
-#include <span>
-
 #include "runtime/planner.h"
 #include "runtime/schedule.h"
 #include "simd/kernel_table.h"
@@ -29,6 +26,7 @@ class Aggregator {
              int64_t tile_rows)
       : kernels_(kernels_for<T>(cpu)),
         job_(job),
+        prefetches_(cpu.switches.prefetch),
         plan_(plan),
         blocks_(row_blocks(team, job.graph.targets, tile_rows)),
         tile_rows_(tile_rows),
@@ -55,7 +53,7 @@ class Aggregator {
   void stream(Worker& worker, int64_t row_cost, const Consume& consume) const {
     by_nodes(worker, row_cost, [&](Range rows) {
       const Matrix<R> values = tile(worker, rows.size(), job_.x.width);
-      kernels_.aggregate_rows(job_, {rows, hubs(), {values}});
+      reduce(job_, {rows, hubs(), {values}});
       consume(rows, values.read_only());
     });
   }
@@ -97,10 +95,15 @@ class Aggregator {
              {partial_winners_.data(), count, width, width}}};
   }
 
+  void reduce(const Aggregation<T>& job, RowTask<R> task) const {
+    task.prefetch_end = prefetches_ ? job.graph.edges : 0;
+    kernels_.aggregate_rows(job, task);
+  }
+
   void reduce_chunk(const Aggregation<T>& job, const HubPartials<R>& hubs, int64_t chunk) const {
     const int64_t row = chunks_[chunk].row;
-    kernels_.aggregate_rows(
-        job, {{row, row + 1}, hubs, hubs.partials.row_range({chunk, chunk + 1}), &chunks_[chunk]});
+    reduce(job,
+           {{row, row + 1}, hubs, hubs.partials.row_range({chunk, chunk + 1}), &chunks_[chunk]});
   }
 
   template <class Visit>
@@ -118,10 +121,10 @@ class Aggregator {
                   Range rows, Aggregated<Out> out) const {
     out = out.row_range(rows);
     if constexpr (std::is_same_v<Out, R>) {
-      kernels_.aggregate_rows(job, {rows, hubs, out});
+      reduce(job, {rows, hubs, out});
     } else {
       const Matrix<R> values = tile(worker, rows.size(), job.x.width);
-      kernels_.aggregate_rows(job, {rows, hubs, {values, out.winner}});
+      reduce(job, {rows, hubs, {values, out.winner}});
       kernels_.narrow(values.read_only(), out.values);
     }
   }
@@ -134,20 +137,10 @@ class Aggregator {
   }
 
   void copy_slice(const SliceRound& round, int owner, Range rows) const {
-    const Matrix<const T> from = job_.x.columns(round.columns(owner));
-    const Matrix<T> to = slice(round, owner);
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      // Hardware prefetchers do not follow a stride across pages.
-      const T* const ahead = from[std::min(row + 16, rows.end - 1)];
-      for (int64_t column = 0; column < to.width; column += kCacheLine / sizeof(T))
-        __builtin_prefetch(ahead + column);
-      std::memcpy(to[row], from[row], to.width * sizeof(T));
-      if constexpr (kScalesSlices) {
-        if (!job_.source_scale) continue;
-        const R scale = job_.source_scale[row];
-        for (T& value : std::span(to[row], to.width)) value *= scale;
-      }
-    }
+    kernels_.copy_slice(
+        job_.x.columns(round.columns(owner)).row_range(rows),
+        kScalesSlices && job_.source_scale ? job_.source_scale + rows.begin : nullptr,
+        slice(round, owner).row_range(rows));
   }
 
   Aggregation<T> slice_job(const SliceRound& round, int owner) const {
@@ -159,6 +152,7 @@ class Aggregator {
 
   const Kernels<T>& kernels_;
   const Aggregation<T> job_;
+  const bool prefetches_;
   const Plan plan_;
   const int64_t blocks_, tile_rows_;
   const PerWorker<R> tiles_;

@@ -50,6 +50,7 @@ struct RowTask {
   HubPartials<R> hubs;
   Aggregated<R> out;  // starts at rows.begin
   const HubChunk* chunk = nullptr;
+  int64_t prefetch_end = 0;  // the edges before this may be read ahead of their turn
 };
 
 }  // namespace frontgi

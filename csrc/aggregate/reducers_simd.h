@@ -30,7 +30,8 @@ struct Sum {
   FRONTGI_INLINE void offer(const Aggregation<T>&, const M& message) {
     FRONTGI_UNROLL
     for (int v = 0; v < Block::kVectors; ++v) {
-      value[v] = M::kWeighted ? multiply_add(splat<V>(message.weight), message[v], value[v]) : value[v] + message[v];
+      value[v] = M::kWeighted ? multiply_add(splat<V>(message.weight), message[v], value[v])
+                              : value[v] + message[v];
     }
   }
 

@@ -65,7 +65,7 @@ void gcn_norm(const Cpu& cpu, const GcnNorm<R>& job) {
   const Csr& graph = job.graph;
   validate(cpu, graph);
   constexpr int64_t kNodeCost = 16;
-  Team team = cpu.team(graph.edges + kNodeCost * graph.targets);
+  Team team = cpu.team(plan_gcn_norm(graph.targets, graph.edges, cpu.machine(0).threads, prices()));
   const int64_t blocks = team.task_count();
   team.share(blocks, [&](int64_t block) {
     const Range rows = graph.row_block(block, blocks, kNodeCost);

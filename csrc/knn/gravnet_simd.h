@@ -24,11 +24,11 @@ template <class T>
       for (int64_t column = 0; column < k; ++column) {
         if (index[column] < 0) continue;
         const Message<T, Block, false, true> message{job.h[index[column]] + block.first,
-                                               block,
-                                               1,
-                                               weights[column],
-                                               index[column],
-                                               row * k + column};
+                                                     block,
+                                                     1,
+                                                     weights[column],
+                                                     index[column],
+                                                     row * k + column};
         sum.offer(as_max, message);
         max.offer(as_max, message);
       }

@@ -84,13 +84,15 @@ inline Csr validated_graph(CsrArguments& graph, int64_t sources) {
 }
 
 inline constexpr char kPlanLayerSchema[] =
-    "_plan_layer(Tensor x, Tensor? rowptr, Tensor? col, int outputs, int weights, int products, "
+    "_plan_layer(Tensor x, Tensor? rowptr, Tensor? col, bool scaled, int outputs, int weights, int "
+    "products, "
     "int[] machine, Tensor prices) -> float[]";
 
 // The plan that would run, then every candidate. Only the shape and dtype of x are read.
 inline std::vector<double> plan_layer_op(Tensor x, OptionalTensor rowptr, OptionalTensor col,
-                                         int64_t outputs, int64_t weights, int64_t products,
-                                         Integers machine_fields, Tensor price_list) {
+                                         bool scaled, int64_t outputs, int64_t weights,
+                                         int64_t products, Integers machine_fields,
+                                         Tensor price_list) {
   require_matrix("x", x, kAny, kAny);
   require(is_float(x.scalar_type()), "x must be floating point, but it is ", x.scalar_type());
   require_value(rowptr.has_value() == col.has_value(), "rowptr and col must be given together");
@@ -104,8 +106,8 @@ inline std::vector<double> plan_layer_op(Tensor x, OptionalTensor rowptr, Option
   CsrArguments arguments{rowptr.value_or(x), col.value_or(x)};
   const Csr graph =
       rowptr ? validated_graph(arguments, x.size(0)) : Csr{{}, {}, x.size(0), x.size(0), 0};
-  const Workload job{graph,   x.size(1), static_cast<int64_t>(x.element_size()),
-                     outputs, weights,   products};
+  const Workload job{graph,   x.size(1), static_cast<int64_t>(x.element_size()), scaled, outputs,
+                     weights, products};
   std::vector<Plan> plans = all_plans(job, machine, prices);
   const Plan chosen = choose_plan(job, machine, prices, calling_thread().switches);
   plans.insert(plans.begin(), priced(chosen, job, machine, prices, sample_reuse(job, machine)));
@@ -113,6 +115,18 @@ inline std::vector<double> plan_layer_op(Tensor x, OptionalTensor rowptr, Option
   std::vector<double> table;
   for (const Plan& plan : plans)
     append_plan(table, plan, scratch_bytes(job, plan, std::min(machine.domains, plan.threads)));
+  return table;
+}
+
+inline constexpr char kPlanGcnNormSchema[] =
+    "_plan_gcn_norm(int nodes, int edges, int[] machine, Tensor prices) -> float[]";
+
+inline std::vector<double> plan_gcn_norm_op(int64_t nodes, int64_t edges, Integers machine,
+                                            Tensor prices) {
+  require_value(nodes >= 0 && edges >= 0, "nodes and edges must not be negative");
+  std::vector<double> table;
+  append_plan(table,
+              plan_gcn_norm(nodes, edges, read_machine(machine).threads, read_prices(prices)), 0);
   return table;
 }
 

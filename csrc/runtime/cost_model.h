@@ -8,31 +8,36 @@ namespace frontgi {
 
 // name, the heading that `explain` shows it under, and its built-in price in nanoseconds. The
 // prices are what `calibrate` finds on a Zen 3 core.
-#define FRONTGI_COST_TERMS(X)                                                 \
-  X(call, calls, 20000)             /* from Python to the kernel and back */  \
-  X(barrier, synchronisation, 500)  /* for each doubling of the team */       \
-  X(index, edges, 0.15)             /* checking one */                        \
-  X(node, nodes, 6)                 /* starting and finishing a row */        \
-  X(node_vector, nodes, 0.4)        /* storing it */                          \
-  X(edge, edges, 1.2)               /* for each register block */             \
-  X(edge_vector, edges, 0.2)        /* loading and adding from L1 or L2 */    \
-  X(shared_line, cache misses, 0.6) /* from the domain's cache instead */     \
-  X(memory_line, cache misses, 3)   /* from memory, out of order */           \
-  X(memory_row, cache misses, 10)   /* the page walk that goes with it */     \
-  X(streamed_line, streaming, 2)    /* to or from memory, in order */         \
-  X(sliced_row, streaming, 10)      /* a piece of a row, copied or written */ \
-  X(new_line, new pages, 3)         /* zeroed by the kernel */                \
-  X(multiply_add, GEMM, 0.17)       /* of one vector */                       \
-  X(product_vector, GEMM, 0.5)      /* starting and storing a sum */          \
-  X(weight, GEMM, 0.6)              /* packing one */                         \
-  X(frontier_node, nodes, 8)        /* BFS, top-down */                       \
-  X(frontier_edge, edges, 1.5)                                                \
-  X(scanned_node, nodes, 0.05) /* BFS, bottom-up */                           \
-  X(unvisited_node, nodes, 6)                                                 \
-  X(checked_edge, edges, 1)                                                   \
-  X(found_node, nodes, 5)  /* BFS, either way */                              \
-  X(ranked_node, nodes, 6) /* PageRank */                                     \
-  X(ranked_edge, edges, 0.5)
+#define FRONTGI_COST_TERMS(X)                                                   \
+  X(call, calls, 30000)               /* from Python to the kernel and back */  \
+  X(traversal_call, calls, 50000)     /* the same, with more to check */        \
+  X(barrier, synchronisation, 470)    /* for each doubling of the team */       \
+  X(index, edges, 0.13)               /* checking one */                        \
+  X(normalised_node, nodes, 9.5)      /* GCN's degree and loop */               \
+  X(node, nodes, 14)                  /* starting and finishing a row */        \
+  X(node_vector, nodes, 0.46)         /* storing it */                          \
+  X(edge, edges, 0.89)                /* for each register block */             \
+  X(scaled_edge, edges, 0.41)         /* fetching its source's factor */        \
+  X(edge_vector, edges, 0.11)         /* loading and adding from L1 or L2 */    \
+  X(shared_line, cache misses, 0.63)  /* from the domain's cache instead */     \
+  X(distant_line, cache misses, 0.78) /* more, past an eighth of that cache */  \
+  X(memory_line, cache misses, 3.7)   /* from memory, out of order */           \
+  X(memory_row, cache misses, 15)     /* the page walk that goes with it */     \
+  X(streamed_line, streaming, 5.2)    /* to or from memory, in order */         \
+  X(stored_line, streaming, 3.7)      /* with no GEMM to hide behind */         \
+  X(sliced_row, streaming, 9.1)       /* a piece of a row, copied or written */ \
+  X(new_line, new pages, 2.6)         /* zeroed by the kernel */                \
+  X(multiply_add, GEMM, 0.174)        /* of one vector */                       \
+  X(product_vector, GEMM, 0.5)        /* starting and storing a sum */          \
+  X(weight, GEMM, 0.89)               /* packing one */                         \
+  X(frontier_node, nodes, 16)         /* BFS, top-down */                       \
+  X(frontier_edge, edges, 1.3)                                                  \
+  X(scanned_node, nodes, 0.051) /* BFS, bottom-up */                            \
+  X(unvisited_node, nodes, 8.4)                                                 \
+  X(checked_edge, edges, 1.1)                                                   \
+  X(found_node, nodes, 5.6)  /* BFS, either way */                              \
+  X(ranked_node, nodes, 5.3) /* PageRank */                                     \
+  X(ranked_edge, edges, 0.47)
 
 // A count, or a price, for each term.
 struct Terms {

@@ -7,6 +7,8 @@
 namespace frontgi {
 namespace {
 
+// A real cache begins to miss well before it is full, and the TLB reaches no further than this.
+constexpr double kNearShare = 0.125;
 // The aggregation's register block.
 constexpr int64_t kBlockVectors = 8;
 // glibc maps anything larger afresh, and recycles the rest.
@@ -42,6 +44,7 @@ Terms dense_work(const Workload& job, const Machine& machine) {
   const double cached = kCacheShare * machine.domain_cache_bytes * machine.domains;
   return {.shared_line = lines(std::min(bytes, cached)),
           .streamed_line = lines(std::max(bytes - cached, 0.0)),
+          .stored_line = job.weights ? 0 : lines(out_bytes),
           .new_line = new_lines(out_bytes),
           .multiply_add = rows * job.weights * padding / lanes,
           .product_vector = rows * job.products * padding / lanes,
@@ -57,21 +60,29 @@ Terms gather_work(const Workload& job, const Plan& plan, const Machine& machine,
   const double piece_lines = std::max(lines(piece_bytes), 1.0);
   // Each source's first reading is part of the dense work.
   const auto again = [&](double misses) { return std::max(misses - slices * graph.sources, 0.0); };
-  const double past_core = again(
-      slices * reuse.misses(graph.edges, kCacheShare * machine.core_cache_bytes / piece_bytes));
+  const auto past = [&](double cache_bytes) {
+    return again(slices * reuse.misses(graph.edges, cache_bytes / piece_bytes));
+  };
   const double past_domain = again(domain_misses(job, plan, machine, reuse));
+  const double blocks = slices * ceil_div(vectors, kBlockVectors);
+  // A slice of full precision is scaled as it is copied.
+  const bool scales_edges =
+      job.scaled && (plan.strategy == Strategy::kNodes || job.element_bytes < real_bytes(job));
 
   Terms work{.index = 1.0 * graph.edges + graph.targets,
-             .node = slices * graph.targets,
+             .node = blocks * graph.targets,
              .node_vector = slices * graph.targets * vectors,
-             .edge = slices * graph.edges * ceil_div(vectors, kBlockVectors),
+             .edge = blocks * graph.edges,
+             .scaled_edge = scales_edges * blocks * graph.edges,
              .edge_vector = slices * graph.edges * vectors,
-             .shared_line = past_core * piece_lines,
+             .shared_line = past(kCacheShare * machine.core_cache_bytes) * piece_lines,
+             .distant_line = past(kNearShare * machine.domain_cache_bytes) * piece_lines,
              .memory_line = past_domain * piece_lines,
              .memory_row = past_domain};
   if (plan.strategy == Strategy::kFeatures) {
     const double joined = job.weights ? 1.0 * graph.targets * job.width * real_bytes(job) : 0;
-    work.streamed_line = lines(2 * joined + slices * graph.edges * sizeof(int32_t));
+    work.streamed_line = lines(slices * graph.edges * sizeof(int32_t));
+    work.stored_line = lines(joined);
     work.sliced_row = slices * (graph.sources + graph.targets) * (1 + piece_lines / 4);
     work.new_line = new_lines(scratch_bytes(job, plan, machine.domains));
   }
@@ -107,7 +118,8 @@ Plan priced(Plan plan, const Workload& job, Machine machine, const Terms& prices
       phases += 3 * ceil_div(ceil_div(job.width, plan.slice_width), machine.domains);
   }
   const double queueing = std::max(plan.threads / (kCoresPerLink * machine.domains), 1.0);
-  for (double* traffic : {&work.memory_line, &work.streamed_line, &work.new_line})
+  for (double* traffic :
+       {&work.memory_line, &work.streamed_line, &work.stored_line, &work.new_line})
     *traffic *= queueing;
 
   // Blocks of rows are cut to equal cost and hubs into chunks, so no partition is far from even.
@@ -120,7 +132,7 @@ Plan priced(Plan plan, const Workload& job, Machine machine, const Terms& prices
 Reuse sample_reuse(const Workload& job, const Machine& machine) {
   // One thread samples, for about a hundredth of the time that the team will spend gathering.
   const int64_t gathered = job.graph.edges * ceil_div(job.width * job.element_bytes, kCacheLine);
-  return Reuse(job.graph, std::max<int64_t>(gathered / (256 * machine.threads), 1024));
+  return Reuse(job.graph, std::max<int64_t>(gathered / (512 * machine.threads), 1024));
 }
 
 double domain_misses(const Workload& job, const Plan& plan, const Machine& machine,
@@ -129,8 +141,11 @@ double domain_misses(const Workload& job, const Plan& plan, const Machine& machi
   const double slices = ceil_div(job.width, plan.slice_width);
   const double walks = std::max<double>(slices, machine.domains);
   const double cache_bytes = kCacheShare * machine.domain_cache_bytes;
-  return walks * reuse.misses(job.graph.edges * slices / walks,
-                              cache_bytes / (plan.slice_width * job.element_bytes));
+  const double capacity = cache_bytes / (plan.slice_width * job.element_bytes);
+  // Copying a slice reads each row, and leaves behind only as many as fit.
+  const bool copies_twice = plan.strategy == Strategy::kFeatures && job.graph.sources > capacity;
+  return walks * reuse.misses(job.graph.edges * slices / walks, capacity) +
+         copies_twice * slices * (job.graph.sources - capacity);
 }
 
 int64_t scratch_bytes(const Workload& job, const Plan& plan, int domains) {
@@ -165,6 +180,16 @@ std::vector<Plan> all_plans(const Workload& job, const Machine& machine, const T
   std::vector<Plan> plans = candidates(job, machine);
   for (Plan& plan : plans) plan = priced(plan, job, machine, prices, reuse);
   return plans;
+}
+
+Plan plan_gcn_norm(int64_t nodes, int64_t edges, int threads, const Terms& prices) {
+  // The edges are read once to check them, and once, more slowly, to find loops.
+  const Terms work{.index = 3.0 * edges + nodes, .normalised_node = 1.0 * nodes};
+  Plan plan{Strategy::kNodes, 1, threads_for(nanoseconds(work, prices), threads, prices)};
+  plan.work = shared_among(work, plan.threads, task_count(plan.threads), 4);
+  plan.work.call = 1;
+  plan.nanoseconds = nanoseconds(plan.work, prices);
+  return plan;
 }
 
 int64_t tile_rows(int64_t row_bytes, int64_t granule) {

@@ -15,6 +15,7 @@ namespace frontgi {
 struct Workload {
   Csr graph;
   int64_t width, element_bytes;
+  bool scaled = false;  // whether sources have factors
   int64_t outputs = width;
   int64_t weights = 0;   // the update's multiply-adds per row
   int64_t products = 0;  // and its sums per row, hidden ones included
@@ -34,6 +35,8 @@ Plan choose_plan(const Workload& job, const Machine& machine, const Terms& price
 
 // Every plan that choose_plan weighs, priced from a sample of the graph.
 std::vector<Plan> all_plans(const Workload& job, const Machine& machine, const Terms& prices);
+
+Plan plan_gcn_norm(int64_t nodes, int64_t edges, int threads, const Terms& prices);
 
 // The plan with its work and time filled in.
 Plan priced(Plan plan, const Workload& job, Machine machine, const Terms& prices,

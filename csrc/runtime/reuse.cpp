@@ -9,7 +9,7 @@ namespace frontgi {
 
 Reuse::Reuse(const Csr& graph, int64_t stretch, int shift)
     : sources_(ceil_div(graph.sources, int64_t{1} << shift)) {
-  constexpr int kStretches = 4, kShortest = 64;
+  constexpr int kStretches = 8, kShortest = 64;
   stretch = std::min(stretch, graph.edges / kStretches);
   const int doublings = std::bit_width(static_cast<uint64_t>(stretch / kShortest));
   points_ = 1 + doublings;

@@ -18,6 +18,12 @@ std::string_view variable(const char* name) {
   throw std::invalid_argument(message(name, " is '", variable(name), "'; expected ", expected));
 }
 
+bool is_on(const char* name) {
+  const auto value = variable(name);
+  if (!value.empty() && value != "0" && value != "1") refuse(name, "'0' or '1'");
+  return value != "0";
+}
+
 std::vector<CpuList> parse_domains(std::string_view text) {
   std::vector<CpuList> domains;
   for (size_t begin = 0, end = 0; end < text.size(); begin = end + 1) {
@@ -49,9 +55,8 @@ Switches Switches::from_environment() {
       refuse("FRONTGI_SLICE", "a number of columns");
   }
 
-  const auto pin = variable("FRONTGI_PIN");
-  if (!pin.empty() && pin != "0" && pin != "1") refuse("FRONTGI_PIN", "'0' or '1'");
-  switches.pin = pin != "0";
+  switches.pin = is_on("FRONTGI_PIN");
+  switches.prefetch = is_on("FRONTGI_PREFETCH");
   return switches;
 }
 

@@ -19,7 +19,7 @@ struct Switches {
   std::optional<Strategy> strategy;  // forcing it also forces the whole team
   int64_t slice_width = 0;           // of a forced kFeatures; 0: the planner's
   std::vector<CpuList> domains;      // empty: those of sysfs
-  bool pin = true;
+  bool pin = true, prefetch = true;
 
   // Throws on an unknown value.
   static Switches from_environment();

@@ -9,6 +9,7 @@
 
 #include "aggregate/aggregate_simd.h"
 #include "aggregate/edge_dot_simd.h"
+#include "aggregate/slice_simd.h"
 #include "update/gemm_simd.h"
 
 #include "knn/search_simd.h"
@@ -19,10 +20,12 @@
 template <class T>
 constexpr Kernels<T> kKernels{
     .aggregate_rows = aggregate_rows<T>,
+    .copy_slice = copy_slice<T>,
     .edge_dot = edge_dot<T>,
     .widen = convert<T, Real<T>>,
     .narrow = convert<Real<T>, T>,
     .panel_width = kPanelWidth<Real<T>>,
+    .inputs_per_word = 1,
     .multiply_tile = multiply_tile<Real<T>>,
     .pack_panels = pack_panels<T>,
     .add_outer_products = add_outer_products<Real<T>>,
@@ -32,3 +35,12 @@ constexpr Kernels<T> kKernels{
 
 constexpr std::tuple kAllKernels{kKernels<float>, kKernels<double>, kKernels<BFloat16>,
                                  kKernels<Half>};
+
+// The same kernels, except that bfloat16 tiles are multiplied two inputs at a time.
+template <class PairProducts>
+constexpr auto with_pair_products() {
+  auto kernels = kAllKernels;
+  std::get<Kernels<BFloat16>>(kernels).inputs_per_word = 2;
+  std::get<Kernels<BFloat16>>(kernels).multiply_tile = multiply_tile<float, PairProducts>;
+  return kernels;
+}

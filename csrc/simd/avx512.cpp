@@ -13,12 +13,25 @@ constexpr int kVectorRegisters = 32;
 
 #include "simd/all_kernels.h"
 
+// In assembly, so that the rest of this file needs no wider a target.
+struct PairProducts {
+  FRONTGI_INLINE static Vector<float> add(Vector<float> left, Vector<float> right,
+                                          Vector<float> sum) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
+    return sum;
+  }
+};
+
+constexpr auto kPairKernels = with_pair_products<PairProducts>();
+
 }  // namespace frontgi::avx512
 FRONTGI_END_TARGET
 
 namespace frontgi {
 extern constinit const KernelTable kAvx512Table{"avx512", avx512::kVectorBytes,
                                                 avx512::kAllKernels};
-}
+extern constinit const KernelTable kAvx512Bf16Table{"avx512_bf16", avx512::kVectorBytes,
+                                                    avx512::kPairKernels};
+}  // namespace frontgi
 
 #endif

@@ -59,7 +59,9 @@ FRONTGI_INLINE uint32_t lanes_within(int64_t remaining) {
 
 template <int Lanes, class E>
 FRONTGI_INLINE E least_lane(Vector<E, Lanes> value) {
-  if constexpr (Lanes == 2) { return value[0] < value[1] ? value[0] : value[1]; } else {
+  if constexpr (Lanes == 2) {
+    return value[0] < value[1] ? value[0] : value[1];
+  } else {
     Vector<E, Lanes / 2> halves[2];
     std::memcpy(halves, &value, sizeof value);
     return least_lane<Lanes / 2, E>(halves[0] < halves[1] ? halves[0] : halves[1]);

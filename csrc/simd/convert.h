@@ -14,7 +14,7 @@ FRONTGI_INLINE Vector<uint32_t, Lanes> load_bits(const void* from) {
   }
 #endif
   Vector<uint16_t, Lanes> bits = {};
- std::memcpy(&bits, from, Lanes * sizeof bits[0]);
+  std::memcpy(&bits, from, Lanes * sizeof bits[0]);
   return __builtin_convertvector(bits, Vector<uint32_t, Lanes>);
 }
 

@@ -6,7 +6,7 @@
 
 namespace frontgi {
 
-extern const KernelTable kBaselineTable, kAvx2Table, kAvx512Table, kNeonTable;
+extern const KernelTable kBaselineTable, kAvx2Table, kAvx512Table, kAvx512Bf16Table, kNeonTable;
 
 const std::vector<const KernelTable*>& supported_kernel_tables() {
   static const auto tables = [] {
@@ -15,6 +15,10 @@ const std::vector<const KernelTable*>& supported_kernel_tables() {
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
       if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
           __builtin_cpu_supports("avx512dq")) {
+        // Zen doubles its rate with the bfloat16 dot product. Intel's cores are reported to halve
+        // it.
+        if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16"))
+          found.push_back(&kAvx512Bf16Table);
         found.push_back(&kAvx512Table);
       }
       found.push_back(&kAvx2Table);

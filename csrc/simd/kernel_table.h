@@ -18,12 +18,14 @@ struct Kernels {
   using R = Real<T>;
 
   void (*aggregate_rows)(const Aggregation<T>&, const RowTask<R>&);
+  void (*copy_slice)(Matrix<const T>, const R* scale, Matrix<T>);
   void (*edge_dot)(const EdgeDot<T>&, Range edges);
 
   void (*widen)(Matrix<const T>, Matrix<R>);
   void (*narrow)(Matrix<const R>, Matrix<T>);
 
-  int64_t panel_width;  // the register tile is kStripRows x panel_width
+  int64_t panel_width;      // the register tile is kStripRows x panel_width
+  int64_t inputs_per_word;  // of multiply_tile: 2 with dot-product instructions
   void (*multiply_tile)(const TileProduct<R>&);
   void (*pack_panels)(Matrix<const T>, R* panels);
   void (*add_outer_products)(Matrix<const R> left, const R* panels, Matrix<R> total);

@@ -94,7 +94,10 @@ FRONTGI_INLINE V relu(V value) {
 
 template <int Lanes, class E>
 FRONTGI_INLINE E sum_lanes(Vector<E, Lanes> value) {
-  if constexpr (Lanes == 2) { return value[0] + value[1]; } else { Vector<E, Lanes / 2> halves[2];
+  if constexpr (Lanes == 2) {
+    return value[0] + value[1];
+  } else {
+    Vector<E, Lanes / 2> halves[2];
     std::memcpy(halves, &value, sizeof value);
     return sum_lanes<Lanes / 2, E>(halves[0] + halves[1]);
   }

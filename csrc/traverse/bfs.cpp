@@ -186,7 +186,7 @@ BreadthFirstReport bfs(const Cpu& cpu, const BreadthFirst& job, const Machine& m
                        const Terms& prices) {
   const int64_t nodes = job.successors.targets;
   Search search(job);
-  BreadthFirstReport report{.work = {.call = 1}};
+  BreadthFirstReport report{.work = {.traversal_call = 1}};
 
   const auto threads_of = [&](const Terms& work) {
     return threads_for(nanoseconds(work, prices), machine.threads, prices);
@@ -209,7 +209,7 @@ BreadthFirstReport bfs(const Cpu& cpu, const BreadthFirst& job, const Machine& m
     return run(threads, step);
   };
 
-  run_counted({.shared_line = 1.0 * nodes * sizeof(int64_t) / kCacheLine},
+  run_counted({.stored_line = 1.0 * nodes * sizeof(int64_t) / kCacheLine},
               [&](int64_t task, int64_t tasks) {
                 const Range part = Range{0, nodes}.part(task, tasks);
                 std::fill(job.hops + part.begin, job.hops + part.end, -1);

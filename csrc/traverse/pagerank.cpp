@@ -94,7 +94,7 @@ Plan plan_pagerank(const Csr& graph, int64_t iterations, const Machine& machine,
   Plan plan{Strategy::kNodes, 1, threads_for(nanoseconds(sweep, prices), machine.threads, prices)};
   plan.work = shared_among(sweep, plan.threads, block_count(graph), 2) * iterations;
   plan.work += sweep * 1.5;  // one thread sums the outgoing weights
-  plan.work.call = 1;
+  plan.work.traversal_call = 1;
   plan.nanoseconds = nanoseconds(plan.work, prices);
   return plan;
 }

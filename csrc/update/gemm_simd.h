@@ -6,7 +6,14 @@ constexpr int kPanelVectors = kVectorRegisters / 8;
 template <class R>
 constexpr int kPanelWidth = kPanelVectors * kLanes<R>;
 
-template <class R, int Vectors>
+struct SingleProducts {
+  template <class V>
+  FRONTGI_INLINE static V add(V left, V right, V sum) {
+    return multiply_add(left, right, sum);
+  }
+};
+
+template <class R, int Vectors, class Products = SingleProducts>
 struct RegisterTile {
   static constexpr int kStep = kLanes<R>;
   Vector<R> sum[kStripRows][Vectors];
@@ -33,7 +40,8 @@ struct RegisterTile {
       for (int row = 0; row < kStripRows; ++row) {
         const auto factor = splat<Vector<R>>(left[row][k * step]);
         FRONTGI_UNROLL
-        for (int v = 0; v < Vectors; ++v) sum[row][v] = multiply_add(factor, right[v], sum[row][v]);
+        for (int v = 0; v < Vectors; ++v)
+          sum[row][v] = Products::add(factor, right[v], sum[row][v]);
       }
     }
   }
@@ -81,18 +89,18 @@ struct RegisterTile {
 };
 
 // Multiplies every strip of the tile by one panel, whose columns are `out`.
-template <class R, int Vectors = kPanelVectors>
+template <class R, class Products, int Vectors = kPanelVectors>
 void multiply_panel(const TileProduct<R>& job, const R* panel, Matrix<R> out) {
   if constexpr (Vectors > 1) {
     if (out.width <= (Vectors - 1) * kLanes<R>)
-      return multiply_panel<R, Vectors - 1>(job, panel, out);
+      return multiply_panel<R, Products, Vectors - 1>(job, panel, out);
   }
   constexpr int kWidth = Vectors * kLanes<R>;
   const R* const input_weights = panel + kPanelWidth<R>;
   const R* const root_weights = input_weights + job.input.width * kPanelWidth<R>;
   for (int64_t first = 0; first < out.rows; first += kStripRows) {
     const bool whole = first + kStripRows <= out.rows && out.width == kWidth;
-    RegisterTile<R, Vectors> tile;
+    RegisterTile<R, Vectors, Products> tile;
     if (whole) tile.prefetch(out[first], out.stride);
     tile.fill(panel);
     tile.accumulate_rows(job.input, first, input_weights);
@@ -107,13 +115,13 @@ void multiply_panel(const TileProduct<R>& job, const R* panel, Matrix<R> out) {
   }
 }
 
-template <class R>
+template <class R, class Products = SingleProducts>
 void multiply_tile(const TileProduct<R>& job) {
   const int64_t panel_size = (1 + job.input.width + job.root.width) * kPanelWidth<R>;
   const Range columns{0, job.out.width};
   for (int64_t panel = 0; panel * kPanelWidth<R> < columns.end; ++panel) {
-    multiply_panel<R>(job, job.panels + panel * panel_size,
-                      job.out.columns(columns.piece(panel, kPanelWidth<R>)));
+    multiply_panel<R, Products>(job, job.panels + panel * panel_size,
+                                job.out.columns(columns.piece(panel, kPanelWidth<R>)));
   }
 }
 

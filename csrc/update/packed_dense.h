@@ -18,7 +18,7 @@ class PackedDense {
       : kernels_(kernels),
         dense_(dense),
         panel_count_(ceil_div(dense.weight.outputs, kernels.panel_width)),
-        panel_size_((1 + dense.depth()) * kernels.panel_width),
+        panel_size_((1 + words(dense.weight) + words(dense.root_weight)) * kernels.panel_width),
         panels_(team.domains() * panel_count_ * panel_size_) {}
 
   void pack(Worker& worker) const {
@@ -30,7 +30,7 @@ class PackedDense {
       if (dense_.bias) std::copy(dense_.bias + outputs.begin, dense_.bias + outputs.end, packed);
       pack_weight(dense_.weight, outputs, packed + kernels_.panel_width);
       pack_weight(dense_.root_weight, outputs,
-                  packed + (1 + dense_.weight.inputs) * kernels_.panel_width);
+                  packed + (1 + words(dense_.weight)) * kernels_.panel_width);
     });
   }
 
@@ -42,8 +42,22 @@ class PackedDense {
  private:
   R* panels_of(int domain) const { return panels_.data() + domain * panel_count_ * panel_size_; }
 
+  int64_t words(const Weight<T>& weight) const {
+    return ceil_div(weight.inputs, kernels_.inputs_per_word);
+  }
+
+  void pack_pairs(const Weight<T>& weight, Range outputs, T* packed) const {
+    for (int64_t input = 0; input < 2 * words(weight); ++input) {
+      T* const row = packed + input / 2 * 2 * kernels_.panel_width + input % 2;
+      for (int64_t output = 0; output < outputs.size(); ++output)
+        row[2 * output] = input < weight.inputs ? weight(outputs.begin + output, input) : T{};
+    }
+  }
+
   // Transposes through a block that stays in L1, which also widens the 16-bit types by vectors.
   void pack_weight(const Weight<T>& weight, Range outputs, R* packed) const {
+    if (kernels_.inputs_per_word > 1)
+      return pack_pairs(weight, outputs, reinterpret_cast<T*>(packed));
     constexpr int64_t kBlockInputs = 16, kWidestPanel = 64;
     T block[kBlockInputs * kWidestPanel];
     for (int64_t first = 0; first < weight.inputs; first += kBlockInputs) {

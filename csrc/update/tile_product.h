@@ -12,6 +12,8 @@ inline constexpr int kStripRows = 6;
 //
 // The weights are packed in panels of panel_width output columns, padded with zeros. A panel is its
 // bias, then one row for each column of `input`, then one for each of `root`.
+//
+// Where a table multiplies pairs, each word of the operands and the weights is two bfloat16 inputs.
 template <class R>
 struct TileProduct {
   Matrix<const R> input, root;

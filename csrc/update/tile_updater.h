@@ -28,7 +28,8 @@ class TileUpdater {
             std::max(update.first.depth(), update.second.depth()) * sizeof(R), kStripRows)),
         first_(kernels_, team, update.first),
         second_(kernels_, team, update.second),
-        root_tiles_(team, kWidens ? tile_rows_ * update.first.root.width : 0),
+        operands_(team,
+                  kWidens ? tile_rows_ * std::max(update.first.depth(), update.second.depth()) : 0),
         hidden_tiles_(team, tile_rows_ * update.second.depth()),
         out_tiles_(team, kWidens ? tile_rows_ * out.width : 0) {}
 
@@ -39,29 +40,23 @@ class TileUpdater {
     if (update_.has_second) second_.pack(worker);
   }
 
-  // Rows of T as rows of R: themselves, or a copy in `scratch`.
-  Matrix<const R> widened(Matrix<const T> rows, R* scratch) const {
-    if constexpr (kWidens) {
-      const Matrix<R> copy{scratch, rows.rows, rows.width, rows.width};
-      if (rows) kernels_.widen(rows, copy);
-      return copy.read_only();
-    } else {
-      return rows;
-    }
-  }
-
-  void apply(const Worker& worker, Range rows, Matrix<const R> input) const {
-    const auto root = widened(update_.first.root.row_range(rows), root_tiles_.of(worker));
+  // The input is of T or of R.
+  template <class In>
+  void apply(const Worker& worker, Range rows, Matrix<const In> input) const {
+    R* const scratch = operands_.of(worker);
+    const auto left = operand(input, scratch);
+    const auto root = operand(update_.first.root.row_range(rows),
+                              scratch + (kWidens ? rows.size() * input.width : 0));
     Matrix<R> result{out_tiles_.of(worker), rows.size(), out_.width, out_.width};
     if constexpr (!kWidens) result = out_.row_range(rows);
 
     if (update_.has_second) {
       const int64_t width = update_.second.depth();
       const Matrix<R> hidden{hidden_tiles_.of(worker), rows.size(), width, width};
-      first_.multiply(worker, input, root, hidden);
-      second_.multiply(worker, hidden.read_only(), {}, result);
+      first_.multiply(worker, left, root, hidden);
+      second_.multiply(worker, operand(hidden.read_only(), scratch), {}, result);
     } else {
-      first_.multiply(worker, input, root, result);
+      first_.multiply(worker, left, root, result);
     }
     if constexpr (kWidens) kernels_.narrow(result.read_only(), out_.row_range(rows));
   }
@@ -69,12 +64,32 @@ class TileUpdater {
   static constexpr bool kWidens = !std::is_same_v<T, R>;
 
  private:
+  // Rows as the GEMM reads them: themselves, or a copy in `scratch` that is widened or in pairs.
+  template <class In>
+  Matrix<const R> operand(Matrix<const In> rows, R* scratch) const {
+    const int64_t words = ceil_div(rows.width, kernels_.inputs_per_word);
+    const Matrix<R> copy{scratch, rows.rows, words, words};
+    if (kernels_.inputs_per_word > 1) {
+      const Matrix<T> pairs{reinterpret_cast<T*>(scratch), rows.rows, rows.width, 2 * words};
+      for (int64_t row = 0; row < rows.rows && words > 0; ++row) {
+        pairs[row][2 * words - 1] = T{};
+        if constexpr (std::is_same_v<In, T>) std::copy_n(rows[row], rows.width, pairs[row]);
+      }
+      if constexpr (!std::is_same_v<In, T>) kernels_.narrow(rows, pairs);
+    } else if constexpr (std::is_same_v<In, R>) {
+      return rows;
+    } else if (rows) {
+      kernels_.widen(rows, copy);
+    }
+    return copy.read_only();
+  }
+
   const Kernels<T>& kernels_;
   const Update<T> update_;
   const Matrix<T> out_;
   const int64_t tile_rows_;
   const PackedDense<T> first_, second_;
-  const PerWorker<R> root_tiles_, hidden_tiles_, out_tiles_;
+  const PerWorker<R> operands_, hidden_tiles_, out_tiles_;
 };
 
 }  // namespace frontgi

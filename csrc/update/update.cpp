@@ -20,10 +20,12 @@ void share_tiles(Worker& worker, const Team& team, int64_t rows, int64_t tile_ro
 }
 
 template <class T>
-Workload workload(const Csr& graph, int64_t width, const Update<T>& update, Matrix<T> out) {
+Workload workload(const Csr& graph, int64_t width, bool scaled, const Update<T>& update,
+                  Matrix<T> out) {
   return {graph,
           width,
           sizeof(T),
+          scaled,
           out.width,
           multiply_adds_per_row(update),
           update.first.weight.outputs + update.second.weight.outputs};
@@ -36,14 +38,13 @@ void update(const Cpu& cpu, Matrix<const T> x, const Dense<T>& dense, Matrix<T> 
   if (out.rows == 0 || out.width == 0) return;
   const Update<T> layers{dense};
   const Csr no_edges{.rowptr = {}, .col = {}, .targets = x.rows, .sources = x.rows};
-  Team team = cpu.team(plan_for(cpu, workload(no_edges, dense.depth(), layers, out)));
+  Team team = cpu.team(plan_for(cpu, workload(no_edges, dense.depth(), false, layers, out)));
   const TileUpdater<T> updater(cpu, team, layers, out);
-  const PerWorker<Real<T>> tiles(team, updater.kWidens ? updater.tile_rows() * x.width : 0);
+
   team.run([&](Worker& worker) {
     updater.pack(worker);
-    share_tiles(worker, team, x.rows, updater.tile_rows(), [&](Range rows) {
-      updater.apply(worker, rows, updater.widened(x.row_range(rows), tiles.of(worker)));
-    });
+    share_tiles(worker, team, x.rows, updater.tile_rows(),
+                [&](Range rows) { updater.apply(worker, rows, x.row_range(rows)); });
   });
 }
 
@@ -55,7 +56,8 @@ void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>
   if (out.rows == 0 || out.width == 0) return;
   const auto copy_rows = kernels_for<R>(cpu).widen;
   const double row_cycles = multiply_adds_per_row(update) / kMultiplyAddsPerCycle;
-  const Plan plan = plan_for(cpu, workload(job.graph, job.x.width, update, out));
+  const Plan plan =
+      plan_for(cpu, workload(job.graph, job.x.width, job.source_scale != nullptr, update, out));
   Team team = cpu.team(plan);
   const TileUpdater<T> updater(cpu, team, update, out);
   const Aggregator<T> aggregator(cpu, team, plan, job, updater.tile_rows());

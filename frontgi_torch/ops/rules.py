@@ -26,6 +26,19 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def is_eager(tensor: Tensor) -> bool:
+    """Whether it is an ordinary tensor, and nothing is tracing or transforming the program."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or type(tensor) is not Tensor
+        or _in_transform()
+        or in_forward_mode()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._functorch.is_legacy_batchedtensor(tensor)
+    )
+
+
 def varies(*tensors: Optional[Tensor]) -> bool:
     """Whether a derivative with respect to one of these may be asked for."""
     forward = in_forward_mode()

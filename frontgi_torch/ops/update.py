@@ -5,6 +5,7 @@ from typing import Collection, NamedTuple, Optional
 import torch
 from torch import Tensor
 
+from frontgi_torch.ops.huge_pages import in_huge_pages, wants_huge_pages
 from frontgi_torch.ops.rules import (
     Gradients,
     register_autocast,
@@ -42,8 +43,12 @@ def column_sums(matrix: Tensor) -> Tensor:
 
 def through_activation(change: Tensor, out: Tensor, activation: str) -> Tensor:
     """A gradient or tangent on the other side of the activation that gave ``out``."""
+    roomy = not torch.is_grad_enabled() and wants_huge_pages(change)
     if activation == "relu":
-        return torch.ops.aten.threshold_backward(change, out, 0)
+        into = {"grad_input": in_huge_pages(change)} if roomy else {}
+        return torch.ops.aten.threshold_backward(change, out, 0, **into)
+    if roomy and not change.is_contiguous():
+        return in_huge_pages(change).copy_(change)
     return change.contiguous()  # once, rather than in each operator that reads it
 
 

@@ -33,25 +33,30 @@ class Planning(TorchFunctionMode):
 
     def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op is native.gcn_norm:
-            # It costs about as much as aggregating one column over rows without edges.
             rowptr, col, *_, dtype = args
-            x = _shaped(len(rowptr) - 1, 1, dtype)
-            scale = self._plan(op, x, torch.zeros_like(rowptr), col[:0], [])[:, 0]
+            scale = _shaped(len(rowptr) - 1, 1, dtype)[:, 0]
+            table = native._plan_gcn_norm(len(scale), len(col), *self.machine.native_form())
+            self.steps.append(
+                Step("gcn_norm", read_plans(table, self.machine)[0], [], 2 * scale.nbytes)
+            )
             return scale, scale
         if op not in (native.aggregate, native.aggregate_update, native.update):
             return op(*args, **kwargs or {})
         call = named_arguments(op, args)
+        x, rowptr = call["x"], call.get("rowptr")
         weights = [call.get(name) for name in ("weight", "root_weight", "second_weight")]
-        return self._plan(op, call["x"], call.get("rowptr"), call.get("col"), weights)
-
-    def _plan(
-        self, op: Any, x: Tensor, rowptr: Optional[Tensor], col: Optional[Tensor], weights: Any
-    ) -> Tensor:
         widths = [len(weight) for weight in weights[::2] if weight is not None]
         outputs = widths[-1] if widths else x.size(1)
         multiply_adds = sum(weight.numel() for weight in weights if weight is not None)
         table = native._plan_layer(
-            x, rowptr, col, outputs, multiply_adds, sum(widths), *self.machine.native_form()
+            x,
+            rowptr,
+            call.get("col"),
+            call.get("source_scale") is not None,
+            outputs,
+            multiply_adds,
+            sum(widths),
+            *self.machine.native_form(),
         )
         plan, *candidates = read_plans(table, self.machine)
         out = _shaped(len(x) if rowptr is None else len(rowptr) - 1, outputs, x.dtype)

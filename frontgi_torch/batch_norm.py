@@ -1,0 +1,59 @@
+"""A training batch norm and its ReLU on large CPU tensors, with torch's own arithmetic.
+
+Torch's versions make three tensors in small pages, and faulting those in takes longer than computing
+them. These write into huge pages, or in place.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import BatchNorm1d
+
+from frontgi_torch.ops.huge_pages import in_huge_pages, wants_huge_pages
+from frontgi_torch.ops.update import through_activation
+
+aten = torch.ops.aten
+
+
+class _RectifiedNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any) -> Tensor:
+        out, mean, inverse = in_huge_pages(x), torch.empty_like(bias), torch.empty_like(bias)
+        running = (norm.running_mean, norm.running_var)
+        aten.native_batch_norm.out(
+            x, weight, bias, *running, True, norm.momentum, norm.eps,
+            out=out, save_mean=mean, save_invstd=inverse,
+        )  # fmt: skip
+        norm.num_batches_tracked.add_(1)
+        ctx.save_for_backward(x, weight, mean, inverse, out.relu_())
+        ctx.eps = norm.eps
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        x, weight, mean, inverse, out = ctx.saved_tensors
+        grad = through_activation(grad, out, "relu")
+        in_place = not torch.is_grad_enabled() and wants_huge_pages(grad)
+        of_x, of_weight, of_bias = aten.native_batch_norm_backward(
+            grad, x, weight, None, None, mean, inverse, True, ctx.eps, [not in_place, True, True]
+        )
+        if in_place:
+            scale = weight * inverse
+            slope = -scale * inverse * of_weight / len(x)
+            shift = -scale * of_bias / len(x) - slope * mean
+            of_x = torch.addcmul(shift, grad, scale, out=grad).addcmul_(x, slope)
+        return of_x, of_weight, of_bias, None
+
+
+def rectified_norm(norm: BatchNorm1d, x: Tensor) -> Tensor:
+    """``norm(x).relu()``, for a norm without hooks."""
+    usual = norm.training and norm.track_running_stats and norm.momentum is not None
+    if usual and norm.bias is not None and wants_huge_pages(x):
+        if (
+            x.shape[1:] == norm.bias.shape
+            and len(x) > 1
+            and x.dtype == norm.bias.dtype == torch.float32
+        ):
+            return _RectifiedNorm.apply(x, norm.weight, norm.bias, norm)
+    return norm(x).relu_()  # batch norm's backward does not read its output
