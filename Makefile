@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 NATIVE_SOURCES := $(shell find $(wildcard csrc cuda tests benchmarks examples) \
 	-name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo test test-old-dgl test-cuda-torch test-install lint format clean
+.PHONY: build demo test test-old-dgl test-cuda-torch test-stress test-install lint format clean
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -37,6 +37,9 @@ test-cuda-torch: .venv/installed
 	$(PYTHON) -m venv build/cuda-venv
 	build/cuda-venv/bin/pip install --quiet --no-compile '$(CUDA_TORCH)' numpy pytest
 	build/cuda-venv/bin/python -m pytest tests/cuda_torch_checks.py tests/test_derivatives.py
+
+test-stress: build
+	$(BIN)/python -m pytest -s tests/stress_checks.py
 
 test-install:
 	PYTHON=$(PYTHON) TORCH='$(TORCH)' scripts/check_install.sh

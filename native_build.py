@@ -15,6 +15,7 @@ from torch.utils import cpp_extension
 ROOT = Path(__file__).resolve().parent
 TORCH = Path(torch.__file__).parent
 CXX = shlex.split(os.environ.get("CXX", "c++"))
+CXXFLAGS = shlex.split(os.environ.get("CXXFLAGS", ""))
 STRICT = os.environ.get("FRONTGI_WERROR") == "1"
 
 COMMON_FLAGS = [
@@ -90,10 +91,10 @@ def build(library: Path, work: Path, commands: dict[Path, list[str]], linker: li
 
 
 def build_cpu_library(library: Path, work: Path) -> None:
-    command = [*CXX, *COMMON_FLAGS, *HOST_FLAGS, *TORCH_HEADERS, "-O3", "-fopenmp"]
+    command = [*CXX, *COMMON_FLAGS, *HOST_FLAGS, *TORCH_HEADERS, "-O3", "-fopenmp", *CXXFLAGS]
     # The kernel tables take longest, so they start first.
     ordered = sorted(sources("csrc", ".cpp"), key=lambda source: source.parent.name != "simd")
-    build(library, work, dict.fromkeys(ordered, command), [*CXX, "-fopenmp"])
+    build(library, work, dict.fromkeys(ordered, command), [*CXX, "-fopenmp", *CXXFLAGS])
 
 
 def build_cuda_library(library: Path, work: Path) -> None:

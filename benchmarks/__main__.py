@@ -1,26 +1,28 @@
 import argparse
+import importlib
 import os
 import sys
 from pathlib import Path
 
 import torch
 
-from benchmarks import (
-    blocks,
-    caches,
-    gravnet,
-    knn,
-    layers,
-    planner,
-    report,
-    scale,
-    threads,
-    traversal,
-)
+from benchmarks import report
 
 SUITES = {
-    suite.__name__.removeprefix("benchmarks."): suite
-    for suite in (layers, blocks, threads, knn, gravnet, planner, caches, traversal, scale)
+    name: importlib.import_module(f"benchmarks.{name}")
+    for name in [
+        "layers",
+        "blocks",
+        "threads",
+        "knn",
+        "gravnet",
+        "traversal",
+        "planner",
+        "caches",
+        "scale",
+        "ablation",
+        "growth",
+    ]
 }
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "THP_MEM_ALLOC_ENABLE": "1"}
 

@@ -83,7 +83,12 @@ def speed_ups(rows: Rows, keys: list[str]) -> Rows:
 
 
 def plot_speed_ups(
-    rows: Rows, path: Path, along: list[str], colour: str, panels: list[str]
+    rows: Rows,
+    path: Path,
+    along: list[str],
+    colour: str,
+    panels: list[str],
+    ratio: str = "times the fastest peer",
 ) -> None:
     groups = grouped(rows, panels) or {(): []}
     figure = Figure(figsize=(10, 1.4 + 2.8 * len(groups)), layout="constrained")
@@ -96,7 +101,7 @@ def plot_speed_ups(
             axes.plot(positions, [row["speed-up"] for row in series], "o", label=label, alpha=0.8)
             axes.legend(ncols=4)
         axes.axhline(1, color="black", linewidth=0.8)
-        axes.set(title=", ".join(map(str, title)), ylabel="times the fastest peer", yscale="log")
+        axes.set(title=", ".join(map(str, title)), ylabel=ratio, yscale="log")
         axes.yaxis.set(
             major_locator=LogLocator(subs=(1, 2, 3, 5)),
             major_formatter=FuncFormatter(lambda value, _: f"{value:g}"),

@@ -24,7 +24,7 @@ def read_graph(graph: Any, num_nodes: Optional[int], wants_transpose: bool = Fal
     if isinstance(graph, Tensor):
         made = Graph.from_adj_t(graph, transpose=False)
     elif isinstance(graph, tuple) and len(graph) == len(Graph._fields):
-        made = Graph(*graph)
+        made = graph if isinstance(graph, Graph) else Graph(*graph)
     elif hasattr(graph, "to_torch_sparse_csr_tensor"):  # torch_sparse's SparseTensor
         made = Graph.from_adj_t(graph.to_torch_sparse_csr_tensor(), transpose=False)
     elif is_dgl_graph(graph):
@@ -54,6 +54,10 @@ def square_size(graph: Any, num_nodes: Optional[int] = None) -> int:
 
 def node_ids(name: str, nodes: Any, count: int, device: torch.device) -> Tensor:
     """One node, a sequence of them or a mask, as an int64 vector."""
+    if (
+        type(nodes) is int and 0 <= nodes < count
+    ):  # a small search is over sooner than the checks below
+        return torch.full((1,), nodes, device=device)
     ids = torch.as_tensor(list(nodes) if isinstance(nodes, (set, range)) else nodes, device=device)
     if ids.dtype == torch.bool:
         if ids.shape != (count,):

@@ -11,7 +11,6 @@ from frontgi_torch import ops
 from frontgi_torch.any_graph import is_edge_index, node_ids, read_graph, square_size
 from frontgi_torch.graph import Graph, as_graph, edge_weights
 from frontgi_torch.ops import Edges
-from frontgi_torch.ops.edges import transpose_of
 from frontgi_torch.ops.library import native
 
 
@@ -39,8 +38,10 @@ def routes_of(graph: Any, num_nodes: Optional[int]) -> Routes:
         return Routes(by_source.rowptr, by_source.col)
     made = read_graph(graph, num_nodes, wants_transpose=True)
     square_size(made)
-    t_rowptr, t_col, _ = transpose_of(Edges(*made[:2], *made[4:7]), made.sources, False)
-    return Routes(t_rowptr, t_col, made.rowptr, made.col)
+    if made.t_rowptr.numel() > 0:
+        return Routes(made.t_rowptr, made.t_col, made.rowptr, made.col)
+    by_source = ops.transpose_csr(made.rowptr, made.col, made.sources, False)
+    return Routes(*by_source[:2], made.rowptr, made.col)
 
 
 def bfs(
@@ -60,13 +61,13 @@ def bfs(
 
 def search(routes: Routes, starts: Tensor, max_depth: Optional[int]) -> Tensor:
     if routes.col.is_cpu:
-        return native._bfs(*routes, starts, max_depth, [], None)[0]
+        return native._bfs(*routes, starts, max_depth)
     return composed_search(routes, starts, max_depth)
 
 
 def composed_search(routes: Routes, starts: Tensor, max_depth: Optional[int]) -> Tensor:
     hops = starts.new_full((routes.rowptr.size(0) - 1,), -1)
-    inward = Edges(*transpose_of(Edges(*routes), hops, False)[:2])
+    inward = Edges(*ops.transpose_csr(routes.rowptr, routes.col, hops, False)[:2])
     frontier = torch.zeros_like(hops, dtype=torch.bool).index_fill_(0, starts, True)
     depth = 0
     while frontier.any():

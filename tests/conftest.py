@@ -10,7 +10,7 @@ DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 INSTRUCTION_SETS = native._instruction_sets()[1:]
 
 
-collect_ignore = [] if importlib.util.find_spec("dgl") else ["test_dgl.py"]
+collect_ignore = [] if importlib.util.find_spec("dgl") else ["test_dgl.py", "test_fuzz.py"]
 
 
 def pytest_report_header():

@@ -1,4 +1,4 @@
-"""Builds and runs the C++ tests of topology, team and planner."""
+"""Builds and runs the C++ tests of the runtime, and of the kernels without torch."""
 
 import os
 import re
@@ -7,23 +7,21 @@ import subprocess
 import pytest
 from support import ROOT
 
+import native_build
+
 pytestmark = pytest.mark.cpu_only
 
 SOURCE = ROOT / "tests/native/runtime_test.cpp"
+COMPILE = ["c++", "-std=c++20", "-fopenmp", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'csrc'}"]
 PINNING = ["pins_large_work_only", "does_not_pin"]
-CASES = [
-    name
-    for name in re.findall(r"CASE\((\w+)\)", SOURCE.read_text())
-    if name not in ("name", *PINNING)
-]
+CASES = [name for name in re.findall(r"CASE\((\w+)\)", SOURCE.read_text()) if name not in PINNING]
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     program = tmp_path_factory.mktemp("native") / "runtime_test"
-    flags = ["-std=c++20", "-fopenmp", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'csrc'}"]
     subprocess.run(
-        ["c++", *flags, SOURCE, *(ROOT / "csrc/runtime").glob("*.cpp"), "-o", program], check=True
+        [*COMPILE, SOURCE, *(ROOT / "csrc/runtime").glob("*.cpp"), "-o", program], check=True
     )
 
     def run_case(name, launcher=(), **variables):
@@ -60,3 +58,19 @@ def test_real_pinning(run):
         OMP_PROC_BIND="true",
         OMP_PLACES=f"{{{first},{second}}}",
     )
+
+
+def test_kernels_without_torch_and_with_failing_allocations(tmp_path):
+    work = ROOT / "build/libfrontgi"
+    native_build.build_cpu_library(tmp_path / "unused.so", work)  # `make build` has done the work
+    objects = [
+        work / f"{source.relative_to(ROOT)}.o"
+        for source in native_build.sources("csrc", ".cpp")
+        if source.parent.name != "ops"
+    ]
+    source, program = SOURCE.with_name("kernel_test.cpp"), tmp_path / "kernel_test"
+    subprocess.run(
+        [*COMPILE, "-O1", source, *objects, "-Wl,--wrap=aligned_alloc", "-o", program], check=True
+    )
+    for name in re.findall(r"CASE\((\w+)\)", source.read_text()):
+        assert subprocess.check_output([program, name], text=True, timeout=300) == "passed\n"

@@ -8,7 +8,16 @@ import torch
 from support import messy_edges, star_edges
 from torch_geometric import EdgeIndex
 
-from frontgi_torch import ConvergenceError, Graph, Machine, bfs, explain_bfs, pagerank, traversal
+from frontgi_torch import (
+    ConvergenceError,
+    Graph,
+    Machine,
+    bfs,
+    calibrate,
+    explain_bfs,
+    pagerank,
+    traversal,
+)
 from frontgi_torch.ops.library import native
 
 
@@ -71,19 +80,21 @@ def test_bfs_agrees_with_scipy(make, form, engine):
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("threads", [1, 2, 5])
-@pytest.mark.parametrize("dear", ["frontier_node", "unvisited_node", "call"])
-def test_each_direction_gives_the_same_hops_on_any_team(threads, dear, set_threads):
+@pytest.mark.parametrize("threads", [1, 2, 11])
+@pytest.mark.parametrize("way", ["frontier_node", "marking_node", "unvisited_node", "any"])
+def test_each_way_gives_the_same_hops_on_any_team(threads, way, set_threads):
     set_threads(threads)
     edge_index, nodes = GRAPHS["large"]()
-    prices = Machine.this().prices | {dear: 1e9}
-    routes = traversal.routes_of(Graph.from_edge_index(edge_index, nodes), None)
-    machine = Machine(1, 8, 16, prices=prices).native_form()
-    hops, (*_, levels, bottom_up) = native._bfs(*routes, torch.tensor([3]), None, *machine)
+    graph, usual = Graph.from_edge_index(edge_index, nodes), Machine.this()
+    ways = {"frontier_node", "marking_node", "unvisited_node"}
+    dear = dict.fromkeys(ways - {way}, 1e11) if way in ways else {}
+    try:
+        calibrate(Machine(1, 1, 1, prices=usual.prices | dear))
+        hops, counts = bfs(graph, 3), explain_bfs(graph, 3).plan.counts
+    finally:
+        calibrate(usual)
     assert torch.equal(hops, scipy_hops(edge_index, nodes, [3]))
-    assert {"frontier_node": bottom_up == levels, "unvisited_node": bottom_up == 0}.get(
-        dear, 0 < bottom_up < levels
-    )
+    assert {term for term in ways if counts[term] > 0} == ways - dear.keys()
 
 
 def test_a_chain_never_goes_bottom_up_until_its_end():

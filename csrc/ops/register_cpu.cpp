@@ -48,6 +48,7 @@ std::vector<Operator> private_operators() {
       {kPlanLayerSchema, TORCH_BOX(&plan_layer_op)},
       {kPlanGcnNormSchema, TORCH_BOX(&plan_gcn_norm_op)},
       {kPlanPageRankSchema, TORCH_BOX(&plan_pagerank_op)},
+      {kPlanBfsSchema, TORCH_BOX(&plan_bfs_op)},
       {kBfsSchema, TORCH_BOX(&bfs_op)},
       {kPageRankSchema, TORCH_BOX(&pagerank_op)},
   };

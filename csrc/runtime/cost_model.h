@@ -9,35 +9,39 @@ namespace frontgi {
 // name, the heading that `explain` shows it under, and its built-in price in nanoseconds. The
 // prices are what `calibrate` finds on a Zen 3 core.
 #define FRONTGI_COST_TERMS(X)                                                   \
-  X(call, calls, 30000)               /* from Python to the kernel and back */  \
-  X(traversal_call, calls, 50000)     /* the same, with more to check */        \
-  X(barrier, synchronisation, 470)    /* for each doubling of the team */       \
-  X(index, edges, 0.13)               /* checking one */                        \
-  X(normalised_node, nodes, 9.5)      /* GCN's degree and loop */               \
-  X(node, nodes, 14)                  /* starting and finishing a row */        \
-  X(node_vector, nodes, 0.46)         /* storing it */                          \
-  X(edge, edges, 0.89)                /* for each register block */             \
+  X(call, calls, 29000)               /* from Python to the kernel and back */  \
+  X(traversal_call, calls, 19000)     /* the same, with fewer arguments */      \
+  X(barrier, synchronisation, 860)    /* for each doubling of the team */       \
+  X(index, edges, 0.11)               /* checking one */                        \
+  X(normalised_node, nodes, 8.6)      /* GCN's degree and loop */               \
+  X(node, nodes, 13)                  /* starting and finishing a row */        \
+  X(node_vector, nodes, 0.49)         /* storing it */                          \
+  X(edge, edges, 0.95)                /* for each register block */             \
   X(scaled_edge, edges, 0.41)         /* fetching its source's factor */        \
-  X(edge_vector, edges, 0.11)         /* loading and adding from L1 or L2 */    \
-  X(shared_line, cache misses, 0.63)  /* from the domain's cache instead */     \
-  X(distant_line, cache misses, 0.78) /* more, past an eighth of that cache */  \
-  X(memory_line, cache misses, 3.7)   /* from memory, out of order */           \
-  X(memory_row, cache misses, 15)     /* the page walk that goes with it */     \
-  X(streamed_line, streaming, 5.2)    /* to or from memory, in order */         \
-  X(stored_line, streaming, 3.7)      /* with no GEMM to hide behind */         \
-  X(sliced_row, streaming, 9.1)       /* a piece of a row, copied or written */ \
-  X(new_line, new pages, 2.6)         /* zeroed by the kernel */                \
-  X(multiply_add, GEMM, 0.174)        /* of one vector */                       \
-  X(product_vector, GEMM, 0.5)        /* starting and storing a sum */          \
-  X(weight, GEMM, 0.89)               /* packing one */                         \
-  X(frontier_node, nodes, 16)         /* BFS, top-down */                       \
-  X(frontier_edge, edges, 1.3)                                                  \
-  X(scanned_node, nodes, 0.051) /* BFS, bottom-up */                            \
-  X(unvisited_node, nodes, 8.4)                                                 \
+  X(edge_vector, edges, 0.16)         /* loading and adding from L1 or L2 */    \
+  X(shared_line, cache misses, 0.45)  /* from the domain's cache instead */     \
+  X(distant_line, cache misses, 0.73) /* more, past an eighth of that cache */  \
+  X(memory_line, cache misses, 3.1)   /* from memory, out of order */           \
+  X(memory_row, cache misses, 13)     /* the page walk that goes with it */     \
+  X(streamed_line, streaming, 5.4)    /* to or from memory, in order */         \
+  X(stored_line, streaming, 6.8)      /* with no GEMM to hide behind */         \
+  X(sliced_row, streaming, 8.3)       /* a piece of a row, copied or written */ \
+  X(new_line, new pages, 1.8)         /* zeroed by the kernel */                \
+  X(multiply_add, GEMM, 0.176)        /* of one vector */                       \
+  X(product_vector, GEMM, 0.48)       /* starting and storing a sum */          \
+  X(weight, GEMM, 1)                  /* packing one */                         \
+  X(cleared_node, nodes, 0.43)        /* BFS */                                 \
+  X(frontier_node, nodes, 13)         /* top-down, from a small frontier */     \
+  X(frontier_edge, edges, 1.2)                                                  \
+  X(marking_node, nodes, 11) /* top-down, from a large one */                   \
+  X(marked_edge, edges, 0.87)                                                   \
+  X(scanned_node, nodes, 0.21)                                                  \
+  X(unvisited_node, nodes, 9.5) /* bottom-up */                                 \
   X(checked_edge, edges, 1.1)                                                   \
-  X(found_node, nodes, 5.6)  /* BFS, either way */                              \
-  X(ranked_node, nodes, 5.3) /* PageRank */                                     \
-  X(ranked_edge, edges, 0.47)
+  X(found_node, nodes, 4.1)                                                     \
+  X(ranked_node, nodes, 3.4) /* PageRank */                                     \
+  X(uneven_node, nodes, 10)  /* whose loop ends unlike the last one's */        \
+  X(ranked_edge, edges, 0.36)
 
 // A count, or a price, for each term.
 struct Terms {

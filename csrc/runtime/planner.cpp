@@ -182,13 +182,17 @@ std::vector<Plan> all_plans(const Workload& job, const Machine& machine, const T
   return plans;
 }
 
+Plan plan_team(const Terms& work, int threads, int barriers, const Terms& prices) {
+  threads = threads_for(nanoseconds(work, prices), threads, prices);
+  const Terms part = shared_among(work, threads, task_count(threads), barriers);
+  return {Strategy::kNodes, 1, threads, part, nanoseconds(part, prices)};
+}
+
 Plan plan_gcn_norm(int64_t nodes, int64_t edges, int threads, const Terms& prices) {
   // The edges are read once to check them, and once, more slowly, to find loops.
-  const Terms work{.index = 3.0 * edges + nodes, .normalised_node = 1.0 * nodes};
-  Plan plan{Strategy::kNodes, 1, threads_for(nanoseconds(work, prices), threads, prices)};
-  plan.work = shared_among(work, plan.threads, task_count(plan.threads), 4);
+  Plan plan =
+      plan_team({.index = 3.0 * edges + nodes, .normalised_node = 1.0 * nodes}, threads, 4, prices);
   plan.work.call = 1;
-  plan.nanoseconds = nanoseconds(plan.work, prices);
   return plan;
 }
 

@@ -36,6 +36,9 @@ Plan choose_plan(const Workload& job, const Machine& machine, const Terms& price
 // Every plan that choose_plan weighs, priced from a sample of the graph.
 std::vector<Plan> all_plans(const Workload& job, const Machine& machine, const Terms& prices);
 
+// For work whose only choice is its threads.
+Plan plan_team(const Terms& work, int threads, int barriers, const Terms& prices);
+
 Plan plan_gcn_norm(int64_t nodes, int64_t edges, int threads, const Terms& prices);
 
 // The plan with its work and time filled in.

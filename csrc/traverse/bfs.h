@@ -19,9 +19,8 @@ struct BreadthFirstReport {
   int threads = 1;  // the most that any level took
 };
 
-// Each level's direction and threads are chosen, and its work is counted, for `machine`. A search
-// may read few of the edges, so only those are checked.
-BreadthFirstReport bfs(const Cpu& cpu, const BreadthFirst& job, const Machine& machine,
-                       const Terms& prices);
+// Each level's direction and threads are chosen, and its work is counted, for this many threads. A
+// search may read few of the edges, so only those are checked.
+BreadthFirstReport bfs(const Cpu& cpu, const BreadthFirst& job, int threads, const Terms& prices);
 
 }  // namespace frontgi

@@ -22,6 +22,20 @@ int64_t block_count(const Csr& graph) {
                              kMostBlocks);
 }
 
+// Of a sample of the rows, those that take another number of steps than the row before.
+double uneven_share(const Csr& graph) {
+  const int64_t samples = std::min<int64_t>(graph.targets / 8, 256);
+  const auto steps = [&](int64_t row) { return (graph.edges_of(row).size() - 1) / 4; };
+  int64_t uneven = 0;
+  for (int64_t sample = 0; sample < samples; ++sample) {
+    const int64_t row = graph.targets * sample / samples;
+    uneven += steps(row) != steps(row + 1);
+  }
+  // A branch predictor learns a few thousand rows by heart.
+  constexpr double kLearnedRows = 4000;
+  return uneven / (samples + 1.0) * graph.targets / (graph.targets + kLearnedRows);
+}
+
 struct Sums {
   double change = 0, stranded = 0;  // the rank of nodes without a way out
 };
@@ -90,11 +104,12 @@ Plan plan_pagerank(const Csr& graph, int64_t iterations, const Machine& machine,
                     .memory_line = std::max(misses(machine.domain_cache_bytes) - nodes / 8, 0.0),
                     .streamed_line = std::max(bytes - cached, 0.0) / kCacheLine,
                     .ranked_node = nodes,
+                    .uneven_node = nodes * uneven_share(graph),
                     .ranked_edge = edges};
   Plan plan{Strategy::kNodes, 1, threads_for(nanoseconds(sweep, prices), machine.threads, prices)};
   plan.work = shared_among(sweep, plan.threads, block_count(graph), 2) * iterations;
   plan.work += sweep * 1.5;  // one thread sums the outgoing weights
-  plan.work.traversal_call = 1;
+  plan.work.call = 1;
   plan.nanoseconds = nanoseconds(plan.work, prices);
   return plan;
 }

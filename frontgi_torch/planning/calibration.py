@@ -63,7 +63,7 @@ def _probes() -> Iterator[tuple[Explanation, Callable[[], Any]]]:
 
 def _nanoseconds(call: Callable[[], Any]) -> float:
     samples: list[int] = []
-    while len(samples) < 2 or (len(samples) < 15 and sum(samples) < 2e7):
+    while len(samples) < 2 or (len(samples) < 25 and sum(samples) < 4e7):
         start = time.perf_counter_ns()
         call()
         samples.append(time.perf_counter_ns() - start)

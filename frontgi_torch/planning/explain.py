@@ -132,9 +132,9 @@ def explain_bfs(
     )
     nodes, machine = len(routes.rowptr) - 1, machine or Machine.this()
     starts = node_ids("source", source, nodes, routes.col.device)
-    hops, (*table, levels, upward) = native._bfs(*routes, starts, max_depth, *machine.native_form())
+    *table, levels, upward = native._plan_bfs(*routes, starts, max_depth, *machine.native_form())
     name = f"{levels:.0f} levels, {upward:.0f} of them bottom-up"
-    step = Step(name, read_plans(table, machine)[0], [], hops.nbytes)
+    step = Step(name, read_plans(table, machine)[0], [], 8 * nodes)
     return Explanation(f"bfs, {_sizes(nodes, len(routes.col))}", machine, [step])
 
 

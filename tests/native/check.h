@@ -14,6 +14,8 @@
     }                                                                              \
   } while (false)
 
+#define CASE(name) {#name, name}
+
 // Runs the case that the first argument names.
 inline int run_case(char** arguments, const std::map<std::string, void (*)()>& cases) {
   cases.at(arguments[1])();

@@ -218,10 +218,6 @@ void reuse_predicts_an_lru_cache() {
 
 int main(int, char** arguments) {
   using namespace frontgi;
-#define CASE(name) \
-  {                \
-    #name, name    \
-  }
   return run_case(arguments,
                   {CASE(cpu_lists), CASE(sixteen_chiplets), CASE(two_sockets_with_smt),
                    CASE(restricted_mask), CASE(missing_files), CASE(uneven_domains_take_their_rows),

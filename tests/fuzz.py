@@ -1,0 +1,270 @@
+"""Random layers against PyG and DGL, and random searches against brute force.
+
+A case follows from its seed alone. For a long run: ``python tests/fuzz.py FIRST_SEED COUNT``.
+"""
+
+import os
+import random
+import sys
+import warnings
+from unittest import mock
+
+import torch
+import torch_geometric.nn as pyg
+from brute_force import POINTS, brute_edges, brute_knn
+from support import FLOATS
+from torch import nn
+
+import frontgi_torch
+import frontgi_torch.nn
+from benchmarks.peers import import_dgl, our_dgl_layers
+from frontgi_torch import Graph
+from frontgi_torch.ops.library import native
+
+CPUS = sorted(os.sched_getaffinity(0))
+
+
+def coin(chance=0.5):
+    return random.random() < chance
+
+
+def size(most):
+    """Small sizes are the likeliest, and every size up to ``most`` occurs."""
+    return int((most + 1) ** random.random())
+
+
+def dressed(tensor):
+    """The same values with other strides, or at an odd address."""
+    kind = random.randrange(6)
+    if kind == 0 and tensor.dim() == 2:
+        return tensor.T.contiguous().T
+    if kind == 1:
+        return tensor.repeat_interleave(2, -1)[..., ::2]
+    if kind == 2:
+        return torch.nn.functional.pad(tensor, (1, 2))[..., 1:-2]
+    return tensor
+
+
+def random_edges(sources, targets):
+    count = random.choice([0, size(8 * targets), size(8 * targets), size(40 * targets)])
+    count = random.randrange(4000, 9000) if coin(0.02) else min(count, 3000)
+    target = (
+        (torch.rand(count) ** random.choice([1, 4, 200]) * targets).long().clamp(max=targets - 1)
+    )
+    edge_index = torch.stack([torch.randint(sources, (count,)), target])
+    return edge_index[:, edge_index[random.randrange(2)].argsort()] if coin(0.3) else edge_index
+
+
+def mlp(inputs, outputs):
+    hidden = size(40)
+    middle = [nn.BatchNorm1d(hidden)] * coin() + [random.choice([nn.ReLU, nn.Tanh])()]
+    rest = [*middle, nn.Linear(hidden, outputs)]
+    return (
+        nn.Sequential(nn.Linear(inputs, hidden), *rest) if coin(0.7) else nn.Linear(inputs, outputs)
+    )
+
+
+def twins(make, *libraries):
+    """The peer's layer and ours, from the same random choices."""
+    state, layers = random.getstate(), []
+    for library in libraries:
+        random.setstate(state)
+        layers.append(make(library).eval())
+    layers[1].load_state_dict(layers[0].state_dict())
+    return layers
+
+
+def compare(theirs, ours, their_call, our_call, inputs):
+    """Ours runs in a random dtype, and the peer in float64 on the same rounded numbers."""
+    dtype = random.choice([*FLOATS, torch.float32, torch.float64])
+    inputs = [tensor.to(dtype) for tensor in inputs]
+    training = dtype == torch.float64 and coin(
+        0.8
+    )  # in other types, a near tie may fall either way
+
+    def results(layer, call, tensors):
+        leaves = [tensor.requires_grad_(training) for tensor in tensors]
+        with torch.set_grad_enabled(training):
+            out = call(layer, *leaves)
+        if not training:
+            return [out]
+        outer = torch.arange(out.numel()).sin().view(out.shape).to(out)
+        return [
+            out,
+            *torch.autograd.grad(
+                out, [*leaves, *layer.parameters()], outer, materialize_grads=True
+            ),
+        ]
+
+    expected = results(theirs.to(dtype).double(), their_call, [t.double().clone() for t in inputs])
+    if dtype == torch.float16 and expected[0].numel() and not 1e-2 < expected[0].abs().max() < 300:
+        return  # a step on the way may leave float16's range
+    actual = results(ours.to(dtype), our_call, [dressed(tensor.clone()) for tensor in inputs])
+    assert actual[0].dtype == dtype
+    for mine, wanted in zip(actual, expected, strict=True):
+        assert mine.shape == wanted.shape
+        if wanted.numel():
+            scale = max(wanted.abs().max().item(), 1)
+            roundings = {8: 1e6, 4: 1e3, 2: 24}[dtype.itemsize]
+            error = (mine - wanted).abs().max().item()
+            assert error <= roundings * torch.finfo(dtype).eps * scale, f"off by {error} in {scale}"
+
+
+def pyg_case():
+    kind, inputs, outputs = random.choice(["gcn", "sgc", "sage", "gin"]), size(150), size(90)
+    sources = size(300)
+    targets = size(300) if kind in ("sage", "gin") and coin(0.3) else sources
+    pair, aggr = targets != sources, random.choice(["sum", "mean", "max", "min"])
+    edge_index, form = random_edges(sources, targets), random.choice(["list", "Graph", "adj_t"])
+    if form == "adj_t":
+        edge_index, aggr = edge_index.unique(dim=1), random.choice(["sum", "mean"])
+    flow = "target_to_source" if not pair and form != "adj_t" and coin(0.2) else "source_to_target"
+    weighted = kind in ("gcn", "sgc") and form != "adj_t" and coin()
+
+    def make(library):
+        if kind == "gcn":
+            normalize = coin(0.8)
+            loops = normalize and coin(0.8)
+            return library.GCNConv(
+                inputs, outputs, coin(), coin(0.1), loops, normalize, coin(), aggr=aggr, flow=flow
+            )
+        if kind == "sgc":
+            return library.SGConv(
+                inputs, outputs, random.randint(1, 3), False, coin(0.8), coin(), flow=flow
+            )
+        if kind == "sage":
+            return library.SAGEConv(
+                inputs,
+                outputs,
+                aggr,
+                False,
+                coin(0.8),
+                coin(0.2) and aggr != "min",
+                coin(),
+                flow=flow,
+            )
+        return library.GINConv(mlp(inputs, outputs), random.random(), coin(), aggr=aggr, flow=flow)
+
+    def call_on(graph_for):
+        def call(layer, x, *rest):
+            return layer((x, rest[0]), graph_for(x)) if pair else layer(x, graph_for(x), *rest)
+
+        return call
+
+    def matrix(x):
+        ones = x.new_ones(edge_index.size(1))
+        return torch.sparse_coo_tensor(edge_index.flip(0), ones, (targets, sources)).to_sparse_csr()
+
+    graph = dressed(edge_index.to(random.choice([torch.int32, torch.int64])))
+    if form == "Graph":
+        graph = Graph.from_edge_index(graph, (sources, targets), transpose=coin())
+    tensors = [torch.randn(sources, inputs, dtype=torch.float64)]
+    tensors += [torch.randn(targets, inputs, dtype=torch.float64)] * pair
+    tensors += [torch.rand(edge_index.size(1), dtype=torch.float64) + 0.1] * weighted
+    their_call = call_on(matrix if form == "adj_t" else lambda x: edge_index)
+    our_call = call_on(matrix if form == "adj_t" else lambda x: graph)
+    compare(*twins(make, pyg, frontgi_torch.nn), their_call, our_call, tensors)
+
+
+def dgl_case():
+    dgl = import_dgl()
+    kind, inputs, outputs = random.choice(["gcn", "sgc", "sage", "gin"]), size(150), size(90)
+    sources = size(300)
+    targets = size(sources) if kind != "sgc" and coin(0.3) else sources
+    # One edge at least: without any, DGL has rules of its own for shapes and gradients.
+    edge_index = torch.cat([random_edges(sources, targets), torch.zeros(2, 1, dtype=torch.long)], 1)
+    ids = tuple(edge_index.to(random.choice([torch.int32, torch.int64])))
+    graph = (
+        dgl.graph(ids, num_nodes=sources)
+        if targets == sources
+        else dgl.create_block(ids, sources, targets)
+    )
+
+    def make(library):
+        activation = random.choice([None, torch.relu, torch.tanh])
+        if kind == "gcn":
+            norm = random.choice(["both", "left", "right", "none"])
+            return library.GraphConv(inputs, outputs, norm, True, coin(), activation, True)
+        if kind == "sgc":
+            return library.SGConv(inputs, outputs, random.randint(1, 3), False, coin(), None, True)
+        if kind == "sage":
+            aggregator = random.choice(["mean", "gcn", "pool"])
+            return library.SAGEConv(inputs, outputs, aggregator, 0, coin(), None, activation)
+        aggregator = random.choice(["sum", "mean", "max"])
+        return library.GINConv(
+            mlp(inputs, outputs), aggregator, random.random(), coin(), activation
+        )
+
+    tensors = [torch.randn(sources, inputs, dtype=torch.float64)]
+    tensors += [torch.rand(edge_index.size(1), dtype=torch.float64) + 0.1] * (
+        kind != "sgc" and coin()
+    )
+
+    def call(layer, x, weight=None):
+        return layer(graph, x, edge_weight=weight)
+
+    compare(*twins(make, dgl.nn, our_dgl_layers()), call, call, tensors)
+
+
+def search_case():
+    count, dimensions, k = size(700), size(40), size(70)
+    make, dtype = random.choice(list(POINTS.values())), random.choice([*FLOATS, torch.float32])
+    points = make(count + 50, dimensions).to(dtype).nan_to_num(0, 1e4, -1e4)
+    x, queries = points[:count], points[count : count + size(50)] if coin(0.3) else None
+    options = {"cosine": coin(0.2)}
+    if coin(0.4):
+        groups = size(6)
+        batch = torch.randint(groups, (count,))
+        options["batch"] = batch.sort().values if coin() else batch
+        if queries is not None:
+            options["query_batch"] = torch.randint(groups, (len(queries),))
+
+    if queries is None and not options["cosine"] and coin(0.25):
+        radius, loop = float(x.double().std(correction=0)) * random.random() + 1e-3, coin()
+        radius = 2.0 ** round(torch.tensor(radius).log2().item())  # so that its square is exact
+        actual = frontgi_torch.radius_graph(dressed(x), radius, options.get("batch"), loop, k)
+        assert torch.equal(actual.flip(0), brute_edges(x, k, radius=radius, loop=loop, **options))
+        return
+    if coin(0.2):
+        options["can_be_found"] = torch.rand(count) < random.random()
+        options["can_query"] = torch.rand(count if queries is None else len(queries)) < 0.8
+    method = random.choice(["auto", "pca", "axes", "brute"])
+    actual = frontgi_torch.select_knn(dressed(x), k, queries=queries, method=method, **options)
+    for mine, wanted in zip(actual, brute_knn(x, k, queries, **options), strict=True):
+        assert torch.equal(mine, wanted)
+
+
+def run_case(seed):
+    random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    switches = {
+        "FRONTGI_ISA": random.choice(native._instruction_sets()[1:]),
+        "FRONTGI_STRATEGY": random.choice(["", "nodes", "features"]),
+        "FRONTGI_SLICE": random.choice(["", "", str(size(70))]),
+        "FRONTGI_DOMAINS": random.choice(["", f"{CPUS[0]};{CPUS[-1]}"]),
+    }
+    threads, case = (
+        torch.get_num_threads(),
+        random.choice([pyg_case, pyg_case, dgl_case, search_case]),
+    )
+    try:
+        torch.set_num_threads(random.choice([1, 1, 1, 2, 2, 3]))
+        with mock.patch.dict(os.environ, switches):
+            case()
+    except Exception as error:
+        raise AssertionError(f"seed {seed}, {case.__name__}, {switches}: {error!r}") from error
+    finally:
+        torch.set_num_threads(threads)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    first, count, failures = *map(int, sys.argv[1:]), 0
+    for seed in range(first, first + count):
+        try:
+            run_case(seed)
+        except AssertionError as error:
+            failures += 1
+            print(error, flush=True)
+    print(f"{count} cases, {failures} failed")
+    sys.exit(failures > 0)

@@ -1,0 +1,128 @@
+"""Every registered operator, called directly with one argument spoiled at a time.
+
+scripts/check_builds.sh runs this under AddressSanitizer and UBSan.
+"""
+
+import pytest
+import torch
+
+from frontgi_torch import Graph, Machine
+from frontgi_torch.ops.library import native
+
+pytestmark = pytest.mark.cpu_only
+
+NODES, EDGES, WIDTH, OUTPUTS, K = 40, 170, 5, 3, 4
+ERRORS = (RuntimeError, ValueError, IndexError)
+
+
+def sound_arguments():
+    """By name. Each operator takes those that its schema asks for, and then its own overrides."""
+    edge_index = torch.randint(NODES, (2, EDGES))
+    graph, (machine, prices) = (
+        Graph.from_edge_index(edge_index, NODES),
+        Machine.this().native_form(),
+    )
+    rows, groups = torch.randn(NODES, WIDTH), torch.arange(NODES) // 20
+    per_node, per_edge = torch.rand(NODES), torch.rand(EDGES)
+    return graph._asdict() | {
+        **dict.fromkeys(["x", "root", "grad", "at_target", "at_source", "h", "queries", "like"], rows),
+        **dict.fromkeys(["source_scale", "target_scale", "loop_weight", "root_scale"], per_node),
+        **dict.fromkeys(["restart", "dangling"], per_node / per_node.sum()),
+        **dict.fromkeys(["edge_weight", "t_weight"], per_edge),
+        **dict.fromkeys(["weight", "root_weight"], torch.randn(OUTPUTS, WIDTH)),
+        **dict.fromkeys(["bias", "second_bias"], torch.randn(OUTPUTS)),
+        **dict.fromkeys(["activation", "second_activation"], "relu"),
+        **dict.fromkeys(["batch", "query_batch"], groups),
+        **dict.fromkeys(["row_splits", "query_splits"], None),
+        **dict.fromkeys(["can_be_found", "can_query"], per_node > 0.2),
+        **dict.fromkeys(["with_edge_id", "with_position", "skip_loops", "loop", "scaled"], True),
+        **dict.fromkeys(["reverse", "cosine", "neighbour_first"], False),
+        **dict.fromkeys(["k", "max_depth", "max_iter", "iterations", "nodes", "edges"], K),
+        **dict.fromkeys(["outputs", "weights", "products"], K),
+        "edge_index": edge_index, "targets": graph.sources, "second_weight": torch.randn(OUTPUTS, OUTPUTS),
+        "winner": torch.zeros(NODES, WIDTH, dtype=torch.int32), "source": torch.tensor([0, 1]),
+        "index": torch.randint(NODES, (NODES, K)), "distance": torch.rand(NODES, K),
+        "reduce": "max", "loops": "keep", "method": "pca", "dtype": torch.float32, "fill": 1.0,
+        "radius": 2.0, "damping": 0.85, "tol": 1e-6, "machine": machine, "prices": prices,
+    }  # fmt: skip
+
+
+OVERRIDES = {
+    "aggregate": {"bias": torch.ones(WIDTH)},
+    "_search_statistics": {"row_splits": torch.tensor([0, 9, NODES])},
+    "_bfs": {"max_depth": 99},
+    "_plan_bfs": {"max_depth": 99},
+}
+OPERATORS = sorted(
+    name.removeprefix("frontgi::")
+    for name in torch._C._dispatch_get_all_op_names()
+    if name.startswith("frontgi::") and getattr(native, name[9:]).default._schema.arguments
+)
+# Only backward reads a layer's transpose, and only the row count of the others is read.
+UNREAD = {"t_rowptr", "t_col", "t_position", "sources", "targets", "like"}
+INDICES = {"edge_index", "rowptr", "col", "t_rowptr", "t_col", "source", "row_splits"}
+
+
+def malformed(name, value):
+    """Versions that no call may accept."""
+    if isinstance(value, str):
+        return ["", "no such thing"]
+    if name in ("k", "max_depth", "iterations", "nodes", "edges", "outputs", "weights", "products"):
+        return [-1, -(2**63)]
+    if name == "machine":
+        return [[], value[:-1], [0] * 5, [-1] * 5, [2**62] * 5]
+    if name == "dtype":
+        return [torch.int32]
+    if not isinstance(value, torch.Tensor):
+        return [-1.0, torch.nan] if name == "radius" else []
+    wrong = [value[None], value.flatten()[0], value.to(torch.complex64), value.to_sparse()]
+    wrong.append(value.long() if value.is_floating_point() else value.float())
+    if name in INDICES:
+        extremes = (-2, torch.iinfo(value.dtype).min, torch.iinfo(value.dtype).max)
+        wrong += [torch.full_like(value, extreme) for extreme in extremes]
+        wrong.append(value.long() + 2**32)
+    return wrong
+
+
+def doubtful(value):
+    """Versions that some calls accept. None may crash."""
+    if isinstance(value, (bool, str, list, torch.dtype)) or value is None:
+        return []
+    if not isinstance(value, torch.Tensor):
+        extremes = [torch.nan, torch.inf, -1.0] if isinstance(value, float) else [2**31, 2**63 - 1]
+        return [type(value)(0), *extremes]
+    versions = [None, value[:0], value[:1], value[:-1], value[..., :0], value[..., :-1]]
+    versions += [
+        torch.cat([value, value]),
+        value.flip(0),
+        value[:1].expand_as(value),
+        value.to("meta"),
+    ]
+    if value.is_floating_point():
+        return [*versions, value.double(), value.half(), value * torch.nan, value * torch.inf]
+    scrambled = torch.randint_like(value.long(), -3, 2 * EDGES).to(value.dtype)
+    return [*versions, scrambled, torch.full_like(value.int(), 2**31 - 1)]
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_one_spoiled_argument(name, strategy):
+    op, known = getattr(native, name).default, sound_arguments() | OVERRIDES.get(name, {})
+    sound = {argument.name: known[argument.name] for argument in op._schema.arguments}
+    op(**sound)
+    reads_all = name in ("route", "_bfs", "_plan_bfs")
+    accepted = []
+    for argument, value in sound.items():
+        unread = (argument in UNREAD and not reads_all) or (name, argument) == ("_plan_layer", "x")
+        for must_raise, versions in (
+            (not unread, malformed(argument, value)),
+            (False, doubtful(value)),
+        ):
+            for index, version in enumerate(versions):
+                if name == "_set_prices" and not must_raise:
+                    continue  # it would change the process
+                try:
+                    op(**sound | {argument: version})
+                except ERRORS:
+                    continue
+                accepted += [(argument, index)] * must_raise
+    assert accepted == []
