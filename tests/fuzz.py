@@ -1,6 +1,6 @@
 """Random layers against PyG and DGL, and random searches against brute force.
 
-A case follows from its seed alone. For a long run: ``python tests/fuzz.py FIRST_SEED COUNT``.
+A case follows from its seed alone. For a long run: ``PYTHONPATH=. python tests/fuzz.py FIRST_SEED COUNT``.
 """
 
 import os

@@ -58,7 +58,7 @@ OPERATORS = sorted(
     for name in torch._C._dispatch_get_all_op_names()
     if name.startswith("frontgi::") and getattr(native, name[9:]).default._schema.arguments
 )
-# Only backward reads a layer's transpose, and only the row count of the others is read.
+# Only backward reads a layer's transpose, and a search may not. Of the others, only the shape is read.
 UNREAD = {"t_rowptr", "t_col", "t_position", "sources", "targets", "like"}
 INDICES = {"edge_index", "rowptr", "col", "t_rowptr", "t_col", "source", "row_splits"}
 
@@ -75,7 +75,7 @@ def malformed(name, value):
         return [torch.int32]
     if not isinstance(value, torch.Tensor):
         return [-1.0, torch.nan] if name == "radius" else []
-    wrong = [value[None], value.flatten()[0], value.to(torch.complex64), value.to_sparse()]
+    wrong = [value[None], value.new_zeros(()), value.to(torch.complex64), value.to_sparse()]
     wrong.append(value.long() if value.is_floating_point() else value.float())
     if name in INDICES:
         extremes = (-2, torch.iinfo(value.dtype).min, torch.iinfo(value.dtype).max)
@@ -109,10 +109,13 @@ def test_one_spoiled_argument(name, strategy):
     op, known = getattr(native, name).default, sound_arguments() | OVERRIDES.get(name, {})
     sound = {argument.name: known[argument.name] for argument in op._schema.arguments}
     op(**sound)
-    reads_all = name in ("route", "_bfs", "_plan_bfs")
+
     accepted = []
     for argument, value in sound.items():
-        unread = (argument in UNREAD and not reads_all) or (name, argument) == ("_plan_layer", "x")
+        unread = (argument in UNREAD and name != "route") or (name, argument) == (
+            "_plan_layer",
+            "x",
+        )
         for must_raise, versions in (
             (not unread, malformed(argument, value)),
             (False, doubtful(value)),

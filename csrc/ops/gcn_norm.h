@@ -26,6 +26,7 @@ std::tuple<Tensor, Tensor> gcn_norm_op(Tensor rowptr, Tensor col, OptionalTensor
   CsrArguments graph{rowptr, col};
   graph.check(rowptr);
   const Loops loops = parse_loops(loop_rule);
+  require(is_float(dtype), "dtype must be floating point, but it is ", dtype);
   const ScalarType type = real_type(dtype);
   edge_weight = factors("edge_weight", edge_weight, rowptr, graph.edges(), type);
 

@@ -8,7 +8,8 @@
 namespace frontgi {
 
 Reuse::Reuse(const Csr& graph, int64_t stretch, int shift)
-    : sources_(ceil_div(graph.sources, int64_t{1} << shift)) {
+    : sources_(ceil_div(graph.sources, int64_t{1} << shift)),
+      least_rate_(sources_ / std::max<double>(graph.edges, sources_ + 1)) {
   constexpr int kStretches = 8, kShortest = 64;
   stretch = std::min(stretch, graph.edges / kStretches);
   const int doublings = std::bit_width(static_cast<uint64_t>(stretch / kShortest));
@@ -33,6 +34,10 @@ Reuse::Reuse(const Csr& graph, int64_t stretch, int shift)
 }
 
 double Reuse::misses(double edges, double capacity) const {
+  return std::max(sampled_misses(edges, capacity), least_rate_ * edges);
+}
+
+double Reuse::sampled_misses(double edges, double capacity) const {
   double slope = 1;
   for (int point = 1; point < points_; ++point) {
     const Point from = curve_[point - 1], to = curve_[point];

@@ -26,7 +26,10 @@ class Reuse {
     double edges = 0, distinct = 0;
   };
 
+  double sampled_misses(double edges, double capacity) const;
+
   double sources_;
+  double least_rate_ = 0;        // at which each source is met once
   std::array<Point, 32> curve_;  // from the origin, at lengths that double
   int points_ = 1;
 };

@@ -209,6 +209,7 @@ void reuse_predicts_an_lru_cache() {
       cache.pop_front();
     }
     const Reuse reuse(Csr{{}, {col.data()}, kNodes, kNodes, kEdges}, kEdges / 32);
+    std::fprintf(stderr, "%g for %g\n", reuse.misses(kEdges, kCapacity), misses);
     CHECK(std::abs(reuse.misses(kEdges, kCapacity) / misses - 1) < 0.15);
   }
 }
