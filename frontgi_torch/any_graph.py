@@ -3,6 +3,7 @@
 import sys
 from typing import Any, Optional
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,17 +18,22 @@ def is_dgl_graph(graph: Any) -> bool:
     return isinstance(graph, getattr(sys.modules.get("dgl"), "DGLGraph", ()))
 
 
-def read_graph(graph: Any, num_nodes: Optional[int], wants_transpose: bool = False) -> Graph:
+def read_graph(
+    graph: Any, num_nodes: Optional[int], square: bool = True, wants_transpose: bool = False
+) -> Graph:
     """A transpose that the graph keeps for itself is included if it is wanted."""
     if is_edge_index(graph):
-        return Graph.from_edge_index(graph, num_nodes, transpose=False)
-    if isinstance(graph, Tensor):
+        made, num_nodes = Graph.from_edge_index(graph, num_nodes, transpose=False), None
+    elif isinstance(graph, Tensor):
         made = Graph.from_adj_t(graph, transpose=False)
     elif isinstance(graph, tuple) and len(graph) == len(Graph._fields):
         made = graph if isinstance(graph, Graph) else Graph(*graph)
     elif hasattr(graph, "to_torch_sparse_csr_tensor"):  # torch_sparse's SparseTensor
         made = Graph.from_adj_t(graph.to_torch_sparse_csr_tensor(), transpose=False)
     elif is_dgl_graph(graph):
+        if len(graph.ntypes) > 1 and square:
+            raise ValueError("graph is bipartite or has several node types, whose ids overlap")
+
         from frontgi_torch.dgl.structure import shared_structure
 
         made = shared_structure(graph, wants_transpose)
@@ -38,6 +44,8 @@ def read_graph(graph: Any, num_nodes: Optional[int], wants_transpose: bool = Fal
         )
     if num_nodes is not None and num_nodes != made.num_targets:
         raise ValueError(f"num_nodes is {num_nodes}, but the graph has {made.num_targets} nodes")
+    if square:
+        square_size(made)
     return made
 
 
@@ -58,7 +66,15 @@ def node_ids(name: str, nodes: Any, count: int, device: torch.device) -> Tensor:
         type(nodes) is int and 0 <= nodes < count
     ):  # a small search is over sooner than the checks below
         return torch.full((1,), nodes, device=device)
-    ids = torch.as_tensor(list(nodes) if isinstance(nodes, (set, range)) else nodes, device=device)
+    if isinstance(nodes, (set, range, slice)):
+        nodes = list(range(count)[nodes] if isinstance(nodes, slice) else nodes)
+    if isinstance(nodes, tuple) and len(nodes) == 1:  # as torch.where gives
+        nodes = nodes[0]
+    # The copy serves a reversed or read-only array.
+    is_torch = isinstance(nodes, Tensor)
+    ids = torch.as_tensor(nodes if is_torch else np.array(nodes), device=device)
+    if ids.dtype == torch.uint8:
+        raise ValueError(f"{name} is uint8, which may mean ids or a mask; make it int64 or bool")
     if ids.dtype == torch.bool:
         if ids.shape != (count,):
             raise ValueError(f"{name} is a mask of shape {list(ids.shape)} for {count} nodes")

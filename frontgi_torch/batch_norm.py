@@ -1,4 +1,4 @@
-"""A training batch norm and its ReLU on large CPU tensors, with torch's own arithmetic.
+"""A training batch norm and its ReLU on large CPU tensors.
 
 Torch's versions make three tensors in small pages, and faulting those in takes longer than computing
 them. These write into huge pages, or in place.
@@ -48,12 +48,19 @@ class _RectifiedNorm(torch.autograd.Function):
 
 def rectified_norm(norm: BatchNorm1d, x: Tensor) -> Tensor:
     """``norm(x).relu()``, for a norm without hooks."""
-    usual = norm.training and norm.track_running_stats and norm.momentum is not None
-    if usual and norm.bias is not None and wants_huge_pages(x):
-        if (
-            x.shape[1:] == norm.bias.shape
-            and len(x) > 1
-            and x.dtype == norm.bias.dtype == torch.float32
-        ):
-            return _RectifiedNorm.apply(x, norm.weight, norm.bias, norm)
+    parts = (norm.weight, norm.bias, norm.running_mean, norm.running_var)
+    if (
+        wants_huge_pages(x)
+        and norm.training
+        and norm.track_running_stats
+        and norm.momentum is not None
+        and norm.num_batches_tracked is not None
+        and x.is_contiguous()  # torch's kernel takes the output's layout for the input's
+        and len(x) > 1
+        and all(
+            p is not None and p.shape == x.shape[1:] and p.dtype == x.dtype == torch.float32
+            for p in parts
+        )
+    ):
+        return _RectifiedNorm.apply(x, norm.weight, norm.bias, norm)
     return norm(x).relu_()  # batch norm's backward does not read its output

@@ -130,7 +130,7 @@ def node_counts(
             1
         ]
     counts = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
-    if len(counts) != 2 or min(counts) < 0:
+    if len(counts) != 2 or any(isinstance(count, float) or count < 0 for count in counts):
         raise ValueError(f"num_nodes must be a count or a pair of counts, but it is {num_nodes}")
     return counts[0], counts[1]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, NamedTuple, Optional
 
 import torch
@@ -37,11 +38,10 @@ def routes_of(graph: Any, num_nodes: Optional[int]) -> Routes:
             raise
         return Routes(by_source.rowptr, by_source.col)
     made = read_graph(graph, num_nodes, wants_transpose=True)
-    square_size(made)
     if made.t_rowptr.numel() > 0:
         return Routes(made.t_rowptr, made.t_col, made.rowptr, made.col)
-    by_source = ops.transpose_csr(made.rowptr, made.col, made.sources, False)
-    return Routes(*by_source[:2], made.rowptr, made.col)
+    t_rowptr, t_col, _ = ops.transpose_csr(made.rowptr, made.col, made.sources, False)
+    return Routes(t_rowptr, t_col, made.rowptr, made.col)
 
 
 def bfs(
@@ -52,8 +52,8 @@ def bfs(
     ``source`` is a node, a list of nodes or a mask. A node that is not reached within ``max_depth``
     hops gets -1. Every stored edge counts, whatever its weight.
     """
-    if max_depth is not None and max_depth < 0:
-        raise ValueError(f"max_depth must not be negative, but it is {max_depth}")
+    if max_depth is not None and not (isinstance(max_depth, Integral) and max_depth >= 0):
+        raise ValueError(f"max_depth must be a count of hops, but it is {max_depth}")
     routes = routes_of(graph, num_nodes)
     starts = node_ids("source", source, routes.rowptr.size(0) - 1, routes.col.device)
     return search(routes, starts, max_depth)
@@ -105,9 +105,11 @@ def pagerank(
     if max_iter < 1:
         raise ValueError(f"max_iter must be at least 1, but it is {max_iter}")
     made = read_graph(graph, num_nodes)
-    nodes = square_size(made)
+    nodes = made.num_targets
     if nodes == 0:
         return made.col.new_empty(0, dtype=torch.float64)
+    if edge_weight is not None:
+        edge_weight = torch.as_tensor(edge_weight, device=made.device)
     weights = edge_weights(made, edge_weight)
     if weights is not None:
         weights = _non_negative("edge_weight", weights.double())
@@ -116,7 +118,9 @@ def pagerank(
 
     iterate = native._pagerank if made.col.is_cpu else composed_pagerank
     rank, _, change = iterate(made.rowptr, made.col, weights, restart, jump, damping, tol, max_iter)
-    if not change <= tol:
+    if math.isnan(change):
+        raise ValueError("edge_weight is so small at some node that its sum has no reciprocal")
+    if change > tol:
         raise ConvergenceError(
             f"the ranks still change by {change:.3g} after max_iter={max_iter} sweeps, and tol is {tol:g}"
         )
@@ -125,8 +129,8 @@ def pagerank(
 
 def _non_negative(name: str, values: Tensor) -> Tensor:
     for extreme in map(float, values.aminmax()) if values.numel() else ():
-        if not 0 <= extreme < math.inf:
-            raise ValueError(f"{name} must be finite and not negative, but it holds {extreme}")
+        if not 0 <= extreme <= 1e290:  # so that no sum overflows
+            raise ValueError(f"{name} must be from 0 to 1e290, but it holds {extreme}")
     return values
 
 

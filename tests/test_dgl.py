@@ -352,3 +352,28 @@ def test_autocast_gives_dgls_dtype(name):
     with torch.autocast("cpu", torch.bfloat16):
         expected, actual = (layer.float().eval()(graph, x) for layer in twins(name))
     torch.testing.assert_close(actual, expected, rtol=0.05, atol=0.1)
+
+
+@pytest.mark.parametrize("name", [name for name in LAYERS if "lstm" not in name])
+def test_infer_on_chosen_nodes(name):
+    graph = dgl.graph(tuple(messy_edges(NODES)), num_nodes=NODES)
+    x, weight = torch.randn(NODES, WIDTH).double(), torch.rand(graph.num_edges()).double()
+    theirs, layer = (twin.eval() for twin in twins(name))
+    weight = None if name.startswith("sgc") else weight
+    actual = frontgi_torch.infer([layer], x, graph, weight, nodes=[4, 0, NODES - 1])
+    torch.testing.assert_close(actual, theirs(graph, x, edge_weight=weight)[[4, 0, NODES - 1]])
+
+
+def test_traversals_and_plans_take_a_dgl_graph():
+    edge_index = messy_edges(NODES)
+    graph, weight = dgl.graph(tuple(edge_index), num_nodes=NODES), torch.rand(edge_index.size(1))
+    assert torch.equal(frontgi_torch.bfs(graph, 0), frontgi_torch.bfs(edge_index, 0, NODES))
+    assert frontgi_torch.explain(graph, 8, 8).ms > 0
+    with pytest.raises(ValueError, match="node types"):
+        frontgi_torch.bfs(dgl.heterograph({("user", "buys", "item"): ([0, 2], [1, 2])}), 0)
+    for form in (graph, dgl.reorder_graph(graph, edge_permute_algo="dst").formats("csc")):
+        weights = weight[form.edata.get(dgl.EID, slice(None))]
+        torch.testing.assert_close(
+            frontgi_torch.pagerank(form, edge_weight=weights),
+            frontgi_torch.pagerank(edge_index, NODES, edge_weight=weight),
+        )

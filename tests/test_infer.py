@@ -13,6 +13,7 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from support import ROOT, assert_near, messy_edges, run_python, star_edges
 from torch import nn
+from torch_geometric.data import Data
 
 from frontgi_torch import Graph, convert, infer
 from frontgi_torch.inference import stores
@@ -35,6 +36,11 @@ def residual_in_place(h, x):
     return (
         F.dropout(h.relu_(), training=False).view(h.size(0), 2, -1).flip(1).flatten(1).to(x.device)
     )
+
+
+def stacked_and_assigned(h, x):
+    h[:, 0], h[h < 0] = 2, 0
+    return torch.stack([h, x]).mean(0)
 
 
 def with_trained_norms(model):
@@ -67,6 +73,7 @@ MODELS = {
         [(pyg.GCNConv(WIDTH, 9), "x, edge_index -> x"), nn.ReLU(True), nn.LogSoftmax(1)],
     ),
     "own module": lambda: Net(residual_in_place),
+    "stacked and assigned": lambda: Net(stacked_and_assigned),
     "per-node constant": per_node_gate,
 }
 
@@ -165,9 +172,18 @@ def changed_through_a_view(h, x):
     return h
 
 
-def assigned(h, x):
-    h[:, 0] = 1
+def assigned_by_number(h, x):
+    h[1000:] = 1
     return h
+
+
+def data_replaced(h, x):
+    h.data = 2 * h
+    return h
+
+
+def swish(x):
+    return x * x.sigmoid()
 
 
 def accumulated(h, x):
@@ -196,7 +212,14 @@ REFUSED = {
     "batch statistics": lambda h, x: F.batch_norm(h, None, None, training=True),
     "noise": lambda h, x: h + torch.randn_like(h),
     "view": changed_through_a_view,
-    "assignment": assigned,
+    "assignment": assigned_by_number,
+    "data": data_replaced,
+    "copied": lambda h, x: h + torch.tensor(x),
+    "new_tensor": lambda h, x: h + x.new_tensor(x),
+    "whole norm in bfloat16": lambda h, x: F.layer_norm(h.bfloat16(), h.shape).float(),
+    "rolled mask": lambda h, x: h * (x[:, :1] > 0).roll(1, 0),
+    "triangle": lambda h, x: h.triu(-100),
+    "rare dropout": lambda h, x: torch.dropout(h, 1e-4, True),
     "accumulation": accumulated,
     "constant": constant_changed_later,
 }
@@ -206,6 +229,42 @@ REFUSED = {
 def test_a_model_that_mixes_rows_is_refused(between):
     with pytest.raises(ValueError, match=r"^model "):
         infer(Net(between), torch.randn(NODES, WIDTH), messy_edges(NODES))
+
+
+def test_scripted_code_cannot_read_the_stand_in():
+    scripted = torch.jit.script(swish)
+    with pytest.raises(ValueError, match="scripted or native code"):
+        infer(Net(lambda h, x: x + scripted(h)), torch.randn(NODES, WIDTH), messy_edges(NODES))
+
+
+class Remembering(nn.Module):
+    """Takes a Data, and keeps what it computes."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.memo = GCNConv(WIDTH, 3), {}
+
+    def forward(self, data):
+        self.last = [self.memo.setdefault("h", self.conv(data.x, data.edge_index))]
+        return self.last[0]
+
+
+def test_a_model_keeps_no_stand_in_and_its_own_cache_counts():
+    data, model = Data(x=torch.randn(NODES, WIDTH), edge_index=messy_edges(NODES)), Remembering()
+    before = infer(model, data.x, data, nodes=[3])
+    assert (model.memo, hasattr(model, "last"), type(data.x)) == ({}, False, torch.Tensor)
+    assert_near(before, plain(model, data)[[3]])
+    assert_near(infer(model, 0 * data.x, data, nodes=[3]), before)
+
+
+def test_weights_go_to_the_layers_that_take_them():
+    x, edge_index = torch.randn(NODES, WIDTH), messy_edges(NODES)
+    weight, first, second = torch.rand(edge_index.size(1)), GCNConv(WIDTH, 5), SAGEConv(5, 5)
+    expected = plain(second, plain(first, x, edge_index, weight), edge_index)
+    named = pyg.Sequential("x, e, w", [(first, "x, e, w -> x"), (second, "x, e -> x")])
+    for model in ([first, second], named, torch.compile(named)):
+        actual = infer(model, x, edge_index, weight, nodes=np.arange(5)[::-1])
+        assert_near(actual, expected[:5].flip(0))
 
 
 def test_bad_arguments(tmp_path):
@@ -227,6 +286,8 @@ def test_bad_arguments(tmp_path):
         ({"x": tmp_path / "x.npz"}, ValueError, "not a whole .npy file"),
         ({"x": tmp_path / "cut.npy"}, ValueError, "not a whole .npy file"),
         ({"nodes": [NODES]}, IndexError, f"nodes has node {NODES}"),
+        ({"nodes": torch.ones(NODES).byte()}, ValueError, "nodes is uint8"),
+        ({"memory_budget": "1GB"}, ValueError, "memory_budget is in bytes"),
         ({"memory_budget": 512}, ValueError, "memory_budget is in bytes"),
         ({"out": tmp_path / "missing/out.npy"}, FileNotFoundError, "out needs the folder"),
         ({"out": tmp_path}, IsADirectoryError, "out must name a file"),

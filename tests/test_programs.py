@@ -53,6 +53,12 @@ def test_cora_example_learns_planted_classes(tmp_path):
         ("blocks", ["--only", "social"], "speed-up"),
         ("knn", ["--only", "normal-4", "clouds-64"], "speed-up"),
         ("gravnet", [], "speed-up"),
+        ("traversal", ["--only", "social"], "speed-up"),
+        ("planner", ["--only", "social", "--widths", 32], "measured ms"),
+        ("caches", ["--only", "social"], "dynamic M"),
+        ("scale", ["--ranks", 2], "seconds"),
+        ("ablation", ["--only", "social", "normal-4"], "speed-up"),
+        ("growth", ["--only", "star", "line"], "time ratio"),
     ],
 )
 def test_benchmark_smoke_run(tmp_path, suite, options, column):
@@ -81,6 +87,12 @@ def test_swap_example():
 
 def test_dgl_sampling_example_learns():
     assert float(run("examples/dgl_sampling.py").split()[-1].rstrip("%")) > 80
+
+
+def test_distributed_example_learns():
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    printed = run(*launcher, "--nproc-per-node", 2, "examples/distributed.py")
+    assert float(printed.split()[-1].rstrip("%")) > 90
 
 
 def test_gravnet_example_learns_and_plots(tmp_path):

@@ -94,7 +94,9 @@ def test_each_way_gives_the_same_hops_on_any_team(threads, way, set_threads):
     finally:
         calibrate(usual)
     assert torch.equal(hops, scipy_hops(edge_index, nodes, [3]))
-    assert {term for term in ways if counts[term] > 0} == ways - dear.keys()
+    taken = {term for term in ways if counts[term] > 0}
+    assert taken >= ways - dear.keys()
+    assert taken == {way} or way in ("unvisited_node", "any")  # bottom-up has an allowance
 
 
 def test_a_chain_never_goes_bottom_up_until_its_end():
@@ -102,9 +104,27 @@ def test_a_chain_never_goes_bottom_up_until_its_end():
     assert explain_bfs(graph, 0).steps[0].name.startswith("99999 levels, 0 of")
 
 
+def test_bottom_up_checks_stay_linear_on_dense_layers():
+    width, layers = 200, 16
+    pairs = torch.cartesian_prod(torch.arange(width), width + torch.arange(width)).T
+    graph = Graph.from_edge_index(torch.cat([pairs + width * i for i in range(layers)], 1))
+    counts = explain_bfs(graph, 0, machine=Machine(1, 1, 16)).plan.counts
+    assert 0 < counts["checked_edge"] <= 2 * graph.num_edges
+
+
 def test_sources_in_any_dress():
     edge_index = chain(4)
-    for source in (1, np.int32(1), [1], {1}, range(1, 2), torch.tensor(1), torch.arange(4) == 1):
+    for source in (
+        1,
+        np.int32(1),
+        [1],
+        {1},
+        range(1, 2),
+        slice(1, 2),
+        torch.where(torch.arange(4) == 1),
+        torch.tensor(1),
+        torch.arange(4) == 1,
+    ):
         assert bfs(edge_index, source).tolist() == [-1, 0, 1, 2]
     assert bfs(edge_index, []).tolist() == [-1] * 4
 
@@ -181,6 +201,13 @@ def test_bad_arguments():
         (lambda: pagerank(graph, max_iter=0), ValueError, "max_iter"),
         (lambda: pagerank(graph, edge_weight=-torch.ones(3)), ValueError, "edge_weight must be"),
         (lambda: pagerank(graph, edge_weight=torch.ones(3) * torch.nan), ValueError, "holds nan"),
+        (lambda: pagerank(graph, personalization=[1e308] * 4), ValueError, "from 0 to 1e290"),
+        (
+            lambda: pagerank(graph, edge_weight=torch.ones(3).double() * 1e-320),
+            ValueError,
+            "so small",
+        ),
+        (lambda: bfs(edge_index, 0, max_depth=1.5), ValueError, "max_depth"),
         (lambda: pagerank(graph, personalization=[0, 0, 0, 0]), ValueError, "zero for every"),
         (lambda: pagerank(graph, personalization={9: 1}), IndexError, "personalization has node 9"),
         (lambda: pagerank(graph, dangling=[1, 2]), ValueError, r"dangling must have shape \[4\]"),

@@ -176,7 +176,7 @@ void reduce_rows(const Aggregation<T>& job, const RowTask<Real<T>>& task) {
   });
 }
 
-// Eight sums hide the latency of two FMA pipes. A max also carries its winners. The task has rows.
+// The task has at least one row. A max also carries its winners, so its blocks are narrower.
 template <class T>
 void aggregate_rows(const Aggregation<T>& job, const RowTask<Real<T>>& task) {
   if (job.reduce == Reduce::kRouted) {
@@ -186,9 +186,10 @@ void aggregate_rows(const Aggregation<T>& job, const RowTask<Real<T>>& task) {
   } else if (job.picks_winner()) {
     job.source_scale ? reduce_rows<T, Max, 4, true>(job, task) : reduce_rows<T, Max, 4>(job, task);
   } else if (job.edge_weight) {
-    job.source_scale ? reduce_rows<T, Sum, 8, true>(job, task) : reduce_rows<T, Sum, 8>(job, task);
+    job.source_scale ? reduce_rows<T, Sum, kSumVectors, true>(job, task)
+                     : reduce_rows<T, Sum, kSumVectors>(job, task);
   } else {
-    job.source_scale ? reduce_rows<T, Sum, 8, true, false>(job, task)
-                     : reduce_rows<T, Sum, 8, false, false>(job, task);
+    job.source_scale ? reduce_rows<T, Sum, kSumVectors, true, false>(job, task)
+                     : reduce_rows<T, Sum, kSumVectors, false, false>(job, task);
   }
 }

@@ -60,12 +60,20 @@ RowWeights<R> weighted_row(const GcnNorm<R>& job, int32_t row) {
 
 }  // namespace
 
+Plan plan_gcn_norm(int64_t nodes, int64_t edges, int threads, const Terms& prices) {
+  // The edges are read once to check them, and once, more slowly, to find loops.
+  Plan plan =
+      plan_team({.index = 3.0 * edges + nodes, .normalised_node = 1.0 * nodes}, threads, 4, prices);
+  plan.work.call = 1;
+  return plan;
+}
+
 template <class R>
 void gcn_norm(const Cpu& cpu, const GcnNorm<R>& job) {
   const Csr& graph = job.graph;
   validate(cpu, graph);
   constexpr int64_t kNodeCost = 16;
-  Team team = cpu.team(plan_gcn_norm(graph.targets, graph.edges, cpu.machine(0).threads, prices()));
+  Team team = cpu.team(plan_gcn_norm(graph.targets, graph.edges, cpu.usable_threads(), prices()));
   const int64_t blocks = team.task_count();
   team.share(blocks, [&](int64_t block) {
     const Range rows = graph.row_block(block, blocks, kNodeCost);

@@ -82,6 +82,7 @@ void neighbour_col(const Cpu& cpu, Matrix<const int64_t> index, int64_t sources,
 template <class T>
 void gravnet_reduce(const Cpu& cpu, const GravNetReduction<T>& job) {
   validate(cpu, job.index, job.h.rows);
+  if (job.h.width == 0) return;
   const auto gravnet_rows = kernels_for<T>(cpu).gravnet_rows;
   Team team = cpu.team(job.index.rows * job.index.width * (20 + job.h.width / 4.0));
   const PerWorker<Real<T>> weights(team, job.index.width);

@@ -21,7 +21,7 @@ class RankedPivots {
     Vector<R> least = splat<Vector<R>>(kInfinity);
     FRONTGI_UNROLL
     for (int v = 0; v < kVectors; ++v)
-      least = (not_above_[v] >= rank) & (pivot_[v] < least) ? pivot_[v] : least;
+      least = ((not_above_[v] >= rank) & (pivot_[v] < least)) ? pivot_[v] : least;
     return least_lane<kStep, R>(least);
   }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/planning.h"
+#include "ops/on_cpu.h"
 #include "traverse/bfs.h"
 
 namespace frontgi::ops {
@@ -20,10 +20,8 @@ struct BfsArguments {
                   "t_rowptr and t_col must be given together");
     require_value(max_depth.value_or(0) >= 0, "max_depth must not be negative, but it is ",
                   max_depth.value_or(0));
-    require(forward.rowptr.is_cpu(), "rowptr must be on the CPU");
-    CsrArguments backward{t_rowptr.value_or(forward.rowptr), t_col.value_or(forward.col)};
-    forward.check(forward.rowptr);
-    backward.check(forward.rowptr);
+    forward = cpu_graph(forward.rowptr, forward.col);
+    const CsrArguments backward = t_rowptr ? cpu_graph(*t_rowptr, *t_col) : forward;
     const int64_t nodes = forward.targets();
     require(backward.targets() == nodes, "t_rowptr must be as long as rowptr");
     source = id_vector("source", source, forward.rowptr);
@@ -45,25 +43,8 @@ inline Tensor bfs_op(Tensor rowptr, Tensor col, OptionalTensor t_rowptr, Optiona
                      Tensor source, std::optional<int64_t> max_depth) {
   const Cpu cpu = calling_thread();
   return BfsArguments{{rowptr, col}, t_rowptr, t_col, source, max_depth}
-      .run(cpu, cpu.threads, prices())
+      .run(cpu, cpu.usable_threads(), prices())
       .first;
-}
-
-// A plan, then the levels, then those that went bottom-up.
-inline constexpr char kPlanBfsSchema[] =
-    "_plan_bfs(" FRONTGI_BFS_SCHEMA ", int[] machine, Tensor prices) -> float[]";
-
-inline std::vector<double> plan_bfs_op(Tensor rowptr, Tensor col, OptionalTensor t_rowptr,
-                                       OptionalTensor t_col, Tensor source,
-                                       std::optional<int64_t> max_depth, Integers machine,
-                                       Tensor prices) {
-  const auto [hops, report] = BfsArguments{{rowptr, col}, t_rowptr, t_col, source, max_depth}.run(
-      calling_thread(), read_machine(machine).threads, read_prices(prices));
-  const double scratch = hops.numel() * (4.25 + std::min(report.threads, 8));
-  std::vector<double> table;
-  append_plan(table, {Strategy::kNodes, 1, report.threads, report.work}, scratch);
-  table.insert(table.end(), {1.0 * report.levels, 1.0 * report.bottom_up_levels});
-  return table;
 }
 
 }  // namespace frontgi::ops

@@ -2,7 +2,7 @@
 
 #include <tuple>
 
-#include "ops/planning.h"
+#include "ops/on_cpu.h"
 #include "traverse/pagerank.h"
 
 namespace frontgi::ops {
@@ -16,9 +16,7 @@ inline std::tuple<Tensor, int64_t, double> pagerank_op(Tensor rowptr, Tensor col
                                                        OptionalTensor edge_weight, Tensor restart,
                                                        Tensor dangling, double damping,
                                                        double tolerance, int64_t max_iterations) {
-  CsrArguments graph{rowptr, col};
-  require(rowptr.is_cpu(), "rowptr must be on the CPU");
-  graph.check(rowptr);
+  const CsrArguments graph = cpu_graph(rowptr, col);
   const int64_t nodes = graph.targets();
   edge_weight = factors("edge_weight", edge_weight, rowptr, graph.edges(), ScalarType::Double);
   const auto column = [&](const char* name, Tensor& values) {

@@ -4,24 +4,16 @@
 
 #include <bit>
 
+#include "graph/gcn_norm.h"
 #include "graph/validate.h"
-#include "ops/arguments.h"
+#include "ops/bfs.h"
+#include "ops/on_cpu.h"
 #include "simd/kernel_table.h"
 #include "traverse/pagerank.h"
 
 namespace frontgi::ops {
 
 using Integers = std::vector<int64_t>;
-
-// Asking torch for the count also applies it to OpenMP on a new Python thread.
-inline Cpu calling_thread() {
-  return {static_cast<int>(torch::stable::get_num_threads())};
-}
-
-inline Tensor double_vector(const char* name, const Tensor& tensor, int64_t count) {
-  require(tensor.is_cpu(), name, " must be on the CPU");
-  return *factors(name, tensor, tensor, count, ScalarType::Double);
-}
 
 inline Terms read_prices(const Tensor& tensor) {
   TermArray values;
@@ -76,13 +68,6 @@ inline void append_plan(std::vector<double>& table, const Plan& plan, double scr
   std::ranges::copy(listed(plan.work), std::back_inserter(table));
 }
 
-inline Csr validated_graph(CsrArguments& graph, int64_t sources) {
-  require(graph.rowptr.is_cpu(), "rowptr must be on the CPU");
-  graph.check(graph.rowptr);
-  validate(calling_thread(), graph.view(sources));
-  return graph.view(sources);
-}
-
 inline constexpr char kPlanLayerSchema[] =
     "_plan_layer(Tensor x, Tensor? rowptr, Tensor? col, bool scaled, int outputs, int weights, int "
     "products, "
@@ -103,9 +88,9 @@ inline std::vector<double> plan_layer_op(Tensor x, OptionalTensor rowptr, Option
   const Machine machine = read_machine(machine_fields);
   const Terms prices = read_prices(price_list);
 
-  CsrArguments arguments{rowptr.value_or(x), col.value_or(x)};
-  const Csr graph =
-      rowptr ? validated_graph(arguments, x.size(0)) : Csr{{}, {}, x.size(0), x.size(0), 0};
+  const auto arguments = rowptr ? std::optional(cpu_graph(*rowptr, *col)) : std::nullopt;
+  const Csr graph = arguments ? arguments->view(x.size(0)) : Csr{{}, {}, x.size(0), x.size(0), 0};
+  if (arguments) validate(calling_thread(), graph);
   const Workload job{graph,   x.size(1), static_cast<int64_t>(x.element_size()), scaled, outputs,
                      weights, products};
   std::vector<Plan> plans = all_plans(job, machine, prices);
@@ -130,6 +115,24 @@ inline std::vector<double> plan_gcn_norm_op(int64_t nodes, int64_t edges, Intege
   return table;
 }
 
+// A plan, then the levels, then those that went bottom-up.
+inline constexpr char kPlanBfsSchema[] =
+    "_plan_bfs(" FRONTGI_BFS_SCHEMA ", int[] machine, Tensor prices) -> float[]";
+
+inline std::vector<double> plan_bfs_op(Tensor rowptr, Tensor col, OptionalTensor t_rowptr,
+                                       OptionalTensor t_col, Tensor source,
+                                       std::optional<int64_t> max_depth, Integers machine,
+                                       Tensor prices) {
+  const BreadthFirstReport report =
+      BfsArguments{{rowptr, col}, t_rowptr, t_col, source, max_depth}
+          .run(calling_thread(), read_machine(machine).threads, read_prices(prices))
+          .second;
+  std::vector<double> table;
+  append_plan(table, {Strategy::kNodes, 1, report.threads, report.work}, report.scratch_bytes);
+  table.insert(table.end(), {1.0 * report.levels, 1.0 * report.bottom_up_levels});
+  return table;
+}
+
 inline constexpr char kPlanPageRankSchema[] =
     "_plan_pagerank(Tensor rowptr, Tensor col, int iterations, int[] machine, Tensor prices) -> "
     "float[]";
@@ -137,8 +140,9 @@ inline constexpr char kPlanPageRankSchema[] =
 inline std::vector<double> plan_pagerank_op(Tensor rowptr, Tensor col, int64_t iterations,
                                             Integers machine, Tensor prices) {
   require_value(iterations >= 0, "iterations must not be negative, but it is ", iterations);
-  CsrArguments arguments{rowptr, col};
-  const Csr graph = validated_graph(arguments, rowptr.numel() - 1);
+  const CsrArguments arguments = cpu_graph(rowptr, col);
+  const Csr graph = arguments.view(arguments.targets());
+  validate(calling_thread(), graph);
   const Plan plan = plan_pagerank(graph, iterations, read_machine(machine), read_prices(prices),
                                   Reuse(graph, graph.edges, kRanksPerLineLog2));
   std::vector<double> table;

@@ -21,7 +21,7 @@ std::vector<CpuList> Cpu::domains() const {
 
 Machine Cpu::machine(int64_t vector_bytes) const {
   const Topology& host = Topology::host();
-  const int size = omp_in_parallel() ? 1 : threads;
+  const int size = usable_threads();
   const bool single = size == 1 || (switches.domains.empty() && host.domains.size() <= 1);
   return {single ? 1 : std::min<int>(size, domains().size()), size, host.domain_cache_bytes,
           host.core_cache_bytes, vector_bytes};
@@ -29,7 +29,7 @@ Machine Cpu::machine(int64_t vector_bytes) const {
 
 Team Cpu::team(double cycles) const {
   const double nanoseconds = cycles / kCyclesPerNanosecond;
-  const int size = omp_in_parallel() ? 1 : threads_for(nanoseconds, threads, prices());
+  const int size = threads_for(nanoseconds, usable_threads(), prices());
   return seated(size, nanoseconds / size);
 }
 

@@ -15,7 +15,10 @@ struct Cpu {
   // The domains that the calling thread may run in.
   std::vector<CpuList> domains() const;
 
-  Machine machine(int64_t vector_bytes) const;
+  // One, inside a parallel region of the caller's.
+  int usable_threads() const { return omp_in_parallel() ? 1 : threads; }
+
+  Machine machine(int64_t vector_bytes = sizeof(double)) const;
 
   // A team for a job of roughly this many cycles on one core.
   Team team(double cycles) const;

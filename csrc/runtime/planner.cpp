@@ -9,8 +9,7 @@ namespace {
 
 // A real cache begins to miss well before it is full, and the TLB reaches no further than this.
 constexpr double kNearShare = 0.125;
-// The aggregation's register block.
-constexpr int64_t kBlockVectors = 8;
+
 // glibc maps anything larger afresh, and recycles the rest.
 constexpr double kFreshBytes = 32 << 20;
 // With more cores than this on one domain's link to memory, each waits its turn.
@@ -28,10 +27,9 @@ double new_lines(double bytes) {
   return bytes > kFreshBytes ? lines(bytes) : 0;
 }
 
-// Slices are joined in the output's own rows, where they are wide enough.
 int64_t join_bytes(const Workload& job) {
-  const bool in_place = job.element_bytes == real_bytes(job) && job.outputs >= job.width;
-  return job.weights == 0 || in_place ? 0 : job.graph.targets * job.width * real_bytes(job);
+  const bool needed = job.weights > 0 && !joins_in_place(job);
+  return needed * job.graph.targets * job.width * real_bytes(job);
 }
 
 // What every plan does: read the input, multiply, and write the output.
@@ -64,7 +62,7 @@ Terms gather_work(const Workload& job, const Plan& plan, const Machine& machine,
     return again(slices * reuse.misses(graph.edges, cache_bytes / piece_bytes));
   };
   const double past_domain = again(domain_misses(job, plan, machine, reuse));
-  const double blocks = slices * ceil_div(vectors, kBlockVectors);
+  const double blocks = slices * ceil_div(vectors, kSumVectors);
   // A slice of full precision is scaled as it is copied.
   const bool scales_edges =
       job.scaled && (plan.strategy == Strategy::kNodes || job.element_bytes < real_bytes(job));
@@ -188,12 +186,8 @@ Plan plan_team(const Terms& work, int threads, int barriers, const Terms& prices
   return {Strategy::kNodes, 1, threads, part, nanoseconds(part, prices)};
 }
 
-Plan plan_gcn_norm(int64_t nodes, int64_t edges, int threads, const Terms& prices) {
-  // The edges are read once to check them, and once, more slowly, to find loops.
-  Plan plan =
-      plan_team({.index = 3.0 * edges + nodes, .normalised_node = 1.0 * nodes}, threads, 4, prices);
-  plan.work.call = 1;
-  return plan;
+bool joins_in_place(const Workload& job) {
+  return job.element_bytes == real_bytes(job) && job.outputs >= job.width;
 }
 
 int64_t tile_rows(int64_t row_bytes, int64_t granule) {

@@ -11,6 +11,9 @@
 
 namespace frontgi {
 
+// The register block of a sum. Eight hide the latency of two FMA pipes.
+inline constexpr int kSumVectors = 8;
+
 // An aggregation, an update, or the two fused. An update alone has a graph without a rowptr.
 struct Workload {
   Csr graph;
@@ -39,7 +42,8 @@ std::vector<Plan> all_plans(const Workload& job, const Machine& machine, const T
 // For work whose only choice is its threads.
 Plan plan_team(const Terms& work, int threads, int barriers, const Terms& prices);
 
-Plan plan_gcn_norm(int64_t nodes, int64_t edges, int threads, const Terms& prices);
+// Whether slices can be joined in the output's own rows.
+bool joins_in_place(const Workload& job);
 
 // The plan with its work and time filled in.
 Plan priced(Plan plan, const Workload& job, Machine machine, const Terms& prices,

@@ -40,10 +40,10 @@ struct KernelTable {
   std::tuple<Kernels<float>, Kernels<double>, Kernels<BFloat16>, Kernels<Half>> by_type;
 };
 
-// The tables that this CPU can run, widest first.
+// The tables that this CPU can run, fastest first.
 const std::vector<const KernelTable*>& supported_kernel_tables();
 
-// The widest, or the one that FRONTGI_ISA names.
+// The first, or the one that FRONTGI_ISA names.
 const KernelTable& kernel_table(const Cpu& cpu);
 
 inline Machine machine_of(const Cpu& cpu) {

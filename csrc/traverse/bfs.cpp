@@ -34,16 +34,16 @@ BreadthFirstReport bfs(const Cpu& cpu, const BreadthFirst& job, int threads, con
   const int64_t nodes = job.successors.targets;
   BreadthFirstReport report{.work = {.traversal_call = 1}};
 
-  const auto planned = [&](const Terms& work, int barriers) {
-    return plan_team(work, threads, barriers, prices);
+  const auto planned = [&](const Terms& work, int phases) {
+    return plan_team(work, threads, 2 * phases, prices);
   };
   // A level is too short to be worth pinning for.
   const auto team_for = [&](const Plan& plan) {
     report.threads = std::max(report.threads, plan.threads);
-    return cpu.seated(plan.threads > 1 ? cpu.threads : 1, 0);
+    return cpu.seated(plan.threads > 1 ? cpu.usable_threads() : 1, 0);
   };
 
-  const Plan clearing = planned({.cleared_node = 1.0 * nodes}, 4);
+  const Plan clearing = planned({.cleared_node = 1.0 * nodes}, 2);
   report.work += clearing.work;
   Team team = team_for(clearing);
   team.share(team.size(), [&](int64_t task) {
@@ -53,6 +53,9 @@ BreadthFirstReport bfs(const Cpu& cpu, const BreadthFirst& job, int threads, con
 
   Frontier frontier(job);
   double unvisited_edges = job.successors.edges;
+  // Where the frontier's edges all lead to a few nodes, bottom-up reads the rest in vain at every
+  // level. An allowance keeps the whole search linear.
+  double checks_left = job.predecessors.edges;
   for (; frontier.size() > 0 && frontier.unvisited() > 0 && frontier.depth() < job.max_depth;
        ++report.levels) {
     const double size = frontier.size(), edges = frontier.edges(), unvisited = frontier.unvisited();
@@ -73,8 +76,8 @@ BreadthFirstReport bfs(const Cpu& cpu, const BreadthFirst& job, int threads, con
     Terms up{.scanned_node = 0.25 * nodes,
              .unvisited_node = unvisited,
              .checked_edge = expected_checks(unvisited, unvisited_edges, edges)};
-    const Plan marking = planned(down, 6), pulling = planned(up, 4);
-    const bool pulls = job.predecessors.rowptr && pulling.nanoseconds < marking.nanoseconds;
+    const Plan marking = planned(down, 3), pulling = planned(up, 2);
+    const bool pulls = checks_left > 0 && pulling.nanoseconds < marking.nanoseconds;
     const Plan& plan = pulls ? pulling : marking;
     if (extending <= plan.nanoseconds) {
       extend();
@@ -83,15 +86,18 @@ BreadthFirstReport bfs(const Cpu& cpu, const BreadthFirst& job, int threads, con
     team = team_for(plan);
     if (pulls) {
       up.checked_edge = frontier.pull(team);
+      checks_left -= up.checked_edge;
       ++report.bottom_up_levels;
     } else {
       frontier.mark(team);
     }
     Terms done = pulls ? up : down;
     done.found_node = frontier.size();
-    report.work += shared_among(done, plan.threads, task_count(plan.threads), pulls ? 4 : 6);
+    report.work += shared_among(done, plan.threads, task_count(plan.threads), 0);
+    report.work.barrier += plan.work.barrier;
   }
 
+  report.scratch_bytes = frontier.bytes();
   if (frontier.met_bad_index()) {
     validate(cpu, job.successors);
     validate(cpu, job.predecessors);

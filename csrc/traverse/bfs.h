@@ -7,7 +7,7 @@ namespace frontgi {
 
 struct BreadthFirst {
   Csr successors;
-  Csr predecessors;  // without a rowptr, every level goes top-down
+  Csr predecessors;  // left empty, every level goes top-down
   Ids starts;
   int64_t start_count, max_depth;
   int64_t* hops;  // -1 where unreached
@@ -15,7 +15,7 @@ struct BreadthFirst {
 
 struct BreadthFirstReport {
   Terms work;
-  int64_t levels = 0, bottom_up_levels = 0;
+  int64_t levels = 0, bottom_up_levels = 0, scratch_bytes = 0;
   int threads = 1;  // the most that any level took
 };
 

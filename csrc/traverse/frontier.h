@@ -34,6 +34,7 @@ class Frontier {
   int64_t edges() const { return edges_; }  // that leave it
   int64_t depth() const { return depth_; }
   int64_t unvisited() const { return nodes_ - level_.end; }
+  int64_t bytes() const { return sizeof(int32_t) * nodes_ + (16 + 64 * markers_) * words_; }
   bool met_bad_index() const { return bad_index_; }
 
   // Top-down on one thread. It touches nothing but the frontier's edges.

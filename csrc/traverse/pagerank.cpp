@@ -137,10 +137,9 @@ Convergence pagerank(const Cpu& cpu, const PageRank& job) {
   std::vector<Range> rows(blocks);
   for (int64_t block = 0; block < blocks; ++block)
     rows[block] = graph.row_block(block, blocks, kNodeCost);
-  // Two sets, so that a thread may begin a sweep while another still adds up the last.
-  std::vector<Sums> block_sums(2 * blocks);
+  std::vector<Sums> parts(blocks);
   constexpr int64_t kUsualIterations = 30;
-  Team team = cpu.team(plan_pagerank(graph, kUsualIterations, cpu.machine(0), prices(),
+  Team team = cpu.team(plan_pagerank(graph, kUsualIterations, cpu.machine(), prices(),
                                      Reuse(nodes >> kRanksPerLineLog2)));
   Convergence result;
   team.run([&](Worker& worker) {
@@ -148,7 +147,7 @@ Convergence pagerank(const Cpu& cpu, const PageRank& job) {
     int64_t done = 0;
     for (; done < job.max_iterations && sums.change > job.tolerance; ++done) {
       const Sweep sweep{job, share, sent[done % 2], sent[1 - done % 2], sums.stranded};
-      Sums* const parts = block_sums.data() + done % 2 * blocks;
+
       worker.share(blocks, [&](int64_t block) { parts[block] = sweep(rows[block]); });
       sums = {};
       for (int64_t block = 0; block < blocks; ++block) {

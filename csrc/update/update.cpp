@@ -56,8 +56,8 @@ void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>
   if (out.rows == 0 || out.width == 0) return;
   const auto copy_rows = kernels_for<R>(cpu).widen;
   const double row_cycles = multiply_adds_per_row(update) / kMultiplyAddsPerCycle;
-  const Plan plan =
-      plan_for(cpu, workload(job.graph, job.x.width, job.source_scale != nullptr, update, out));
+  const Workload work = workload(job.graph, job.x.width, job.source_scale != nullptr, update, out);
+  const Plan plan = plan_for(cpu, work);
   Team team = cpu.team(plan);
   const TileUpdater<T> updater(cpu, team, update, out);
   const Aggregator<T> aggregator(cpu, team, plan, job, updater.tile_rows());
@@ -73,12 +73,11 @@ void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>
     });
   }
 
-  // Slices must be joined in memory. The output's own rows serve, where they are wide enough.
-  const bool joins_in_place = !updater.kWidens && out.width >= width;
-  const Buffer<R> storage(joins_in_place ? 0 : out.rows * width);
+  const bool in_place = joins_in_place(work);
+  const Buffer<R> storage(in_place ? 0 : out.rows * width);
   const Matrix<R> joined =
-      joins_in_place ? Matrix<R>{reinterpret_cast<R*>(out.data), out.rows, width, out.stride}
-                     : Matrix<R>{storage.data(), out.rows, width, width};
+      in_place ? Matrix<R>{reinterpret_cast<R*>(out.data), out.rows, width, out.stride}
+               : Matrix<R>{storage.data(), out.rows, width, width};
   team.run([&](Worker& worker) {
     aggregator.write(worker, Aggregated<R>{joined});
     updater.pack(worker);

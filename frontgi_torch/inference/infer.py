@@ -1,11 +1,12 @@
 """Reads ``infer``'s arguments, records the model, and delivers the result."""
 
-import contextlib
 import logging
+import math
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any, Optional, Union
 
@@ -14,64 +15,18 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from frontgi_torch.any_graph import is_dgl_graph, node_ids
-from frontgi_torch.conversion import conversion_report
+from frontgi_torch.any_graph import node_ids
+from frontgi_torch.inference.models import as_module, call_model, evaluating
 from frontgi_torch.inference.ranks import Ranks
-from frontgi_torch.inference.recording import Unknown, Value, record
+from frontgi_torch.inference.recording import record
 from frontgi_torch.inference.schedule import Schedule
 from frontgi_torch.inference.stores import InMemory, Mapped, Spilled, publish
+from frontgi_torch.inference.values import Value
 
 PathLike = Union[str, os.PathLike[str]]
 
 DEFAULT_BUDGET, LEAST_BUDGET = 2**30, 2**20
 logger = logging.getLogger("frontgi_torch")
-
-
-def _is_stack(model: Any) -> bool:
-    return isinstance(model, (list, tuple)) or type(model) in (nn.Sequential, nn.ModuleList)
-
-
-def _forward(model: Any, graph: Any, edge_weight: Optional[Tensor], x: Tensor) -> Any:
-    weights = {} if edge_weight is None else {"edge_weight": edge_weight}
-    if not _is_stack(model):
-        graph_first = is_dgl_graph(graph) or type(model).__module__.startswith("frontgi_torch.dgl")
-        return model(graph, x, **weights) if graph_first else model(x, graph, **weights)
-    for layer in model:
-        takes_graph = _is_stack(layer) or (
-            isinstance(layer, nn.Module) and conversion_report(layer)
-        )
-        x = _forward(layer, graph, edge_weight, x) if takes_graph else layer(x)
-    return x
-
-
-def _modules_of(model: Any) -> nn.Module:
-    if isinstance(model, (list, tuple)):
-        parts = [part for part in model if isinstance(part, (nn.Module, list, tuple))]
-        return nn.ModuleList(map(_modules_of, parts))
-    if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
-        raise TypeError(
-            f"model must be an eager module or a list of layers, but it is {type(model).__name__}"
-        )
-    for entry in conversion_report(model):
-        if entry.status != "swapped":
-            advice = "; call frontgi_torch.convert" * (entry.status == "not swapped yet")
-            raise ValueError(f"model has a {entry.layer} that is {entry.status}{advice}")
-    return model
-
-
-@contextlib.contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    """Afterwards, each module has the mode that it had, and has cached no stand-in."""
-    before = {module: dict(vars(module)) for module in model.modules()}
-    try:
-        model.eval()
-        with torch.inference_mode(False), torch.no_grad():
-            yield
-    finally:
-        for module, attributes in before.items():
-            for name, value in vars(module).items():
-                if name == "training" or isinstance(value, Unknown):
-                    vars(module)[name] = attributes.get(name)
 
 
 def _share_graphs(values: Sequence[Value]) -> None:
@@ -141,15 +96,19 @@ def infer(
     or not at all, and the result maps it. With ``group``, its ranks all make the same call, share the
     features and the work, and all get the result. ``progress`` defaults to a bar on a terminal.
     """
-    modules, x, ranks = _modules_of(model), _features(x), Ranks(group)
-    if memory_budget is not None and not memory_budget >= LEAST_BUDGET:
-        raise ValueError(f"memory_budget is in bytes and at least 2**20, but it is {memory_budget}")
+    modules, x, ranks = as_module(model), _features(x), Ranks(group)
+    if memory_budget is not None and not (
+        isinstance(memory_budget, Real) and LEAST_BUDGET <= float(memory_budget) < math.inf
+    ):
+        raise ValueError(
+            f"memory_budget is in bytes and at least 2**20, but it is {memory_budget!r}"
+        )
     path = None if out is None else Path(out).expanduser().resolve()
     if path is not None and path.is_dir():
         raise IsADirectoryError(f"out must name a file, but {path} is a folder")
     folder = None if path is None else _folder("out", path.parent)
     folder = folder if scratch is None else _folder("scratch", Path(scratch).expanduser())
-    like, forward = _like(x, modules), partial(_forward, model, graph, edge_weight)
+    like, forward = _like(x, modules), partial(call_model, model, graph, edge_weight)
     wanted = None if nodes is None else node_ids("nodes", nodes, len(x), like.device)
 
     budget = int(memory_budget or DEFAULT_BUDGET)
@@ -162,10 +121,12 @@ def infer(
             return Spilled(shape, dtype, window_bytes, folder)
         return InMemory(like.new_empty(shape, dtype=dtype))
 
-    with _evaluating(modules):
+    with evaluating(modules):
         values = record(forward, x.shape, like)
+        if isinstance(values, Tensor):
+            x, values = values, [Value(values.shape[1:], values.dtype)]
         _share_graphs(values)
-        matrix: Any = x if x.ndim == 2 else x[:, None]
+        matrix: Any = x if x.ndim == 2 else x.reshape(len(x), values[0].width)
         matrix = matrix[:, ranks.own(matrix.shape[1])]
         source = (
             InMemory(matrix) if isinstance(x, Tensor) else Mapped(matrix, like.dtype, window_bytes)

@@ -4,11 +4,8 @@ The model runs once on features that have a shape and no values. Whatever it doe
 such as normalising, happens for real, so every layer's own code supplies the full graph's degrees.
 """
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import count
-from typing import Any, NoReturn, Optional
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,48 +13,36 @@ from torch.utils import _pytree as pytree
 
 from frontgi_torch import ops
 from frontgi_torch.inference.row_wise import RowWiseCall, with_shapes_only
+from frontgi_torch.inference.values import Value, needed_for, refuse
 from frontgi_torch.ops import Dense, Edges
 from frontgi_torch.ops.library import named_arguments, native
 
-
-@dataclass(eq=False)
-class Value:
-    """A tensor with a row for each node: the input, a hop over ``edges``, or a row-wise step."""
-
-    row_shape: torch.Size
-    dtype: torch.dtype
-    inputs: Sequence["Value"] = ()
-    edges: Optional[Edges] = None
-    compute: Optional[Callable[[Sequence[Tensor], Tensor], Tensor]] = None  # of inputs and node ids
-    order: int = field(default_factory=count().__next__)
-
-    @property
-    def width(self) -> int:
-        return math.prod(self.row_shape)
-
-    @property
-    def row_bytes(self) -> int:
-        return self.width * self.dtype.itemsize
-
-
-def refuse(cause: str) -> NoReturn:
-    raise ValueError(f"model cannot be run on blocks of nodes, because {cause}")
+_UNSEEN = "scripted or native code reads the features"
 
 
 class Unknown(Tensor):
-    """Stands for a Value, or for a result that would be refused if it were used."""
+    """Stands for a Value, or for a result that is refused if it is used. It has no memory."""
 
     meaning: Value | str
     aliases: list["Unknown"]
+    family: list["Unknown"]  # all those of one recording
 
     @staticmethod
-    def of(meaning: Value | str, shape: Sequence[int], like: Tensor) -> "Unknown":
-        made = like.new_zeros(()).expand(*[shape]).as_subclass(Unknown)
-        made.meaning, made.aliases = meaning, [made]
+    def of(
+        meaning: Value | str, shape: Sequence[int], like: Tensor, family: list[Any]
+    ) -> "Unknown":
+        made = Tensor._make_wrapper_subclass(Unknown, shape, dtype=like.dtype, device=like.device)
+        made.meaning, made.aliases, made.family = meaning, [made], family
+        family.append(made)
         return made
 
     def value(self) -> Value:
+        if not self.family:
+            raise RuntimeError("this tensor has no values: the model kept it while infer recorded")
         return refuse(self.meaning) if isinstance(self.meaning, str) else self.meaning
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"<infer's stand-in of shape {list(self.shape)}>"
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -66,16 +51,24 @@ class Unknown(Tensor):
         with torch._C.DisableTorchFunctionSubclass():
             return _record_call(func, args, kwargs or {})
 
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        for unknown in filter(lambda leaf: isinstance(leaf, Unknown), pytree.tree_leaves(args)):
+            unknown.meaning = _UNSEEN
+        refuse(_UNSEEN)
+
 
 def _record_layer(call: dict[str, Any]) -> Tensor:
     x, edges = call["x"], Edges._make(call[name] for name in Edges._fields)
     if not isinstance(x, Unknown) or any(isinstance(part, Unknown) for part in edges):
         refuse("a layer's edges depend on x, or its messages do not")
-    if edges.rowptr.size(0) - 1 != x.size(0):
-        refuse("its graph is bipartite")
     source = x.value()
+    if source.axis != 0 or edges.rowptr.size(0) - 1 != x.size(0):
+        refuse("a layer needs a row for each edge, or its graph is bipartite")
     edges = edges._replace(t_rowptr=None, t_col=None, t_position=None)
-    out: Tensor = Unknown.of(Value(source.row_shape, x.dtype, [source], edges), x.shape, x)
+    out: Tensor = Unknown.of(
+        Value(source.row_shape, x.dtype, [source], edges), x.shape, x, x.family
+    )
 
     root = x if call["root"] is None else call["root"]
     if call["root_scale"] is not None:
@@ -92,54 +85,79 @@ def _record_layer(call: dict[str, Any]) -> Tensor:
     return out if second.weight is None else ops.update(out, second)
 
 
+def _assign(tensor: Tensor, index: Any, value: Any) -> Tensor:
+    tensor[index] = value
+    return tensor
+
+
+def _spans_all_rows(tensor: Tensor, index: Any) -> bool:
+    """A few rows cannot show whether an assignment picks nodes by their number."""
+    first = index[0] if isinstance(index, tuple) and index else index
+    if not isinstance(tensor, Unknown) or tensor.value().axis != 0:
+        return False
+    return first.dtype == torch.bool if isinstance(first, Tensor) else first == slice(None)
+
+
 def _record_call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     name = getattr(func, "__name__", str(func))
-    attribute = name == "__get__" and func.__self__.__name__ not in ("T", "mT", "data", "real")
-    if attribute or name.startswith("new_"):
-        return func(*args, **kwargs)
+    if name == "__get__" and func.__self__.__name__ not in ("T", "mT", "data", "real"):
+        return func(*args)
+    if name.startswith("new_") and isinstance(args[0], Unknown):
+        return func(torch.empty(0, dtype=args[0].dtype, device=args[0].device), *args[1:], **kwargs)
+    if name in ("__set__", "numpy", "__array__", "tolist", "item", "__bool__"):
+        refuse(f"it reads or replaces the features' values, by {name}")
+    mixes_rows = f"it calls {name}, which does not work on each node's row alone"
+    if name.startswith(("tril", "triu")) or (
+        name == "__setitem__" and not _spans_all_rows(*args[:2])
+    ):
+        refuse(mixes_rows)
+    if kwargs.get("training") is True:
+        refuse(f"it calls {name} with training=True")
+
+    func = _assign if name == "__setitem__" else func
     leaves, structure = pytree.tree_flatten(
         pytree.tree_map_only(torch.Size, tuple, (tuple(args), kwargs))
     )
-    unknowns = [leaf for leaf in leaves if isinstance(leaf, Unknown)]
-    inputs = [unknown.value() for unknown in unknowns]
-    mixes_rows = f"it calls {name}, which does not work on each node's row alone"
-    if kwargs.get("training") is True:
-        refuse(f"it calls {name} with training=True")
+    unknowns = {slot: leaf for slot, leaf in enumerate(leaves) if isinstance(leaf, Unknown)}
+    inputs = {slot: unknown.value() for slot, unknown in unknowns.items()}
     try:
-        shapes, changed = with_shapes_only(func, leaves, structure)
+        shapes, written = with_shapes_only(func, leaves, structure)
     except NotImplementedError:
         refuse(mixes_rows)
-    if not changed and not any(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(shapes)):
+    outputs, output_structure = pytree.tree_flatten(shapes)
+    if not written and not any(isinstance(output, Tensor) for output in outputs):
         return func(*args, **kwargs)  # a question about its shape or type
-    if any(not isinstance(tensor, Unknown) for tensor in changed):
+    if not set(written) <= unknowns.keys():
         refuse(f"it calls {name} to write into a tensor that does not depend on x")
 
-    slots = [slot for slot, leaf in enumerate(leaves) if isinstance(leaf, Unknown)]
-    written = [slot for slot in slots if any(leaves[slot] is tensor for tensor in changed)]
-    call = RowWiseCall(func, leaves, structure, slots, written)
-    outputs, output_structure = pytree.tree_flatten(shapes)
-    trials = call.try_out(outputs) or refuse(mixes_rows + call.failure)
+    call = RowWiseCall(func, leaves, structure, inputs, written)
+    trials = call.try_out(outputs)
+    if not trials:
+        refuse(
+            f"its call of {name} fails on a few rows: {call.failure}"
+            if call.failure
+            else mixes_rows
+        )
 
-    results = []
+    results, first = [], next(iter(unknowns.values()))
     for index, (shaped, trial) in enumerate(zip(outputs, trials, strict=True)):
         if trial is None:
             is_tensor = isinstance(shaped, Tensor)
             results.append(
-                Unknown.of(mixes_rows, shaped.shape, unknowns[0]) if is_tensor else shaped
+                Unknown.of(mixes_rows, shaped.shape, first, first.family) if is_tensor else shaped
             )
             continue
-        value = Value(shaped.shape[1:], trial.sample.dtype, inputs, compute=call.output(index))
-        base = None if trial.shares_with is None else unknowns[trial.shares_with]
+        value, base = call.value_of(index, trial), unknowns.get(trial.home)
         if base is not None and trial.is_input:
-            if changed:
+            if written:
                 _overwrite(base, value, name)
             results.append(base)
             continue
-        results.append(Unknown.of(value, shaped.shape, trial.sample))
+        results.append(Unknown.of(value, shaped.shape, trial.sample, first.family))
         if base is not None:
             results[-1].aliases = base.aliases
             base.aliases.append(results[-1])
-    if any(not any(tensor is result for result in results) for tensor in changed):
+    if any(not any(unknowns[slot] is result for result in results) for slot in written):
         refuse(f"it calls {name} to write into a part of a tensor")
     return pytree.tree_unflatten(results, output_structure)
 
@@ -150,15 +168,24 @@ def _overwrite(unknown: Unknown, value: Value, name: str) -> None:
     unknown.meaning = value
 
 
-def record(forward: Callable[[Tensor], Any], shape: Sequence[int], like: Tensor) -> list[Value]:
-    """The values that ``forward`` needs, in order: its input first, and its result last."""
-    source = Value(torch.Size(shape[1:]), like.dtype)
-    result = forward(Unknown.of(source, shape, like))
-    if not isinstance(result, Unknown):
-        refuse(f"it returns a {type(result).__name__}, and not one tensor that depends on x")
-    needed, pending = {source}, [result.value()]
-    while pending:
-        if (value := pending.pop()) not in needed:
-            needed.add(value)
-            pending += value.inputs
-    return sorted(needed, key=lambda value: value.order)
+def record(
+    forward: Callable[[Tensor], Any], shape: Sequence[int], like: Tensor
+) -> list[Value] | Tensor:
+    """The values that ``forward`` needs, or its result if that came from a cache and not from x."""
+    source, family = Value(shape[1:], like.dtype), list[Unknown]()
+    try:
+        with torch.compiler.set_stance("force_eager"):
+            result = forward(Unknown.of(source, shape, like, family))
+        if not isinstance(result, Tensor) or result.shape[:1] != (shape[0],):
+            refuse("it does not return one tensor with a row for each node")
+        if not isinstance(result, Unknown):
+            return result
+        if result.value().axis != 0:
+            refuse("its result has the nodes on another axis than the first")
+        return needed_for(result.value(), source)
+    except RuntimeError:
+        if any(unknown.meaning is _UNSEEN for unknown in family):
+            refuse(_UNSEEN)  # TorchScript has dropped the message
+        raise
+    finally:
+        family.clear()

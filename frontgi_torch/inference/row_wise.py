@@ -1,6 +1,6 @@
 """Finds out by experiment whether a torch function treats each node's row on its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple, Optional
 
@@ -8,8 +8,13 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from frontgi_torch.inference.values import Value
 
-def with_shapes_only(func: Any, leaves: list[Any], structure: Any) -> tuple[Any, list[Tensor]]:
+# These rows, in this order, must give what they give among all of the probe's.
+PROBE_ROWS, SOME_ROWS = 29, [9, 0, 14, 3, 28, 6, 1, 17, 11, 4, 21, 2, 8]
+
+
+def with_shapes_only(func: Any, leaves: list[Any], structure: Any) -> tuple[Any, list[int]]:
     """The call's result at full size on the meta device, and the arguments that it writes into."""
 
     def shape_of(leaf: Any) -> Any:
@@ -24,56 +29,88 @@ def with_shapes_only(func: Any, leaves: list[Any], structure: Any) -> tuple[Any,
         return shaped[0], []
     args, kwargs = pytree.tree_unflatten(shaped, structure)
     result = func(*args, **kwargs)
-    pairs = zip(leaves, shaped, strict=True)
-    return result, [leaf for leaf, meta in pairs if isinstance(meta, Tensor) and meta._version]
+    return result, [
+        s for s, meta in enumerate(shaped) if isinstance(meta, Tensor) and meta._version
+    ]
+
+
+def _probe(value: Value, generator: torch.Generator) -> Tensor:
+    """Floats grow from row to row, so that any statistic over the rows shows. The rest are 0 or 1."""
+    rows = torch.rand(PROBE_ROWS, value.width, generator=generator, device="cpu")
+    growth = torch.linspace(0.2, 3, PROBE_ROWS, device="cpu")[:, None]
+    rows = rows * growth if value.dtype.is_floating_point else rows < 0.5
+    return rows.to(value.dtype).view(PROBE_ROWS, *value.row_shape)
+
+
+def _agree(left: Tensor, right: Tensor) -> bool:
+    rounding = max(2 * torch.finfo(left.dtype).eps, 1e-5) if left.is_floating_point() else 0
+    left, right = (side.double().nan_to_num(0, 0, 0) for side in (left, right))
+    return bool((left - right).norm() <= rounding * left.norm())
 
 
 class Trial(NamedTuple):
     sample: Tensor
-    shares_with: Optional[int]  # the input whose memory it is in
+    axis: int  # of the nodes
+    home: int  # the argument whose memory it is in, or -1
     is_input: bool
 
 
 class RowWiseCall:
-    """A call whose arguments at ``slots`` are replaced by blocks of rows."""
+    """A call some of whose arguments, ``inputs`` by position, are replaced by blocks of rows."""
 
     def __init__(
-        self, func: Any, leaves: list[Any], structure: Any, slots: list[int], written: list[int]
+        self,
+        func: Any,
+        leaves: list[Any],
+        structure: Any,
+        inputs: dict[int, Value],
+        written: list[int],
     ) -> None:
         self.func, self.leaves, self.structure = func, leaves, structure
-        self.slots, self.written = slots, written
-        self.nodes, self.device = leaves[slots[0]].size(0), leaves[slots[0]].device
+        self.inputs, self.written = inputs, written
+        slot, first = next(iter(inputs.items()))
+        self.nodes, self.device = leaves[slot].size(first.axis), leaves[slot].device
         self.follows_nodes, self.failure = False, ""
         kind = self.device.type
         self.autocast = (kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
         self.versions = self._versions()
 
     def _versions(self) -> list[int]:
-        constants = [leaf for slot, leaf in enumerate(self.leaves) if slot not in self.slots]
+        constants = [leaf for slot, leaf in enumerate(self.leaves) if slot not in self.inputs]
         return [c._version for c in constants if isinstance(c, Tensor) and not c.is_inference()]
 
-    def _on_block(self, blocks: Sequence[Tensor], ids: Tensor) -> list[Any]:
-        leaves, counted = list(self.leaves), False
+    def _arguments(self, blocks: Sequence[Tensor], ids: Tensor) -> list[Any]:
+        leaves, counted, given = (
+            list(self.leaves),
+            False,
+            dict(zip(self.inputs, blocks, strict=True)),
+        )
         for slot, leaf in enumerate(leaves):
-            if slot in self.slots:
-                leaves[slot] = blocks[self.slots.index(slot)]
+            if slot in given:
+                block = given[slot].movedim(0, self.inputs[slot].axis).contiguous()
+                leaves[slot] = block.clone() if slot in self.written else block
             elif self.follows_nodes and isinstance(leaf, Tensor) and self.nodes in leaf.shape:
                 leaves[slot] = leaf.index_select(leaf.shape.index(self.nodes), ids)
             elif self.follows_nodes and type(leaf) is int and leaf == self.nodes and not counted:
                 leaves[slot], counted = len(ids), True
+        return leaves
+
+    def _call(self, leaves: list[Any]) -> list[Any]:
         args, kwargs = pytree.tree_unflatten(leaves, self.structure)
         with torch.autocast(*self.autocast):
             return pytree.tree_leaves(self.func(*args, **kwargs))
 
-    def output(self, index: int) -> Callable[[Sequence[Tensor], Tensor], Tensor]:
-        return partial(self._compute, index)
-
-    def _compute(self, index: int, blocks: Sequence[Tensor], ids: Tensor) -> Tensor:
+    def _compute(self, index: int, axis: int, blocks: Sequence[Tensor], ids: Tensor) -> Tensor:
         if self._versions() != self.versions:
             raise ValueError("model changes a tensor in place after combining it with the features")
-        pairs = zip(self.slots, blocks, strict=True)
-        blocks = [block.clone() if slot in self.written else block for slot, block in pairs]
-        return self._on_block(blocks, ids)[index].contiguous()
+        return self._call(self._arguments(blocks, ids))[index].movedim(axis, 0).contiguous()
+
+    def value_of(self, index: int, trial: Trial) -> Value:
+        row_shape = trial.sample.movedim(trial.axis, 0).shape[1:]
+        compute = partial(self._compute, index, trial.axis)
+        return Value(
+            row_shape, trial.sample.dtype, list(self.inputs.values()), None, compute, trial.axis
+        )
 
     def try_out(self, shapes: list[Any]) -> list[Optional[Trial]]:
         """A Trial for each output that is row-wise. It is empty if none is.
@@ -82,38 +119,37 @@ class RowWiseCall:
         tensor with an entry per node is cut down to it, and the node count is replaced.
         """
         for self.follows_nodes in (False, True):
+            chance = torch.get_rng_state()
             try:
-                trials = self._compare_blocks(shapes)
+                trials, self.failure = self._compare_blocks(shapes), ""
             except (RuntimeError, IndexError, ValueError) as error:
-                self.failure = self.failure or f": on a few rows, {error}"
+                self.failure = self.failure or str(error)
                 continue
-            if any(trials):
+            if any(trials) and torch.equal(chance, torch.get_rng_state()):
                 return trials
         return []
 
     def _compare_blocks(self, shapes: list[Any]) -> list[Optional[Trial]]:
-        """Some rows, in another order, must give what they gave among more."""
-        generator = torch.Generator().manual_seed(0)
-        ids, some = (torch.tensor(part, device=self.device) for part in (range(7), [5, 0, 3]))
-        blocks = [
-            (2 * torch.rand(7, *like.shape[1:], generator=generator, device="cpu")).to(like)
-            for like in (self.leaves[slot] for slot in self.slots)
-        ]
-        parts = self._on_block([block[some] for block in blocks], some % max(self.nodes, 1))
-        wholes = self._on_block(blocks, ids % max(self.nodes, 1))
+        generator, some = (
+            torch.Generator().manual_seed(0),
+            torch.tensor(SOME_ROWS, device=self.device),
+        )
+        ids = torch.arange(PROBE_ROWS, device=self.device) % max(self.nodes, 1)
+        blocks = [_probe(value, generator).to(self.device) for value in self.inputs.values()]
+        parts = self._call(self._arguments([block[some] for block in blocks], ids[some]))
+        given = self._arguments(blocks, ids)
+        homes = {given[slot].untyped_storage().data_ptr(): slot for slot in self.inputs}
 
         def trial(shaped: Any, whole: Any, part: Any) -> Optional[Trial]:
-            if not isinstance(shaped, Tensor) or shaped.shape[:1] != (self.nodes,):
+            if not isinstance(shaped, Tensor) or not shaped.dim() == whole.dim() == part.dim():
                 return None
-            if (whole.shape, part.shape) != ((7, *shaped.shape[1:]), (3, *shaped.shape[1:])):
+            sizes = list(zip(shaped.shape, whole.shape, part.shape, strict=True))
+            varying = [axis for axis, size in enumerate(sizes) if len(set(size)) > 1]
+            if [sizes[axis] for axis in varying] != [(self.nodes, PROBE_ROWS, len(some))]:
                 return None
-            whole_rows, part_rows = (t.double().nan_to_num(0, 0, 0) for t in (whole[some], part))
-            rounding = torch.finfo(whole.dtype).eps ** 0.5 if whole.is_floating_point() else 0
-            if (whole_rows - part_rows).norm() > rounding * whole_rows.norm():
+            if not _agree(whole.index_select(varying[0], some), part):
                 return None
-            homes = [block.untyped_storage().data_ptr() for block in blocks]
-            home = whole.untyped_storage().data_ptr()
-            shared = homes.index(home) if home and home in homes else None
-            return Trial(whole, shared, shared is not None and whole is blocks[shared])
+            home = homes.get(whole.untyped_storage().data_ptr(), -1)
+            return Trial(whole, varying[0], home, home >= 0 and whole is given[home])
 
-        return [trial(*outputs) for outputs in zip(shapes, wholes, parts, strict=True)]
+        return [trial(*outputs) for outputs in zip(shapes, self._call(given), parts, strict=True)]

@@ -11,8 +11,8 @@ from tqdm.auto import tqdm
 from frontgi_torch import ops
 from frontgi_torch.inference import blocks
 from frontgi_torch.inference.ranks import Ranks
-from frontgi_torch.inference.recording import Value
 from frontgi_torch.inference.stores import InMemory
+from frontgi_torch.inference.values import Value
 
 ALL = slice(None)
 

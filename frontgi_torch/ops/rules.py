@@ -33,6 +33,8 @@ def is_eager(tensor: Tensor) -> bool:
         or torch.jit.is_tracing()
         or type(tensor) is not Tensor
         or _in_transform()
+        or tensor.layout != torch.strided
+        or torch._C._autograd._top_saved_tensors_default_hooks(False)  # as under checkpointing
         or in_forward_mode()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._functorch.is_legacy_batchedtensor(tensor)

@@ -84,6 +84,12 @@ def layer_call(
     )
 
 
+def _or_this(machine: Optional[Machine]) -> Machine:
+    if machine is not None and not isinstance(machine, Machine):
+        raise TypeError(f"machine must be a frontgi_torch.Machine, but it is {machine!r}")
+    return machine or Machine.this()
+
+
 def _sizes(nodes: int, edges: int) -> str:
     return f"{nodes:,} nodes and {edges:,} edges"
 
@@ -109,8 +115,10 @@ def explain(
         if not 1 <= width <= 2**18:
             raise ValueError(f"{name} must be from 1 to {2**18}, but it is {width}")
     if dtype not in (torch.float32, torch.float64, torch.bfloat16, torch.float16):
-        raise ValueError(f"dtype must be float32, float64, bfloat16 or float16, but it is {dtype}")
-    made, machine = read_graph(graph, num_nodes).to("cpu"), machine or Machine.this()
+        raise ValueError(
+            f"dtype must be float32, float64, bfloat16 or float16, but it is {dtype!r}"
+        )
+    made, machine = read_graph(graph, num_nodes, square=False).to("cpu"), _or_this(machine)
     call = layer_call(layer, made, partial(_shaped, dtype=dtype), in_channels, out_channels)
     with Planning(machine) as planning:
         call()
@@ -130,7 +138,7 @@ def explain_bfs(
     routes = Routes._make(
         part if part is None else part.cpu() for part in routes_of(graph, num_nodes)
     )
-    nodes, machine = len(routes.rowptr) - 1, machine or Machine.this()
+    nodes, machine = len(routes.rowptr) - 1, _or_this(machine)
     starts = node_ids("source", source, nodes, routes.col.device)
     *table, levels, upward = native._plan_bfs(*routes, starts, max_depth, *machine.native_form())
     name = f"{levels:.0f} levels, {upward:.0f} of them bottom-up"
@@ -146,8 +154,8 @@ def explain_pagerank(
     machine: Optional[Machine] = None,
 ) -> Explanation:
     """The same for :func:`pagerank`. Without ``iterations``, it counts those of a default call."""
-    made, machine = read_graph(graph, num_nodes).to("cpu"), machine or Machine.this()
-    nodes = square_size(made)
+    made, machine = read_graph(graph, num_nodes).to("cpu"), _or_this(machine)
+    nodes = made.num_targets
     if iterations is None:
         even = torch.full((1,), 1 / max(nodes, 1), dtype=torch.float64, device="cpu")
         iterations = native._pagerank(made.rowptr, made.col, None, even, even, 0.85, 1e-6, 1000)[1]

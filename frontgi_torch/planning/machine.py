@@ -29,7 +29,7 @@ class Machine:
     cache_mib: float
     core_cache_kib: float = field(default_factory=lambda: native._this_machine()[3] / 2**10)
     vector_bytes: int = field(default_factory=lambda: native._this_machine()[4])
-    prices: Mapping[str, float] = field(default_factory=prices_in_use, repr=False)
+    prices: Mapping[str, float] = field(default_factory=prices_in_use, repr=False, hash=False)
 
     def __post_init__(self) -> None:
         for name in ("domains", "cores", "cache_mib", "core_cache_kib", "vector_bytes"):
