@@ -12,8 +12,9 @@ namespace {
 
 // The nodes summed in registers before the total in memory is touched.
 constexpr int64_t kChunkNodes = 128;
-// A chunk of this many columns of each operand stays in L2.
-constexpr int64_t kBlockInputs = 256, kBlockOutputs = 43 * kStripRows;
+// Each block copies its columns of both operands, so narrow blocks lose more to copying than wide
+// ones lose to overflowing L2.
+constexpr int64_t kBlockInputs = 1024, kBlockOutputs = 86 * kStripRows;
 
 // An odd number of cache lines, so that a column of rows spreads over all the cache's sets.
 template <class R>
