@@ -13,7 +13,7 @@ from typing import Any, Optional, Union
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from frontgi_torch.any_graph import node_ids
 from frontgi_torch.inference.models import as_module, call_model, evaluating
@@ -83,7 +83,7 @@ def infer(
     out: Optional[PathLike] = None,
     memory_budget: Optional[int] = None,
     scratch: Optional[PathLike] = None,
-    group: Optional[torch.distributed.ProcessGroup] = None,
+    group: Optional["torch.distributed.ProcessGroup"] = None,
     progress: Optional[bool] = None,
 ) -> Tensor:
     """What ``model(x, graph)[nodes]`` gives in eval mode, computed layer by layer on blocks of nodes.

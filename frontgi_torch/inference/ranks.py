@@ -12,7 +12,7 @@ from torch import Tensor
 
 
 class Ranks:
-    def __init__(self, group: Optional[dist.ProcessGroup]) -> None:
+    def __init__(self, group: Optional["dist.ProcessGroup"]) -> None:
         self.group, self.sent_bytes = group, 0
         self.size, self.rank = (1, 0) if group is None else (group.size(), group.rank())
 

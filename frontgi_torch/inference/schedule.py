@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Optional
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from frontgi_torch import ops
 from frontgi_torch.inference import blocks
