@@ -74,8 +74,11 @@ def twins(make, *libraries):
     return layers
 
 
-def compare(theirs, ours, their_call, our_call, inputs):
-    """Ours runs in a random dtype, and the peer in float64 on the same rounded numbers."""
+def compare(theirs, ours, their_call, our_call, inputs, hidden=()):
+    """Ours runs in a random dtype, and the peer in float64 on the same rounded numbers.
+
+    Rounding is measured against the largest value, which may be one of those ``hidden`` by a tanh.
+    """
     dtype = random.choice([*FLOATS, torch.float32, torch.float64])
     inputs = [tensor.to(dtype) for tensor in inputs]
     training = dtype == torch.float64 and coin(
@@ -104,7 +107,7 @@ def compare(theirs, ours, their_call, our_call, inputs):
     for mine, wanted in zip(actual, expected, strict=True):
         assert mine.shape == wanted.shape
         if wanted.numel():
-            scale = max(wanted.abs().max().item(), 1)
+            scale = max(wanted.abs().max().item(), 1, *hidden[:1])
             roundings = {8: 1e6, 4: 1e3, 2: 24}[dtype.itemsize]
             error = (mine - wanted).abs().max().item()
             assert error <= roundings * torch.finfo(dtype).eps * scale, f"off by {error} in {scale}"
@@ -180,8 +183,14 @@ def dgl_case():
         else dgl.create_block(ids, sources, targets)
     )
 
+    hidden = []
+
+    def tanh(x):
+        hidden.append(x.abs().max().item())
+        return x.tanh()
+
     def make(library):
-        activation = random.choice([None, torch.relu, torch.tanh])
+        activation = random.choice([None, torch.relu, tanh])
         if kind == "gcn":
             norm = random.choice(["both", "left", "right", "none"])
             return library.GraphConv(inputs, outputs, norm, True, coin(), activation, True)
@@ -203,7 +212,7 @@ def dgl_case():
     def call(layer, x, weight=None):
         return layer(graph, x, edge_weight=weight)
 
-    compare(*twins(make, dgl.nn, our_dgl_layers()), call, call, tensors)
+    compare(*twins(make, dgl.nn, our_dgl_layers()), call, call, tensors, hidden)
 
 
 def search_case():

@@ -104,10 +104,14 @@ def doubtful(value):
     return [*versions, scrambled, torch.full_like(value.int(), 2**31 - 1)]
 
 
+def sound_call(name):
+    op, known = getattr(native, name).default, sound_arguments() | OVERRIDES.get(name, {})
+    return op, {argument.name: known[argument.name] for argument in op._schema.arguments}
+
+
 @pytest.mark.parametrize("name", OPERATORS)
 def test_one_spoiled_argument(name, strategy):
-    op, known = getattr(native, name).default, sound_arguments() | OVERRIDES.get(name, {})
-    sound = {argument.name: known[argument.name] for argument in op._schema.arguments}
+    op, sound = sound_call(name)
     op(**sound)
 
     accepted = []

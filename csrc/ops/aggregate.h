@@ -12,7 +12,7 @@ void aggregate_op(StableIValue* values, uint64_t, uint64_t) {
   Stack stack(values);
   Neighbourhood call = Neighbourhood::read(stack);
   OptionalTensor bias = stack.next<OptionalTensor>();
-  const std::string activation = stack.next<std::string>();
+  const std::string activation = stack.next<Text>();
 
   const Device device(call.x);
   call.check();

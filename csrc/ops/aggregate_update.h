@@ -14,10 +14,10 @@ void aggregate_update_op(StableIValue* values, uint64_t, uint64_t) {
   Stack stack(values);
   Neighbourhood call = Neighbourhood::read(stack);
   DenseArguments first{stack.next<Tensor>(), stack.next<OptionalTensor>(),
-                       stack.next<OptionalTensor>(), stack.next<std::string>()};
+                       stack.next<OptionalTensor>(), stack.next<Text>()};
   const OptionalTensor second_weight = stack.next<OptionalTensor>();
   DenseArguments second{second_weight.value_or(first.weight), std::nullopt,
-                        stack.next<OptionalTensor>(), stack.next<std::string>()};
+                        stack.next<OptionalTensor>(), stack.next<Text>()};
 
   const Device device(call.x);
   call.check(first.root_weight.has_value());

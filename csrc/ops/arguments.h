@@ -5,6 +5,7 @@
 
 #include "aggregate/aggregation.h"
 #include "ops/tensors.h"
+#include "ops/text.h"
 #include "update/dense.h"
 
 namespace frontgi::ops {
@@ -86,9 +87,8 @@ struct Neighbourhood {
     for (int part = 0; part < 3; ++part)
       stack.next<OptionalTensor>();  // the transpose is for backward
     const auto optional = [&] { return stack.next<OptionalTensor>(); };
-    return {x,          graph,      stack.next<std::string>(),
-            optional(), optional(), optional(),
-            optional(), optional(), optional()};
+    return {x,          graph,      stack.next<Text>(), optional(), optional(),
+            optional(), optional(), optional(),         optional()};
   }
 
   void check(bool root_is_multiplied = false) {

@@ -21,7 +21,7 @@ inline Loops parse_loops(const std::string& name) {
 
 template <class Device>
 std::tuple<Tensor, Tensor> gcn_norm_op(Tensor rowptr, Tensor col, OptionalTensor edge_weight,
-                                       std::string loop_rule, double fill, ScalarType dtype) {
+                                       Text loop_rule, double fill, ScalarType dtype) {
   const Device device(rowptr);
   CsrArguments graph{rowptr, col};
   graph.check(rowptr);

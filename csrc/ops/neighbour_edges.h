@@ -14,7 +14,7 @@ inline constexpr char kNeighbourEdgesSchema[] =
 template <class Device>
 Tensor neighbour_edges_op(Tensor x, OptionalTensor queries, OptionalTensor batch,
                           OptionalTensor query_batch, int64_t k, double radius, bool loop,
-                          bool cosine, bool neighbour_first, std::string method) {
+                          bool cosine, bool neighbour_first, Text method) {
   const Device device(x);
   require_value(radius >= 0, "r must not be negative or NaN, but it is ", radius);
   SearchArguments search({x, {}, batch}, queries, {}, query_batch, {}, k, cosine, method);

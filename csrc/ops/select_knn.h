@@ -128,7 +128,7 @@ std::tuple<Tensor, Tensor> select_knn_op(Tensor x, OptionalTensor queries,
                                          OptionalTensor row_splits, OptionalTensor query_splits,
                                          OptionalTensor batch, OptionalTensor query_batch,
                                          OptionalTensor can_be_found, OptionalTensor can_query,
-                                         int64_t k, bool cosine, std::string method) {
+                                         int64_t k, bool cosine, Text method) {
   const Device device(x);
   const SearchArguments search({x, row_splits, batch, can_be_found}, queries, query_splits,
                                query_batch, can_query, k, cosine, method);
@@ -144,7 +144,7 @@ inline constexpr char kSearchStatisticsSchema[] =
 
 template <class Device>
 std::tuple<int64_t, std::string> search_statistics_op(Tensor x, OptionalTensor row_splits,
-                                                      int64_t k, std::string method) {
+                                                      int64_t k, Text method) {
   const Device device(x);
   const SearchReport report =
       SearchArguments({x, row_splits, {}}, {}, {}, {}, {}, k, false, method)

@@ -10,7 +10,7 @@ inline constexpr char kUpdateSchema[] =
 
 template <class Device>
 Tensor update_op(Tensor x, Tensor weight, OptionalTensor root, OptionalTensor root_weight,
-                 OptionalTensor bias, std::string activation) {
+                 OptionalTensor bias, Text activation) {
   const Device device(x);
   x = features("x", x);
   require_value(root.has_value() == root_weight.has_value(),

@@ -14,7 +14,7 @@ inline constexpr char kPickWinnersSchema[] =
 
 template <class Device>
 std::tuple<Tensor, Tensor> pick_winners_op(Tensor x, Tensor rowptr, Tensor col, OptionalTensor,
-                                           OptionalTensor, OptionalTensor, std::string reduce,
+                                           OptionalTensor, OptionalTensor, Text reduce,
                                            OptionalTensor edge_weight, OptionalTensor loop_weight) {
   const Device device(x);
   require_value(reduce == "max" || reduce == "min", "reduce is '", reduce,
