@@ -35,7 +35,7 @@ test-old-dgl: .venv/installed
 # Loads the libraries beside a CUDA build of torch, which takes 6 GB. No GPU is needed.
 test-cuda-torch: .venv/installed
 	$(PYTHON) -m venv build/cuda-venv
-	build/cuda-venv/bin/pip install --quiet --no-compile '$(CUDA_TORCH)' numpy pytest
+	build/cuda-venv/bin/pip install --quiet --no-compile '$(CUDA_TORCH)' numpy tqdm pytest
 	build/cuda-venv/bin/python -m pytest tests/cuda_torch_checks.py tests/test_derivatives.py
 
 test-stress: build
