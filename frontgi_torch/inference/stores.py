@@ -1,5 +1,6 @@
 """Where the rows of a value wait between stages: in memory, or in a mapped file."""
 
+import ctypes
 import mmap
 import os
 import tempfile
@@ -10,6 +11,12 @@ from typing import Any, Optional
 import numpy as np
 import torch
 from torch import Tensor
+
+
+def _return_freed_memory() -> None:
+    """A small tensor splits the hole that a block leaves in glibc's heap. The next block then goes
+    elsewhere, and each hole would stay resident."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def _bytes_of(block: Tensor) -> np.ndarray:
@@ -46,6 +53,7 @@ class Mapped:
         return torch.from_numpy(part.astype(part.dtype.newbyteorder("="), copy=False))
 
     def read(self, rows: Tensor, columns: slice) -> Tensor:
+        _return_freed_memory()
         array = self.array[:, columns]
         out = torch.empty(len(rows), array.shape[1], dtype=self.dtype, device="cpu")
         if out.numel() == 0:
@@ -80,6 +88,7 @@ class Spilled(Mapped):
         # Through a mapping, a full disk would be a signal and not an error.
         self.file.write(_bytes_of(block).data)
         self.filled += len(block)
+        _return_freed_memory()
         if self.filled == self.shape[0] and block.numel():
             with self.file:
                 self.file.flush()
