@@ -2,9 +2,14 @@
 
 #include "aggregate/reducers_simd.h"
 
-// How many edges ahead a row is requested. About 80 lines in flight saturate both L3 and memory.
+constexpr int kSumVectors = sum_vectors(kVectorBytes);
+
+// How many edges ahead a row is requested. About 80 lines in flight saturate both L3 and memory on
+// Zen 3, and the cores that have AVX-512 keep track of more than twice as many.
 constexpr int64_t prefetch_distance(int64_t row_bytes) {
-  return std::clamp<int64_t>(80 * kCacheLine / std::max<int64_t>(row_bytes, 1), 10, 24);
+  constexpr int64_t kLines = kVectorBytes == 64 ? 192 : 80;
+  return std::clamp<int64_t>(kLines * kCacheLine / std::max<int64_t>(row_bytes, 1), 10,
+                             kLines * 3 / 10);
 }
 
 template <class T, template <class, class> class Reducer, class Factors, class Block>

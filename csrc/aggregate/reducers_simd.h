@@ -1,21 +1,27 @@
 // The running state of one block of one output row, held in registers. Each reducer can be offered
 // a neighbour's message, and can merge the result of a hub's chunk.
 
-// A block of a neighbour's row. The source's scale is rounded into it before the edge's weight is
-// applied, so a copy of x that is already scaled gives the same bits.
+// A block of a neighbour's row. At full precision, the source's scale is rounded into it before the
+// edge's weight is applied, so a copy of x that is already scaled gives the same bits.
 template <class T, class Block, bool Scaled, bool Weighted>
 struct Message {
-  static constexpr bool kWeighted = Weighted;
-
   const T* columns;
   Block block;
   Real<T> scale, weight;
   int64_t source, edge;
 
-  FRONTGI_INLINE Vector<Real<T>, Block::kLanes> operator[](int v) const {
-    const auto value = load<Block::kLanes>(columns + block.offset(v));
-    return Scaled ? value * scale : value;
+  using V = Vector<Real<T>, Block::kLanes>;
+
+  FRONTGI_INLINE V operator[](int v) const { return Scaled ? unscaled(v) * scale : unscaled(v); }
+
+  FRONTGI_INLINE V added_to(V sum, int v) const {
+    if (Weighted) return multiply_add(splat<V>(weight), (*this)[v], sum);
+    // No 16-bit copy is scaled, and fusing the product pays for the widening.
+    if (Scaled && sizeof(T) == 2) return multiply_add(splat<V>(scale), unscaled(v), sum);
+    return sum + (*this)[v];
   }
+
+  FRONTGI_INLINE V unscaled(int v) const { return load<Block::kLanes>(columns + block.offset(v)); }
 };
 
 template <class T, class Block>
@@ -29,10 +35,7 @@ struct Sum {
   template <class M>
   FRONTGI_INLINE void offer(const Aggregation<T>&, const M& message) {
     FRONTGI_UNROLL
-    for (int v = 0; v < Block::kVectors; ++v) {
-      value[v] = M::kWeighted ? multiply_add(splat<V>(message.weight), message[v], value[v])
-                              : value[v] + message[v];
-    }
+    for (int v = 0; v < Block::kVectors; ++v) value[v] = message.added_to(value[v], v);
   }
 
   FRONTGI_INLINE void merge(Block block, Aggregated<R> partials, int64_t chunk) {

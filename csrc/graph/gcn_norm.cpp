@@ -1,69 +1,63 @@
 #include "graph/gcn_norm.h"
 
+#include <atomic>
 #include <cmath>
 #include <span>
 
 #include "graph/validate.h"
+#include "simd/kernel_table.h"
 
 namespace frontgi {
 namespace {
 
-template <class R>
-struct RowWeights {
-  R others;  // of the edges that stay ordinary
-  R loop;
-};
+// The rows whose edges stay in cache between being checked and being searched for loops.
+constexpr int64_t kRunRows = 256;
 
-int32_t count_loops(const Csr& graph, Range edges, int32_t row) {
-  int32_t loops = 0;
-  if (graph.col.step == 2) {
-    for (int64_t edge = edges.begin; edge < edges.end; ++edge) loops += graph.col[edge] == row;
-    return loops;
+// Each of these leaves the rows' degrees in `scale`.
+template <class R>
+void count_edges(const IdKernels& kernels, const GcnNorm<R> job, Range rows) {
+  const auto degree = [&](int64_t row) {
+    return job.graph.rowptr[row + 1] - job.graph.rowptr[row];
+  };
+  if (job.loops == Loops::kAsStored) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) job.scale[row] = degree(row);
+    return;
   }
-  // Most rows are short, and a window of fixed length has no exit to mispredict.
-  constexpr int32_t kWindow = 8;
-  const int32_t* const col = graph.col.words + edges.begin;
-  const auto degree = static_cast<int32_t>(edges.size());
-  if (degree <= kWindow && edges.begin + kWindow <= graph.edges) {
-#pragma omp simd reduction(+ : loops)
-    for (int32_t edge = 0; edge < kWindow; ++edge) loops += (edge < degree) & (col[edge] == row);
-    return loops;
+  int32_t loops[kRunRows];
+  kernels.count_loops(job.graph, rows, loops);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const int32_t stored = loops[row - rows.begin];
+    const R loop = job.loops == Loops::kAdd ? job.fill + stored : stored ? 1 : job.fill;
+    job.loop_weight[row] = loop;
+    job.scale[row] = R(degree(row) - stored) + loop;
   }
-  for (int32_t edge = 0; edge < degree; ++edge) loops += col[edge] == row;
-  return loops;
 }
 
 template <class R>
-RowWeights<R> unweighted_row(const GcnNorm<R>& job, int32_t row) {
-  const Range edges = job.graph.edges_of(row);
-  if (job.loops == Loops::kAsStored) return {R(edges.size()), 0};
-  const int32_t stored = count_loops(job.graph, edges, row);
-  const R loop = job.loops == Loops::kAdd ? job.fill + stored : stored ? 1 : job.fill;
-  return {R(edges.size() - stored), loop};
-}
-
-template <class R>
-RowWeights<R> weighted_row(const GcnNorm<R>& job, int32_t row) {
+void sum_weights(const GcnNorm<R>& job, Range rows) {
   const bool replace_loops = job.loops != Loops::kAsStored;
-  double others = 0;  // a hub's million weights would drift in float
-  R loop = replace_loops ? job.fill : 0;
-  const Range edges = job.graph.edges_of(row);
-  for (int64_t edge = edges.begin; edge < edges.end; ++edge) {
-    if (replace_loops && job.graph.col[edge] == row) {
-      loop = job.edge_weight[edge] + (job.loops == Loops::kAdd ? loop : 0);
-    } else {
-      others += job.edge_weight[edge];
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    double others = 0;  // a hub's million weights would drift in float
+    R loop = replace_loops ? job.fill : 0;
+    const Range edges = job.graph.edges_of(row);
+    for (int64_t edge = edges.begin; edge < edges.end; ++edge) {
+      if (replace_loops && job.graph.col[edge] == row) {
+        loop = job.edge_weight[edge] + (job.loops == Loops::kAdd ? loop : 0);
+      } else {
+        others += job.edge_weight[edge];
+      }
     }
+    job.scale[row] = R(others) + loop;
+    if (replace_loops) job.loop_weight[row] = loop;
   }
-  return {R(others), loop};
 }
 
 }  // namespace
 
 Plan plan_gcn_norm(int64_t nodes, int64_t edges, int threads, const Terms& prices) {
-  // The edges are read once to check them, and once, more slowly, to find loops.
+  // The edges are checked, and then searched for loops.
   Plan plan =
-      plan_team({.index = 3.0 * edges + nodes, .normalised_node = 1.0 * nodes}, threads, 4, prices);
+      plan_team({.index = 2.0 * edges + nodes, .normalised_node = 1.0 * nodes}, threads, 4, prices);
   plan.work.call = 1;
   return plan;
 }
@@ -71,24 +65,29 @@ Plan plan_gcn_norm(int64_t nodes, int64_t edges, int threads, const Terms& price
 template <class R>
 void gcn_norm(const Cpu& cpu, const GcnNorm<R>& job) {
   const Csr& graph = job.graph;
-  validate(cpu, graph);
+  validate_rowptr(cpu, graph);
+  const IdKernels& kernels = kernel_table(cpu).ids;
   constexpr int64_t kNodeCost = 16;
   Team team = cpu.team(plan_gcn_norm(graph.targets, graph.edges, cpu.usable_threads(), prices()));
   const int64_t blocks = team.task_count();
+  std::atomic<bool> strays = false;
   team.share(blocks, [&](int64_t block) {
     const Range rows = graph.row_block(block, blocks, kNodeCost);
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const auto [others, loop] =
-          job.edge_weight ? weighted_row(job, row) : unweighted_row(job, row);
-      job.scale[row] = others + loop;
-      if (job.loops != Loops::kAsStored) job.loop_weight[row] = loop;
-    }
-    // A loop of its own, and without a branch, so that the roots are taken by vectors.
-    for (R& degree : std::span(job.scale + rows.begin, rows.size())) {
-      const R present = degree != 0;
-      degree = present / std::sqrt(degree + (1 - present));
+    for (int64_t index = 0; index * kRunRows < rows.size(); ++index) {
+      const Range run = rows.piece(index, kRunRows);
+      if (!kernels.below(graph.col, {graph.rowptr[run.begin], graph.rowptr[run.end]},
+                         graph.sources))
+        strays = true;
+      job.edge_weight ? sum_weights(job, run) : count_edges(kernels, job, run);
+      // A loop of its own, and without a branch, so that the roots are taken by vectors.
+      for (R& degree : std::span(job.scale + run.begin, run.size())) {
+        const R present = degree != 0;
+        degree = present / std::sqrt(degree + (1 - present));
+      }
     }
   });
+  // Sources are only compared here, so a bad one can be reported afterwards.
+  if (strays) validate(cpu, graph);
 }
 
 template void gcn_norm(const Cpu&, const GcnNorm<float>&);

@@ -4,37 +4,37 @@
 #include <atomic>
 
 #include "graph/errors.h"
+#include "simd/kernel_table.h"
 
 namespace frontgi {
 namespace {
 
-// Whether score(ids, i) is negative for some i. Sign bits are OR-ed together, which vectorises on
-// every instruction set; 64-bit comparisons do not.
-template <class Score>
-bool any_negative(const Cpu& cpu, Ids ids, int64_t count, const Score& score) {
-  const auto scan = [&](const auto* values, Range range) {
-    decltype(score(values, 0)) signs = 0;
-    for (int64_t index = range.begin; index < range.end; ++index) signs |= score(values, index);
-    return signs >> (8 * sizeof signs - 1) != 0;
-  };
-  std::atomic<bool> found = false;
-  Team team = cpu.team(0.5 * count);
+// Whether holds(range) is true of every part of [0, count).
+template <class Holds>
+bool holds_throughout(const Cpu& cpu, int64_t count, const Holds& holds) {
+  std::atomic<bool> failed = false;
+  Team team = cpu.team(0.25 * count);
   team.share(team.size(), [&](int64_t task) {
-    const Range range = Range{0, count}.part(task, team.size());
-    if (ids.step == 1 ? scan(reinterpret_cast<const uint32_t*>(ids.words), range)
-                      : scan(reinterpret_cast<const uint64_t*>(ids.words), range)) {
-      found = true;
-    }
+    if (!holds(Range{0, count}.part(task, team.size()))) failed = true;
   });
-  return found;
+  return !failed;
+}
+
+// Sign bits are OR-ed together, which vectorises on every instruction set; 64-bit comparisons do
+// not.
+template <class Id>
+bool rises(const Id* ids, Range steps) {
+  Id signs = 0;
+  for (int64_t index = steps.begin; index < steps.end; ++index)
+    signs |= ids[index + 1] | (ids[index + 1] - ids[index]);
+  return signs >> (8 * sizeof signs - 1) == 0;
 }
 
 // The first index whose id is outside [0, limit), or `count`.
 int64_t first_outside(const Cpu& cpu, Ids ids, int64_t count, int64_t limit) {
-  const auto outside = [&]<class Id>(const Id* values, int64_t index) -> Id {
-    return values[index] | (static_cast<Id>(limit - 1) - values[index]);
-  };
-  if (!any_negative(cpu, ids, count, outside)) return count;
+  const auto below = kernel_table(cpu).ids.below;
+  if (holds_throughout(cpu, count, [&](Range range) { return below(ids, range, limit); }))
+    return count;
   int64_t index = 0;
   while (ids.unchecked(index) >= 0 && ids.unchecked(index) < limit) ++index;
   return index;
@@ -48,16 +48,17 @@ void validate_sources(const Cpu& cpu, Ids source, int64_t edges, int64_t sources
 }  // namespace
 
 bool is_ascending(const Cpu& cpu, Ids ids, int64_t count) {
-  const auto falls = []<class Id>(const Id* values, int64_t index) -> Id {
-    return values[index + 1] | (values[index + 1] - values[index]);
+  const auto rise = [&](Range steps) {
+    return ids.step == 1 ? rises(reinterpret_cast<const uint32_t*>(ids.words), steps)
+                         : rises(reinterpret_cast<const uint64_t*>(ids.words), steps);
   };
   // Unsorted input nearly always shows it at once.
   constexpr int64_t kGlance = 1024;
-  return !any_negative(cpu, ids, std::clamp<int64_t>(count - 1, 0, kGlance), falls) &&
-         (count <= kGlance + 1 || !any_negative(cpu, ids, count - 1, falls));
+  return rise({0, std::min(count - 1, kGlance)}) &&
+         (count <= kGlance + 1 || holds_throughout(cpu, count - 1, rise));
 }
 
-void validate(const Cpu& cpu, const Csr& graph) {
+void validate_rowptr(const Cpu& cpu, const Csr& graph) {
   const Ids rowptr = graph.rowptr;
   const int64_t count = graph.targets + 1;
   if (rowptr.unchecked(0) != 0 || rowptr.unchecked(graph.targets) != graph.edges ||
@@ -66,6 +67,10 @@ void validate(const Cpu& cpu, const Csr& graph) {
     while (!is_bad_offset(rowptr, row, count, graph.edges)) ++row;
     throw_bad_rowptr(row, rowptr.unchecked(row), graph.edges);
   }
+}
+
+void validate(const Cpu& cpu, const Csr& graph) {
+  validate_rowptr(cpu, graph);
   validate_sources(cpu, graph.col, graph.edges, graph.sources);
 }
 

@@ -8,6 +8,7 @@ namespace frontgi {
 // Each throws an error that names the first bad index. After it, kernels read ids unchecked.
 void validate(const Cpu& cpu, const Csr& graph);
 void validate(const Cpu& cpu, const EdgeList& edges);
+void validate_rowptr(const Cpu& cpu, const Csr& graph);
 
 bool is_ascending(const Cpu& cpu, Ids ids, int64_t count);
 

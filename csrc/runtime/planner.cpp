@@ -62,7 +62,7 @@ Terms gather_work(const Workload& job, const Plan& plan, const Machine& machine,
     return again(slices * reuse.misses(graph.edges, cache_bytes / piece_bytes));
   };
   const double past_domain = again(domain_misses(job, plan, machine, reuse));
-  const double blocks = slices * ceil_div(vectors, kSumVectors);
+  const double blocks = slices * ceil_div(vectors, sum_vectors(machine.vector_bytes));
   // A slice of full precision is scaled as it is copied.
   const bool scales_edges =
       job.scaled && (plan.strategy == Strategy::kNodes || job.element_bytes < real_bytes(job));

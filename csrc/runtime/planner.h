@@ -11,8 +11,11 @@
 
 namespace frontgi {
 
-// The register block of a sum. Eight hide the latency of two FMA pipes.
-inline constexpr int kSumVectors = 8;
+// The register block of a sum. Eight vectors hide the latency of two FMA pipes. AVX-512 has the
+// registers for more, and a longer piece of a row spreads its page walk thinner.
+constexpr int sum_vectors(int64_t vector_bytes) {
+  return vector_bytes == 64 ? 16 : 8;
+}
 
 // An aggregation, an update, or the two fused. An update alone has a graph without a rowptr.
 struct Workload {

@@ -7,6 +7,8 @@
 #include "simd/compress.h"
 #include "simd/convert.h"
 
+#include "graph/ids_simd.h"
+
 #include "aggregate/aggregate_simd.h"
 #include "aggregate/edge_dot_simd.h"
 #include "aggregate/slice_simd.h"
@@ -27,11 +29,14 @@ constexpr Kernels<T> kKernels{
     .panel_width = kPanelWidth<Real<T>>,
     .inputs_per_word = 1,
     .multiply_tile = multiply_tile<Real<T>>,
+    .multiply_and_narrow = multiply_tile<Real<T>, T>,
     .pack_panels = pack_panels<T>,
     .add_outer_products = add_outer_products<Real<T>>,
     .search = {split, search_bin<Real<T>>, filter_tile<Real<T>>},
     .gravnet_rows = gravnet_rows<T>,
 };
+
+constexpr IdKernels kIdKernels{ids_below, count_loops};
 
 constexpr std::tuple kAllKernels{kKernels<float>, kKernels<double>, kKernels<BFloat16>,
                                  kKernels<Half>};
@@ -40,7 +45,9 @@ constexpr std::tuple kAllKernels{kKernels<float>, kKernels<double>, kKernels<BFl
 template <class PairProducts>
 constexpr auto with_pair_products() {
   auto kernels = kAllKernels;
-  std::get<Kernels<BFloat16>>(kernels).inputs_per_word = 2;
-  std::get<Kernels<BFloat16>>(kernels).multiply_tile = multiply_tile<float, PairProducts>;
+  auto& pairs = std::get<Kernels<BFloat16>>(kernels);
+  pairs.inputs_per_word = 2;
+  pairs.multiply_tile = multiply_tile<float, float, PairProducts>;
+  pairs.multiply_and_narrow = multiply_tile<float, BFloat16, PairProducts>;
   return kernels;
 }

@@ -16,7 +16,8 @@ constexpr int kVectorRegisters = 16;
 FRONTGI_END_TARGET
 
 namespace frontgi {
-extern constinit const KernelTable kAvx2Table{"avx2", avx2::kVectorBytes, avx2::kAllKernels};
+extern constinit const KernelTable kAvx2Table{"avx2", avx2::kVectorBytes, avx2::kIdKernels,
+                                              avx2::kAllKernels};
 }
 
 #endif

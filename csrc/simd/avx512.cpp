@@ -28,10 +28,10 @@ constexpr auto kPairKernels = with_pair_products<PairProducts>();
 FRONTGI_END_TARGET
 
 namespace frontgi {
-extern constinit const KernelTable kAvx512Table{"avx512", avx512::kVectorBytes,
+extern constinit const KernelTable kAvx512Table{"avx512", avx512::kVectorBytes, avx512::kIdKernels,
                                                 avx512::kAllKernels};
 extern constinit const KernelTable kAvx512Bf16Table{"avx512_bf16", avx512::kVectorBytes,
-                                                    avx512::kPairKernels};
+                                                    avx512::kIdKernels, avx512::kPairKernels};
 }  // namespace frontgi
 
 #endif

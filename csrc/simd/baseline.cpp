@@ -11,5 +11,5 @@ constexpr int kVectorRegisters = 16;
 
 namespace frontgi {
 extern constinit const KernelTable kBaselineTable{"baseline", baseline::kVectorBytes,
-                                                  baseline::kAllKernels};
+                                                  baseline::kIdKernels, baseline::kAllKernels};
 }

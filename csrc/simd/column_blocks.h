@@ -43,5 +43,10 @@ FRONTGI_INLINE void for_each_column_block(int64_t width, const Visitor& visitor)
   for (; first + kStep <= width; first += kStep) {
     visitor(ColumnBlock<kLanes<R>, MaxVectors>{first, kStep - kLanes<R>});
   }
-  if (first < width) visit_last_block<kLanes<R>, MaxVectors>(first, width, visitor);
+  // Each length of block is a kernel of its own, so the remainder keeps to the shorter ones.
+  constexpr int kShort = std::min(MaxVectors, 8);
+  for (; first + kShort * kLanes<R> < width; first += kShort * kLanes<R>) {
+    visitor(ColumnBlock<kLanes<R>, kShort>{first, (kShort - 1) * kLanes<R>});
+  }
+  if (first < width) visit_last_block<kLanes<R>, kShort>(first, width, visitor);
 }

@@ -3,11 +3,6 @@
 template <int Lanes>
 FRONTGI_INLINE Vector<uint32_t, Lanes> load_bits(const void* from) {
   // g++ would widen each half of the vector on its own.
-#if defined(FRONTGI_AVX512)
-  if constexpr (Lanes == 16) {
-    return (Vector<uint32_t, 16>)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i*)from));
-  }
-#endif
 #if defined(FRONTGI_AVX2)
   if constexpr (Lanes == 8) {
     return (Vector<uint32_t, 8>)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from));
@@ -22,6 +17,20 @@ template <int Lanes>
 FRONTGI_INLINE void store_bits(void* to, Vector<uint32_t, Lanes> wide) {
   const auto bits = __builtin_convertvector(wide, Vector<uint16_t, Lanes>);
   std::memcpy(to, &bits, Lanes * sizeof bits[0]);
+}
+
+template <int Lanes>
+FRONTGI_INLINE Vector<float, Lanes> load_bfloat16(const BFloat16* from) {
+  // One masked shuffle both widens and shifts.
+#if defined(FRONTGI_AVX512)
+  if constexpr (Lanes == 16) {
+    const auto to_upper = Vector<uint32_t>{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
+                          << 16;
+    const __m512i words = _mm512_castsi256_si512(_mm256_loadu_si256((const __m256i*)from));
+    return (Vector<float>)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, (__m512i)to_upper, words);
+  }
+#endif
+  return (Vector<float, Lanes>)(load_bits<Lanes>(from) << 16);
 }
 
 constexpr uint32_t kFloatInfinity = 0x7f800000;
@@ -76,7 +85,7 @@ FRONTGI_INLINE void store_half(Half* to, Vector<float, Lanes> value) {
 template <int Lanes, class T>
 FRONTGI_INLINE Vector<Real<T>, Lanes> load(const T* from) {
   if constexpr (std::is_same_v<T, BFloat16>) {
-    return (Vector<float, Lanes>)(load_bits<Lanes>(from) << 16);
+    return load_bfloat16<Lanes>(from);
   } else if constexpr (std::is_same_v<T, Half>) {
     return load_half<Lanes>(from);
   } else {
@@ -97,16 +106,21 @@ FRONTGI_INLINE void store(T* to, Vector<Real<T>, Lanes> value) {
   }
 }
 
-template <class From, class To>
+// The last vector is moved back to end with the row, so the two rows must not overlap.
+template <class From, class To, int Lanes = kLanes<Real<From>>>
 FRONTGI_INLINE void convert_row(const From* from, To* to, int64_t width) {
-  constexpr int kStep = kLanes<Real<From>>;
-  int64_t column = 0;
-  for (; column + kStep <= width; column += kStep)
-    store<kStep>(to + column, load<kStep>(from + column));
-  for (; column < width; ++column) store<1>(to + column, load<1>(from + column));
+  if (width < Lanes) {
+    if constexpr (Lanes > 1) convert_row<From, To, Lanes / 2>(from, to, width);
+    return;
+  }
+  const int64_t last = width - Lanes;
+  for (int64_t column = 0; column < last; column += Lanes)
+    store<Lanes>(to + column, load<Lanes>(from + column));
+  store<Lanes>(to + last, load<Lanes>(from + last));
 }
 
+// Inlined into a GEMM, its constants would take the registers of the sums.
 template <class From, class To>
-void convert(Matrix<const From> from, Matrix<To> to) {
+[[gnu::noinline]] void convert(Matrix<const From> from, Matrix<To> to) {
   for (int64_t row = 0; row < from.rows; ++row) convert_row(from[row], to[row], from.width);
 }

@@ -8,7 +8,6 @@
 #include "aggregate/hubs.h"
 #include "knn/answers.h"
 #include "runtime/cpu.h"
-
 #include "update/tile_product.h"
 
 namespace frontgi {
@@ -25,18 +24,25 @@ struct Kernels {
   void (*narrow)(Matrix<const R>, Matrix<T>);
 
   int64_t panel_width;      // the register tile is kStripRows x panel_width
-  int64_t inputs_per_word;  // of multiply_tile: 2 with dot-product instructions
+  int64_t inputs_per_word;  // of a TileProduct: 2 with dot-product instructions
   void (*multiply_tile)(const TileProduct<R>&);
+  void (*multiply_and_narrow)(const TileProduct<R, T>&);
   void (*pack_panels)(Matrix<const T>, R* panels);
-  void (*add_outer_products)(Matrix<const R> left, const R* panels, Matrix<R> total);
+  void (*add_outer_products)(Matrix<const R> left, const R* panels, Matrix<R> total, Upcoming);
 
   SearchKernels<R> search;
   void (*gravnet_rows)(const GravNetReduction<T>&, Range rows, R* weights);
 };
 
+struct IdKernels {
+  bool (*below)(Ids, Range, int64_t limit);
+  void (*count_loops)(const Csr&, Range rows, int32_t* loops);  // one count for each of the rows
+};
+
 struct KernelTable {
   const char* name;
   int64_t vector_bytes;
+  IdKernels ids;
   std::tuple<Kernels<float>, Kernels<double>, Kernels<BFloat16>, Kernels<Half>> by_type;
 };
 

@@ -14,7 +14,8 @@ constexpr int kVectorRegisters = 32;
 }  // namespace frontgi::neon
 
 namespace frontgi {
-extern constinit const KernelTable kNeonTable{"neon", neon::kVectorBytes, neon::kAllKernels};
+extern constinit const KernelTable kNeonTable{"neon", neon::kVectorBytes, neon::kIdKernels,
+                                              neon::kAllKernels};
 }
 
 #endif

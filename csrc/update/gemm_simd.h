@@ -29,9 +29,17 @@ struct RegisterTile {
 
   // sum[row] += left[row][k * step] * panel[k], for each k below depth.
   FRONTGI_INLINE void accumulate(const R* const (&left)[kStripRows], int64_t step, const R* panel,
-                                 int64_t depth) {
+                                 int64_t depth, Upcoming& upcoming) {
+    int64_t k = 0;
+    for (; k + Upcoming::kSteps <= depth && upcoming.request(); k += Upcoming::kSteps)
+      add_products(left, step, panel, {k, k + Upcoming::kSteps});
+    add_products(left, step, panel, {k, depth});
+  }
+
+  FRONTGI_INLINE void add_products(const R* const (&left)[kStripRows], int64_t step, const R* panel,
+                                   Range depth) {
 #pragma GCC unroll 4
-    for (int64_t k = 0; k < depth; ++k) {
+    for (int64_t k = depth.begin; k < depth.end; ++k) {
       Vector<R> right[Vectors];
       FRONTGI_UNROLL
       for (int v = 0; v < Vectors; ++v)
@@ -47,12 +55,13 @@ struct RegisterTile {
   }
 
   // A strip that runs past the last row repeats it.
-  FRONTGI_INLINE void accumulate_rows(Matrix<const R> left, int64_t first, const R* panel) {
+  FRONTGI_INLINE void accumulate_rows(Matrix<const R> left, int64_t first, const R* panel,
+                                      Upcoming& upcoming) {
     const R* rows[kStripRows];
     FRONTGI_UNROLL
     for (int row = 0; row < kStripRows; ++row)
       rows[row] = left[std::min(first + row, left.rows - 1)];
-    accumulate(rows, 1, panel, left.width);
+    accumulate(rows, 1, panel, left.width, upcoming);
   }
 
   FRONTGI_INLINE void write(R* out, int64_t stride, bool rectify) const {
@@ -77,11 +86,12 @@ struct RegisterTile {
   }
 
   // The destination's lines arrive while the products are being summed.
-  FRONTGI_INLINE static void prefetch(const R* out, int64_t stride) {
+  template <class Out>
+  FRONTGI_INLINE static void prefetch(const Out* out, int64_t stride) {
     FRONTGI_UNROLL
     for (int row = 0; row < kStripRows; ++row) {
       FRONTGI_UNROLL
-      for (int column = 0; column < Vectors * kStep; column += kCacheLine / sizeof(R)) {
+      for (int column = 0; column < Vectors * kStep; column += kCacheLine / sizeof(Out)) {
         __builtin_prefetch(out + row * stride + column, 1);
       }
     }
@@ -89,39 +99,46 @@ struct RegisterTile {
 };
 
 // Multiplies every strip of the tile by one panel, whose columns are `out`.
-template <class R, class Products, int Vectors = kPanelVectors>
-void multiply_panel(const TileProduct<R>& job, const R* panel, Matrix<R> out) {
+template <class R, class Out, class Products, int Vectors = kPanelVectors>
+void multiply_panel(const TileProduct<R, Out>& job, const R* panel, Matrix<Out> out,
+                    Upcoming upcoming) {
   if constexpr (Vectors > 1) {
     if (out.width <= (Vectors - 1) * kLanes<R>)
-      return multiply_panel<R, Products, Vectors - 1>(job, panel, out);
+      return multiply_panel<R, Out, Products, Vectors - 1>(job, panel, out, upcoming);
   }
   constexpr int kWidth = Vectors * kLanes<R>;
   const R* const input_weights = panel + kPanelWidth<R>;
   const R* const root_weights = input_weights + job.input.width * kPanelWidth<R>;
+  upcoming.spread_over(out.rows / kStripRows * (job.input.width + job.root.width));
   for (int64_t first = 0; first < out.rows; first += kStripRows) {
     const bool whole = first + kStripRows <= out.rows && out.width == kWidth;
     RegisterTile<R, Vectors, Products> tile;
     if (whole) tile.prefetch(out[first], out.stride);
     tile.fill(panel);
-    tile.accumulate_rows(job.input, first, input_weights);
-    if (job.root.width > 0) tile.accumulate_rows(job.root, first, root_weights);
+    tile.accumulate_rows(job.input, first, input_weights, upcoming);
+    if (job.root.width > 0) tile.accumulate_rows(job.root, first, root_weights, upcoming);
 
     R spill[kStripRows * kWidth];
-    tile.write(whole ? out[first] : spill, whole ? out.stride : kWidth, job.relu);
-    if (whole) continue;
-    for (int64_t row = first; row < std::min(first + kStripRows, out.rows); ++row) {
-      convert_row(spill + (row - first) * kWidth, out[row], out.width);
+    Matrix<R> sums{spill, std::min<int64_t>(kStripRows, out.rows - first), out.width, kWidth};
+    if constexpr (std::is_same_v<Out, R>) {
+      if (whole) sums = out.row_range({first, first + kStripRows});
     }
+    tile.write(sums.data, sums.stride, job.relu);
+    if (sums.data == spill) convert(sums.read_only(), out.row_range({first, first + sums.rows}));
   }
 }
 
-template <class R, class Products = SingleProducts>
-void multiply_tile(const TileProduct<R>& job) {
+template <class R, class Out = R, class Products = SingleProducts>
+void multiply_tile(const TileProduct<R, Out>& job) {
   const int64_t panel_size = (1 + job.input.width + job.root.width) * kPanelWidth<R>;
-  const Range columns{0, job.out.width};
-  for (int64_t panel = 0; panel * kPanelWidth<R> < columns.end; ++panel) {
-    multiply_panel<R, Products>(job, job.panels + panel * panel_size,
-                                job.out.columns(columns.piece(panel, kPanelWidth<R>)));
+  const int64_t panels = ceil_div(job.out.width, kPanelWidth<R>);
+  for (int64_t index = 0; index < panels; ++index) {
+    const R* const panel = job.panels + index * panel_size;
+    const Matrix<const R> next_panel{panel + panel_size, job.streams_panels, panel_size,
+                                     panel_size};
+    multiply_panel<R, Out, Products>(
+        job, panel, job.out.columns(Range{0, job.out.width}.piece(index, kPanelWidth<R>)),
+        index + 1 < panels ? Upcoming(next_panel) : job.upcoming);
   }
 }
 
@@ -143,7 +160,8 @@ void pack_panels(Matrix<const T> rows, Real<T>* panels) {
 
 // total += left^T * panels. The width of `left` and both sides of `total` are whole register tiles.
 template <class R>
-void add_outer_products(Matrix<const R> left, const R* panels, Matrix<R> total) {
+void add_outer_products(Matrix<const R> left, const R* panels, Matrix<R> total, Upcoming upcoming) {
+  upcoming.spread_over(left.rows * (total.rows / kStripRows) * (total.width / kPanelWidth<R>));
   for (int64_t first = 0; first < total.rows; first += kStripRows) {
     const R* columns[kStripRows];
     FRONTGI_UNROLL
@@ -152,7 +170,7 @@ void add_outer_products(Matrix<const R> left, const R* panels, Matrix<R> total) 
       RegisterTile<R, kPanelVectors> tile;
       tile.prefetch(total[first] + column, total.stride);
       tile.fill(nullptr);
-      tile.accumulate(columns, left.stride, panels + column * left.rows, left.rows);
+      tile.accumulate(columns, left.stride, panels + column * left.rows, left.rows, upcoming);
       tile.add_to(total[first] + column, total.stride);
     }
   }

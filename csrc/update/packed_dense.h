@@ -34,9 +34,19 @@ class PackedDense {
     });
   }
 
-  void multiply(const Worker& worker, Matrix<const R> input, Matrix<const R> root,
-                Matrix<R> out) const {
-    kernels_.multiply_tile({input, root, panels_of(worker.domain()), dense_.relu, out});
+  // The output is of T or of R.
+  template <class Out>
+  void multiply(const Worker& worker, Matrix<const R> input, Matrix<const R> root, Matrix<Out> out,
+                Upcoming upcoming = {}) const {
+    const bool streams =
+        panel_count_ * panel_size_ * int64_t{sizeof(R)} > Topology::host().core_cache_bytes / 2;
+    const TileProduct<R, Out> job{input,   root,    panels_of(worker.domain()), dense_.relu, out,
+                                  streams, upcoming};
+    if constexpr (std::is_same_v<Out, R>) {
+      kernels_.multiply_tile(job);
+    } else {
+      kernels_.multiply_and_narrow(job);
+    }
   }
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/views.h"
+#include "update/upcoming.h"
 
 namespace frontgi {
 
@@ -14,12 +14,14 @@ inline constexpr int kStripRows = 6;
 // bias, then one row for each column of `input`, then one for each of `root`.
 //
 // Where a table multiplies pairs, each word of the operands and the weights is two bfloat16 inputs.
-template <class R>
+template <class R, class Out = R>
 struct TileProduct {
   Matrix<const R> input, root;
   const R* panels;
   bool relu;
-  Matrix<R> out;
+  Matrix<Out> out;
+  bool streams_panels = false;  // whether they outgrow the core's cache
+  Upcoming upcoming = {};
 };
 
 }  // namespace frontgi

@@ -30,8 +30,7 @@ class TileUpdater {
         second_(kernels_, team, update.second),
         operands_(team,
                   kWidens ? tile_rows_ * std::max(update.first.depth(), update.second.depth()) : 0),
-        hidden_tiles_(team, tile_rows_ * update.second.depth()),
-        out_tiles_(team, kWidens ? tile_rows_ * out.width : 0) {}
+        hidden_tiles_(team, tile_rows_ * update.second.depth()) {}
 
   int64_t tile_rows() const { return tile_rows_; }
 
@@ -40,36 +39,50 @@ class TileUpdater {
     if (update_.has_second) second_.pack(worker);
   }
 
-  // The input is of T or of R.
-  template <class In>
-  void apply(const Worker& worker, Range rows, Matrix<const In> input) const {
+  // The input is of T or of R. It comes from `origin`, whose next rows are fetched meanwhile: a
+  // node's own row, and those of its near neighbours, are the part of a gather that is in order.
+  template <class In, class Origin>
+  void apply(const Worker& worker, Range rows, Matrix<const In> input,
+             Matrix<const Origin> origin) const {
+    const Upcoming upcoming = next_tile(rows, origin);
     R* const scratch = operands_.of(worker);
     const auto left = operand(input, scratch);
     const auto root = operand(update_.first.root.row_range(rows),
                               scratch + (kWidens ? rows.size() * input.width : 0));
-    Matrix<R> result{out_tiles_.of(worker), rows.size(), out_.width, out_.width};
-    if constexpr (!kWidens) result = out_.row_range(rows);
+    const Matrix<T> result = out_.row_range(rows);
 
     if (update_.has_second) {
       const int64_t width = update_.second.depth();
       const Matrix<R> hidden{hidden_tiles_.of(worker), rows.size(), width, width};
       first_.multiply(worker, left, root, hidden);
-      second_.multiply(worker, operand(hidden.read_only(), scratch), {}, result);
+      second_.multiply(worker, operand(hidden.read_only(), scratch), {}, result, upcoming);
     } else {
-      first_.multiply(worker, left, root, result);
+      first_.multiply(worker, left, root, result, upcoming);
     }
-    if constexpr (kWidens) kernels_.narrow(result.read_only(), out_.row_range(rows));
   }
 
+ private:
   static constexpr bool kWidens = !std::is_same_v<T, R>;
 
- private:
+  template <class Origin>
+  Upcoming next_tile(Range rows, Matrix<const Origin> origin) const {
+    const Range next = Range{rows.end, out_.rows}.piece(0, rows.size());
+    const Matrix<const T> root = update_.first.root;
+    const bool is_root = static_cast<const void*>(origin.data) == root.data;
+    if (is_root || origin.rows < next.end) return Upcoming(root.row_range(next));
+    return Upcoming(origin.row_range(next), root.row_range(next));
+  }
+
   // Rows as the GEMM reads them: themselves, or a copy in `scratch` that is widened or in pairs.
   template <class In>
   Matrix<const R> operand(Matrix<const In> rows, R* scratch) const {
     const int64_t words = ceil_div(rows.width, kernels_.inputs_per_word);
     const Matrix<R> copy{scratch, rows.rows, words, words};
     if (kernels_.inputs_per_word > 1) {
+      // Rows that are whole, aligned words are pairs as they stand.
+      if (std::is_same_v<In, T> &&
+          (rows.width | rows.stride | reinterpret_cast<intptr_t>(rows.data) / 2) % 2 == 0)
+        return {reinterpret_cast<const R*>(rows.data), rows.rows, words, rows.stride / 2};
       const Matrix<T> pairs{reinterpret_cast<T*>(scratch), rows.rows, rows.width, 2 * words};
       for (int64_t row = 0; row < rows.rows && words > 0; ++row) {
         pairs[row][2 * words - 1] = T{};
@@ -89,7 +102,7 @@ class TileUpdater {
   const Matrix<T> out_;
   const int64_t tile_rows_;
   const PackedDense<T> first_, second_;
-  const PerWorker<R> operands_, hidden_tiles_, out_tiles_;
+  const PerWorker<R> operands_, hidden_tiles_;
 };
 
 }  // namespace frontgi

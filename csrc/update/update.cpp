@@ -44,7 +44,7 @@ void update(const Cpu& cpu, Matrix<const T> x, const Dense<T>& dense, Matrix<T> 
   team.run([&](Worker& worker) {
     updater.pack(worker);
     share_tiles(worker, team, x.rows, updater.tile_rows(),
-                [&](Range rows) { updater.apply(worker, rows, x.row_range(rows)); });
+                [&](Range rows) { updater.apply(worker, rows, x.row_range(rows), x); });
   });
 }
 
@@ -68,7 +68,7 @@ void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>
     return team.run([&](Worker& worker) {
       updater.pack(worker);
       aggregator.stream(worker, row_cost, [&](Range rows, Matrix<const R> tile) {
-        updater.apply(worker, rows, tile);
+        updater.apply(worker, rows, tile, job.x);
       });
     });
   }
@@ -82,9 +82,10 @@ void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>
     aggregator.write(worker, Aggregated<R>{joined});
     updater.pack(worker);
     share_tiles(worker, team, out.rows, updater.tile_rows(), [&](Range rows) {
-      const Matrix<R> tile = aggregator.tile(worker, rows.size(), width);
-      copy_rows(joined.row_range(rows).read_only(), tile);
-      updater.apply(worker, rows, tile.read_only());
+      const Matrix<R> tile =
+          in_place ? aggregator.tile(worker, rows.size(), width) : joined.row_range(rows);
+      if (in_place) copy_rows(joined.row_range(rows).read_only(), tile);
+      updater.apply(worker, rows, tile.read_only(), joined.read_only());
     });
   });
 }

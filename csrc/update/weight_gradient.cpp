@@ -39,12 +39,17 @@ void multiply_block(const Kernels<T>& kernels, Matrix<const T> grad, Matrix<cons
   // Columns past the end of `grad` stay zero, and reach only the padding of `total`.
   const int64_t stride = padded_stride<R>(total.rows), chunk_nodes = std::min(kChunkNodes, x.rows);
   R* const panels = std::fill_n(scratch, chunk_nodes * stride, 0);
+  const int64_t held = total.rows * total.width + 2 * kChunkNodes * (total.rows + total.width);
+  const bool has_room = held * int64_t{sizeof(R)} <= Topology::host().core_cache_bytes;
   for (int64_t chunk = 0; chunk * kChunkNodes < x.rows; ++chunk) {
     const Range nodes = Range{0, x.rows}.piece(chunk, kChunkNodes);
     const Matrix<R> left{scratch, nodes.size(), total.rows, stride};
     kernels.widen(grad.row_range(nodes), left);
     kernels.pack_panels(x.row_range(nodes), panels);
-    kernels.add_outer_products(left.read_only(), panels, total);
+    // The next chunk is fetched during this one's products, if the core's cache has room for it.
+    const Range next = Range{nodes.end, x.rows}.piece(0, has_room * kChunkNodes);
+    kernels.add_outer_products(left.read_only(), panels, total,
+                               Upcoming(grad.row_range(next), x.row_range(next)));
   }
 }
 

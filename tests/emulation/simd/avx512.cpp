@@ -35,9 +35,15 @@ V fused(V a, V b, V c) {
   return by_lanes<V>([&](int lane) { return std::fma(a[lane], b[lane], c[lane]); });
 }
 
-inline __m512i widen_words(__m256i words) {
-  return by_lanes<__m512i>(
-      [&](int i) -> uint32_t { return std::bit_cast<Sixteen<uint16_t>>(words)[i]; });
+inline __m512i pad_words(__m256i words) {
+  return std::bit_cast<__m512i>(std::array{words, __m256i{}});
+}
+
+inline __m512i shuffle_words(uint32_t kept, __m512i places, __m512i words) {
+  using Words = std::array<uint16_t, 32>;
+  return by_lanes<__m512i>([&](int i) -> uint16_t {
+    return kept >> i & 1 ? std::bit_cast<Words>(words)[std::bit_cast<Words>(places)[i] % 32] : 0;
+  });
 }
 
 inline __m512 widen_halves(__m256i words) {
@@ -71,7 +77,8 @@ inline void store_all(void* to, __m512i values) {
 #undef _mm512_cvtps_ph
 #define _mm512_fmadd_ps fused
 #define _mm512_fmadd_pd fused
-#define _mm512_cvtepu16_epi32 widen_words
+#define _mm512_castsi256_si512 pad_words
+#define _mm512_maskz_permutexvar_epi16 shuffle_words
 #define _mm512_cvtph_ps widen_halves
 #define _mm512_cvtps_ph narrow_to_halves
 #define _mm512_movepi32_mask sign_bits<int32_t>
@@ -96,6 +103,8 @@ constexpr auto kPairKernels = with_pair_products<PairProducts>();
 }  // namespace frontgi::avx512
 
 namespace frontgi {
-extern constinit const KernelTable kAvx512Table{"avx512", 64, avx512::kAllKernels};
-extern constinit const KernelTable kAvx512Bf16Table{"avx512_bf16", 64, avx512::kPairKernels};
+extern constinit const KernelTable kAvx512Table{"avx512", 64, avx512::kIdKernels,
+                                                avx512::kAllKernels};
+extern constinit const KernelTable kAvx512Bf16Table{"avx512_bf16", 64, avx512::kIdKernels,
+                                                    avx512::kPairKernels};
 }  // namespace frontgi
