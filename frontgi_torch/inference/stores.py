@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from frontgi_torch.ops.huge_pages import in_huge_pages
+
 
 def _return_freed_memory() -> None:
     """A small tensor splits the hole that a block leaves in glibc's heap. The next block then goes
@@ -54,21 +56,25 @@ class Mapped:
 
     def read(self, rows: Tensor, columns: slice) -> Tensor:
         _return_freed_memory()
-        array = self.array[:, columns]
-        out = torch.empty(len(rows), array.shape[1], dtype=self.dtype, device="cpu")
+        array = np.asarray(self.array)[:, columns]  # a memmap's own indexing is slower
+        shape = (len(rows), array.shape[1])
+        out = in_huge_pages(torch.empty((), dtype=self.dtype, device="cpu").expand(shape))
         if out.numel() == 0:
             return out
         row_bytes, column_bytes = (max(abs(stride), 1) for stride in array.strides)
         # In Fortran order, a window is a stretch of one column.
         step = 1 if column_bytes > row_bytes else array.shape[1]
-        ids, places = rows.cpu().sort()
+        if not (rows.diff() >= 0).all():
+            ids, places = rows.cpu().sort()
+            return out.index_copy_(0, places, self.read(ids, columns))
+        ids = rows.cpu()
         window = max(self.window_bytes // row_bytes, 1)
         windows = (ids // window).unique_consecutive(return_counts=True)[1]
         sizes = [min(window, n - at) for n in windows.tolist() for at in range(0, n, window)]
         for first in range(0, array.shape[1], step):
-            for some, where in zip(ids.split(sizes), places.split(sizes), strict=True):
-                part = self._as_tensor(array[some.numpy(), first : first + step])
-                out[:, first : first + step].index_copy_(0, where, part.to(self.dtype))
+            parts = out[:, first : first + step].split(sizes)
+            for some, part in zip(ids.split(sizes), parts, strict=True):
+                part.copy_(self._as_tensor(array[some.numpy(), first : first + step]))
                 self._release()
         return out
 
