@@ -19,7 +19,8 @@ typedef float Vector __attribute__((vector_size(kBytes)));
 template <class Work>
 double best_seconds(const Work& work) {
   double best = 1e9;
-  for (int round = 0; round < 7; ++round) {
+  // For a whole second, because a shared machine has slow spells.
+  for (const double end = omp_get_wtime() + 1; omp_get_wtime() < end;) {
     const double start = omp_get_wtime();
     work();
     best = std::min(best, omp_get_wtime() - start);

@@ -20,6 +20,7 @@ INPUTS = {
     "prepared": ["ours", "DGL", "PyG CSR"],
     "edge_index": ["ours edge_index", "PyG edge_index"],
     "DGLGraph": ["ours DGLGraph", "DGL"],
+    "bfloat16": ["ours bfloat16", "ours"],
 }
 
 
@@ -48,6 +49,8 @@ def step(
 ) -> Callable[[], Tensor]:
     layer, forward = SIDES[side](case.model, case.width, forms)
     layer.to(x.device).train(grad is not None)
+    if side == "ours bfloat16":
+        layer, x = layer.bfloat16(), x.bfloat16()
     if grad is None:
         return torch.no_grad()(lambda: forward(x))
     return lambda: torch.autograd.grad(forward(x), [x, *layer.parameters()], grad)[0]
@@ -92,15 +95,15 @@ def run_case(case: Case, forms: Forms, options: Namespace) -> dict[str, Any]:
     sample = torch.linspace(0, forms.nodes - 1, 2000, dtype=torch.float64, device=device).long()
     sides = {name: step(name, case, forms, x, grad) for name in fitting}
     # A ReLU that rounds the other way changes a gradient by more than rounding.
-    measured = compare(
-        sides, lambda out: out[sample], options.seconds, device, 1e-4 if grad is None else 5e-3
-    )
+    tolerance = 2e-2 if case.input == "bfloat16" else 1e-4 if grad is None else 5e-3
+    measured = compare(sides, lambda out: out[sample], options.seconds, device, tolerance)
 
-    floor = floor_ms(case, forms, device)
     row |= {f"{name} ms": result.ms for name, result in measured.items()}
     row |= {f"{name} MiB": result.peak_bytes / 2**20 for name, result in measured.items()}
     ours, *peers = (result.ms for result in measured.values())
-    row |= {"output MiB": x.nbytes / 2**20, "floor ms": floor, "share of floor": floor / ours}
+    if case.input != "bfloat16":
+        floor = floor_ms(case, forms, device)
+        row |= {"output MiB": x.nbytes / 2**20, "floor ms": floor, "share of floor": floor / ours}
     return row | ({"speed-up": min(peers) / ours} if peers else {})
 
 
@@ -110,6 +113,7 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
     cases = [
         Case(*parts) for parts in product(options.widths, options.models, options.modes, inputs)
     ]
+    cases = [case for case in cases if (case.mode, case.input) != ("training", "bfloat16")]
     ceilings(options.device)
     with tqdm(total=len(chosen) * len(cases), unit="case") as progress:
         for name, make in chosen.items():

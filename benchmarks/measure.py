@@ -26,6 +26,10 @@ class Measurement:
     def ms(self) -> float:
         return 1e3 * statistics.median(self.samples)
 
+    @property
+    def least_ms(self) -> float:
+        return 1e3 * min(self.samples)
+
 
 @contextlib.contextmanager
 def switched(threads: int | None = None, **switches: object) -> Iterator[None]:

@@ -143,6 +143,7 @@ def on_dgl_graph(library: ModuleType, model: str, width: int, forms: Forms) -> S
 
 SIDES: dict[str, Callable[[str, int, Forms], Side]] = {
     "ours": ours,
+    "ours bfloat16": ours,
     "DGL": lambda *case: on_dgl_graph(import_dgl().nn, *case),
     "ours DGLGraph": lambda *case: on_dgl_graph(our_dgl_layers(), *case),
     "PyG CSR": pyg_csr,
