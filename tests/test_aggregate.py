@@ -7,32 +7,8 @@ from frontgi_torch import Graph, ops
 
 REDUCTIONS = ["sum", "mean", "max", "min"]
 # One either side of every vector and register block.
-WIDTHS = [
-    0,
-    1,
-    2,
-    3,
-    4,
-    5,
-    7,
-    8,
-    9,
-    15,
-    16,
-    17,
-    31,
-    32,
-    33,
-    47,
-    63,
-    64,
-    65,
-    100,
-    127,
-    128,
-    129,
-    200,
-]
+WIDTHS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 63, 64, 65, 100, 127, 128, 129, 200,
+          255, 256, 257, 385]  # fmt: skip
 
 
 def every_option(nodes, width, reduce, dtype, edge_index=None):

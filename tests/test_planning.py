@@ -64,7 +64,8 @@ def test_a_forced_plan_is_the_one_explained(monkeypatch):
 
 def test_searches_and_ranks_are_predicted_from_their_counts():
     graph, alone = generated(20_000, 10, 20_000), Machine(1, 1, 16)
-    search = explain_bfs(graph, 0, machine=alone)
+    scanning = Machine(1, 1, 16, prices=alone.prices | {"frontier_edge": 1e6})
+    search = explain_bfs(graph, 0, machine=scanning)
     assert 0.9 < search.plan.counts["found_node"] / (bfs(graph, 0) >= 0).sum() <= 1
     assert 0 < search.plan.counts["checked_edge"] < graph.num_edges
     short, long = (explain_pagerank(graph, iterations=n, machine=alone).plan for n in (1, 11))
@@ -83,8 +84,11 @@ def test_graphs_without_edges(nodes):
 def test_the_fit_recovers_known_prices():
     generator, prices = np.random.default_rng(0), np.array([3.0, 0.2, 40.0, 7.0])
     counts = generator.lognormal(0, 2, (80, 4)) / prices * [1, 1, 1, 0]
-    fitted = fit_prices(counts, counts @ prices, np.array([1.0, 1.0, 10.0, 5.0]))
+    prior = np.array([1.0, 1.0, 10.0, 5.0])
+    fitted = fit_prices(counts, counts @ prices, prior, [0, 1, 2, 3])
     np.testing.assert_allclose(fitted, [*prices[:3], 5], rtol=0.01)
+    tied = fit_prices(counts, counts @ prices, prior, [0, 1, 2, 2])
+    np.testing.assert_allclose(tied, [*prices[:3], 20], rtol=0.01)
 
 
 def test_calibration_changes_predictions_and_never_bits():
@@ -93,6 +97,10 @@ def test_calibration_changes_predictions_and_never_bits():
     try:
         assert calibrate() == Machine.this() != before
         assert explain(graph, 100, 100).ms != predicted.ms
+        down, up = (
+            Machine.this().prices[t] / before.prices[t] for t in ("marked_edge", "checked_edge")
+        )
+        assert down == pytest.approx(up)  # so a search keeps its directions
         assert torch.equal(layer(x, graph), expected)
         for term, kind in [("barrier", ("nodes", 1)), ("shared_line", ("features",))]:
             calibrate(Machine(1, 1, 1, prices=before.prices | {term: 1e9}))

@@ -32,6 +32,14 @@ def test_update_matches_float64(isa, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+def test_rows_give_the_same_bits_at_any_offset_and_stride(isa, dtype):
+    dense = Dense(torch.randn(20, 34, dtype=dtype))
+    for stride, offset in [(36, 0), (36, 1), (36, 2), (37, 0), (37, 3)]:
+        x = torch.randn(200, stride, dtype=dtype)[:, offset : offset + 34]
+        assert torch.equal(ops.update(x, dense), ops.update(x.contiguous(), dense))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
 def test_weight_gradient_matches_float64(isa, dtype):
     for rows, inputs, outputs in SHAPES:
         grad, x = torch.randn(rows, outputs, dtype=dtype), torch.randn(rows, inputs, dtype=dtype)

@@ -91,8 +91,11 @@ inline std::vector<double> plan_layer_op(Tensor x, OptionalTensor rowptr, Option
   const auto arguments = rowptr ? std::optional(cpu_graph(*rowptr, *col)) : std::nullopt;
   const Csr graph = arguments ? arguments->view(x.size(0)) : Csr{{}, {}, x.size(0), x.size(0), 0};
   if (arguments) validate(calling_thread(), graph);
-  const Workload job{graph,   x.size(1), static_cast<int64_t>(x.element_size()), scaled, outputs,
-                     weights, products};
+  Workload job{graph,   x.size(1), static_cast<int64_t>(x.element_size()), scaled, outputs,
+               weights, products};
+  dispatch_float(x.scalar_type(), [&]<class T>() {
+    job.inputs_per_word = kernels_for<T>(calling_thread()).inputs_per_word;
+  });
   std::vector<Plan> plans = all_plans(job, machine, prices);
   const Plan chosen = choose_plan(job, machine, prices, calling_thread().switches);
   plans.insert(plans.begin(), priced(chosen, job, machine, prices, sample_reuse(job, machine)));

@@ -7,30 +7,31 @@
 namespace frontgi {
 
 // name, the heading that `explain` shows it under, and its built-in price in nanoseconds. The
-// prices are what `calibrate` finds on a Zen 3 core.
+// prices are what `calibrate` finds on a Zen 5 core, and BFS's on Zen 3. Those of memory lie
+// between the two, because slicing too seldom costs far more than slicing too often.
 #define FRONTGI_COST_TERMS(X)                                                   \
-  X(call, calls, 29000)               /* from Python to the kernel and back */  \
-  X(traversal_call, calls, 18000)     /* the same, with fewer arguments */      \
-  X(barrier, synchronisation, 630)    /* for each doubling of the team */       \
-  X(index, edges, 0.096)              /* checking one */                        \
-  X(normalised_node, nodes, 8.1)      /* GCN's degree and loop */               \
-  X(node, nodes, 13)                  /* starting and finishing a row */        \
-  X(node_vector, nodes, 0.45)         /* storing it */                          \
-  X(edge, edges, 0.95)                /* for each register block */             \
-  X(scaled_edge, edges, 0.41)         /* fetching its source's factor */        \
-  X(edge_vector, edges, 0.16)         /* loading and adding from L1 or L2 */    \
-  X(shared_line, cache misses, 0.38)  /* from the domain's cache instead */     \
-  X(distant_line, cache misses, 0.66) /* more, past an eighth of that cache */  \
-  X(memory_line, cache misses, 3.3)   /* from memory, out of order */           \
-  X(memory_row, cache misses, 15)     /* the page walk that goes with it */     \
-  X(streamed_line, streaming, 4.8)    /* to or from memory, in order */         \
-  X(stored_line, streaming, 7.6)      /* with no GEMM to hide behind */         \
-  X(sliced_row, streaming, 7.4)       /* a piece of a row, copied or written */ \
-  X(new_line, new pages, 1.6)         /* zeroed by the kernel */                \
-  X(multiply_add, GEMM, 0.176)        /* of one vector */                       \
-  X(product_vector, GEMM, 0.43)       /* starting and storing a sum */          \
+  X(call, calls, 12000)               /* from Python to the kernel and back */  \
+  X(traversal_call, calls, 9000)      /* the same, with fewer arguments */      \
+  X(barrier, synchronisation, 1700)   /* for each doubling of the team */       \
+  X(index, edges, 0.077)              /* checking one */                        \
+  X(normalised_node, nodes, 4.5)      /* GCN's degree and loop */               \
+  X(node, nodes, 15)                  /* starting and finishing a row */        \
+  X(node_vector, nodes, 0.42)         /* storing it */                          \
+  X(edge, edges, 0.6)                 /* for each register block */             \
+  X(scaled_edge, edges, 0.24)         /* fetching its source's factor */        \
+  X(edge_vector, edges, 0.22)         /* loading and adding from L1 or L2 */    \
+  X(shared_line, cache misses, 0.3)   /* from the domain's cache instead */     \
+  X(distant_line, cache misses, 0.49) /* more, past an eighth of that cache */  \
+  X(memory_line, cache misses, 2)     /* from memory, out of order */           \
+  X(memory_row, cache misses, 9.4)    /* the page walk that goes with it */     \
+  X(streamed_line, streaming, 1.9)    /* to or from memory, in order */         \
+  X(stored_line, streaming, 4.7)      /* with no GEMM to hide behind */         \
+  X(sliced_row, streaming, 5.9)       /* a piece of a row, copied or written */ \
+  X(new_line, new pages, 1.1)         /* zeroed by the kernel */                \
+  X(multiply_add, GEMM, 0.168)        /* of one vector */                       \
+  X(product_vector, GEMM, 0.42)       /* starting and storing a sum */          \
   X(weight, GEMM, 0.97)               /* packing one */                         \
-  X(cleared_node, nodes, 0.4)         /* BFS */                                 \
+  X(cleared_node, nodes, 0.11)        /* BFS */                                 \
   X(frontier_node, nodes, 9.7)        /* top-down, from a small frontier */     \
   X(frontier_edge, edges, 2)                                                    \
   X(marking_node, nodes, 9.8) /* top-down, from a large one */                  \
@@ -39,9 +40,9 @@ namespace frontgi {
   X(unvisited_node, nodes, 9) /* bottom-up */                                   \
   X(checked_edge, edges, 1.2)                                                   \
   X(found_node, nodes, 4.6)                                                     \
-  X(ranked_node, nodes, 3)  /* PageRank */                                      \
-  X(uneven_node, nodes, 12) /* whose loop ends unlike the last one's */         \
-  X(ranked_edge, edges, 0.34)
+  X(ranked_node, nodes, 2)  /* PageRank */                                      \
+  X(uneven_node, nodes, 15) /* whose loop ends unlike the last one's */         \
+  X(ranked_edge, edges, 0.21)
 
 // A count, or a price, for each term.
 struct Terms {

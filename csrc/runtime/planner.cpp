@@ -44,7 +44,7 @@ Terms dense_work(const Workload& job, const Machine& machine) {
           .streamed_line = lines(std::max(bytes - cached, 0.0)),
           .stored_line = job.weights ? 0 : lines(out_bytes),
           .new_line = new_lines(out_bytes),
-          .multiply_add = rows * job.weights * padding / lanes,
+          .multiply_add = rows * job.weights * padding / (lanes * job.inputs_per_word),
           .product_vector = rows * job.products * padding / lanes,
           .weight = 1.0 * job.weights * machine.domains};
 }

@@ -23,8 +23,9 @@ struct Workload {
   int64_t width, element_bytes;
   bool scaled = false;  // whether sources have factors
   int64_t outputs = width;
-  int64_t weights = 0;   // the update's multiply-adds per row
-  int64_t products = 0;  // and its sums per row, hidden ones included
+  int64_t weights = 0;          // the update's multiply-adds per row
+  int64_t products = 0;         // and its sums per row, hidden ones included
+  int64_t inputs_per_word = 1;  // 2 where one instruction does two of the multiply-adds
 };
 
 struct Plan {

@@ -20,15 +20,16 @@ void share_tiles(Worker& worker, const Team& team, int64_t rows, int64_t tile_ro
 }
 
 template <class T>
-Workload workload(const Csr& graph, int64_t width, bool scaled, const Update<T>& update,
-                  Matrix<T> out) {
+Workload workload(const Cpu& cpu, const Csr& graph, int64_t width, bool scaled,
+                  const Update<T>& update, Matrix<T> out) {
   return {graph,
           width,
           sizeof(T),
           scaled,
           out.width,
           multiply_adds_per_row(update),
-          update.first.weight.outputs + update.second.weight.outputs};
+          update.first.weight.outputs + update.second.weight.outputs,
+          kernels_for<T>(cpu).inputs_per_word};
 }
 
 }  // namespace
@@ -38,7 +39,7 @@ void update(const Cpu& cpu, Matrix<const T> x, const Dense<T>& dense, Matrix<T> 
   if (out.rows == 0 || out.width == 0) return;
   const Update<T> layers{dense};
   const Csr no_edges{.rowptr = {}, .col = {}, .targets = x.rows, .sources = x.rows};
-  Team team = cpu.team(plan_for(cpu, workload(no_edges, dense.depth(), false, layers, out)));
+  Team team = cpu.team(plan_for(cpu, workload(cpu, no_edges, dense.depth(), false, layers, out)));
   const TileUpdater<T> updater(cpu, team, layers, out);
 
   team.run([&](Worker& worker) {
@@ -56,7 +57,8 @@ void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>
   if (out.rows == 0 || out.width == 0) return;
   const auto copy_rows = kernels_for<R>(cpu).widen;
   const double row_cycles = multiply_adds_per_row(update) / kMultiplyAddsPerCycle;
-  const Workload work = workload(job.graph, job.x.width, job.source_scale != nullptr, update, out);
+  const Workload work =
+      workload(cpu, job.graph, job.x.width, job.source_scale != nullptr, update, out);
   const Plan plan = plan_for(cpu, work);
   Team team = cpu.team(plan);
   const TileUpdater<T> updater(cpu, team, update, out);

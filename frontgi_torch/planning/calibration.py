@@ -1,8 +1,7 @@
 """Fits the model's prices to this machine, on generated graphs."""
 
-import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -30,6 +29,18 @@ _PROBES = [
     (300_000, 3, 30, [8, 64]),
     (200_000, 5, 200_000, [16, 64, 160]),
 ]
+
+# A few searches cannot tell these prices apart, and their ratios choose each level's direction. So
+# they move together.
+_SEARCH_TERMS = (
+    "frontier_node",
+    "frontier_edge",
+    "marking_node",
+    "marked_edge",
+    "scanned_node",
+    "unvisited_node",
+    "checked_edge",
+)
 
 
 def _generated(nodes: int, degree: int, reach: int) -> Graph:
@@ -63,26 +74,29 @@ def _probes() -> Iterator[tuple[Explanation, Callable[[], Any]]]:
 
 def _nanoseconds(call: Callable[[], Any]) -> float:
     samples: list[int] = []
-    while len(samples) < 2 or (len(samples) < 25 and sum(samples) < 4e7):
+    while len(samples) < 3 or (len(samples) < 25 and sum(samples) < 4e7):
         start = time.perf_counter_ns()
         call()
         samples.append(time.perf_counter_ns() - start)
-    return statistics.median_low(samples)
+    return min(samples)  # whatever else runs on the machine only adds time
 
 
-def fit_prices(counts: np.ndarray, measured: np.ndarray, prior: np.ndarray) -> np.ndarray:
+def fit_prices(
+    counts: np.ndarray, measured: np.ndarray, prior: np.ndarray, groups: Sequence[int]
+) -> np.ndarray:
     """Gauss-Newton on logarithms, so that errors are relative and prices stay positive.
 
-    A price that the probes say little about stays near its prior.
+    The prices of a group keep their ratios. One that the probes say little about stays near its prior.
     """
-    pull, change = 0.15, np.zeros_like(prior)
+    members = np.equal.outer(groups, np.unique(groups))
+    pull, change = 0.15, np.zeros(members.shape[1])
     for _ in range(50):
-        parts = counts * prior * np.exp(change)
+        parts = (counts * prior) @ members * np.exp(change)
         predicted = parts.sum(1)
-        slopes = np.vstack([parts / predicted[:, None], pull * np.eye(len(prior))])
+        slopes = np.vstack([parts / predicted[:, None], pull * np.eye(len(change))])
         errors = np.concatenate([np.log(measured / predicted), -pull * change])
         change += 0.5 * np.linalg.lstsq(slopes, errors, rcond=None)[0]
-    return prior * np.exp(change)
+    return prior * np.exp(members @ change)
 
 
 def calibrate(machine: Machine | None = None) -> Machine:
@@ -99,7 +113,8 @@ def calibrate(machine: Machine | None = None) -> Machine:
                 counts.append([sum(plan.counts[term] for plan in plans) for term in HEADINGS])
                 measured.append(_nanoseconds(call))
         prior = np.array([machine.prices[term] for term in HEADINGS])
-        fitted = fit_prices(np.array(counts), np.array(measured), prior)
+        groups = [-1 if term in _SEARCH_TERMS else index for index, term in enumerate(HEADINGS)]
+        fitted = fit_prices(np.array(counts), np.array(measured), prior, groups)
         machine = replace(machine, prices=dict(zip(HEADINGS, fitted.tolist(), strict=True)))
     native._set_prices(machine.native_form()[1])
     return machine

@@ -181,7 +181,7 @@ void check_layer(const Cpu& cpu, const RandomGraph& graph, int64_t width, Reduce
 
 void layers() {
   on_every_table([](Cpu cpu) {
-    for (const int64_t width : {1, 3, 6, 13, 32, 75, 141}) {
+    for (const int64_t width : {1, 3, 6, 13, 32, 75, 141, 290}) {
       const RandomGraph graph(cpu, 53, width == 13 ? 3 * kHubEdges + 9 : 300);
       cpu.switches.strategy = width % 2 ? Strategy::kFeatures : Strategy::kNodes;
       for (const Reduce reduce : {Reduce::kMean, Reduce::kMax}) {
