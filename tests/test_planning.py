@@ -11,7 +11,8 @@ from frontgi_torch.planning.calibration import fit_prices
 
 pytestmark = pytest.mark.cpu_only
 
-CHIPLETS = Machine(domains=16, cores=8, cache_mib=16)
+CORE = {"core_cache_kib": 1024, "vector_bytes": 32}  # or the plans would depend on the host
+CHIPLETS = Machine(domains=16, cores=8, cache_mib=16, **CORE)
 
 
 def generated(nodes, degree, reach):
@@ -30,7 +31,7 @@ def test_dense_scattered_graphs_that_overflow_the_cache_are_sliced():
     for graph, width, machine in [
         (generated(30_000, 2, 30_000), 1024, CHIPLETS),
         (generated(30_000, 60, 100), 1024, CHIPLETS),
-        (dense, 64, Machine(1, 8, 32)),
+        (dense, 64, Machine(1, 8, 32, **CORE)),
     ]:
         assert explain(graph, width, width, machine=machine).plan.strategy == "nodes"
 
@@ -50,7 +51,9 @@ def test_the_steps_and_memory_are_those_of_the_layer():
         ((64, 64, "gin"), ["aggregate_update"]),
     ]:
         assert [step.name for step in explain(graph, *arguments).steps] == names
-    explanation = explain(graph, 16, 256, "sage", dtype=torch.float64)
+    explanation = explain(
+        graph, 16, 256, "sage", dtype=torch.float64, machine=Machine(1, 2, 32, **CORE)
+    )
     assert 1 <= explanation.peak_bytes / (1000 * 256 * 8) < 1.1
 
 
@@ -102,7 +105,7 @@ def test_calibration_changes_predictions_and_never_bits():
         )
         assert down == pytest.approx(up)  # so a search keeps its directions
         assert torch.equal(layer(x, graph), expected)
-        for term, kind in [("barrier", ("nodes", 1)), ("shared_line", ("features",))]:
+        for term, kind in [("barrier", ("nodes", 1)), ("scaled_edge", ("features",))]:
             calibrate(Machine(1, 1, 1, prices=before.prices | {term: 1e9}))
             plan = explain(graph, 100, 100).steps[-1].plan
             assert (plan.strategy, plan.threads)[: len(kind)] == kind

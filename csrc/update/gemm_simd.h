@@ -101,7 +101,7 @@ struct RegisterTile {
 // Multiplies every strip of the tile by one panel, whose columns are `out`.
 template <class R, class Out, class Products, int Vectors = kPanelVectors>
 void multiply_panel(const TileProduct<R, Out>& job, const R* panel, Matrix<Out> out,
-                    Upcoming upcoming) {
+                    Upcoming& upcoming) {
   if constexpr (Vectors > 1) {
     if (out.width <= (Vectors - 1) * kLanes<R>)
       return multiply_panel<R, Out, Products, Vectors - 1>(job, panel, out, upcoming);
@@ -109,7 +109,6 @@ void multiply_panel(const TileProduct<R, Out>& job, const R* panel, Matrix<Out> 
   constexpr int kWidth = Vectors * kLanes<R>;
   const R* const input_weights = panel + kPanelWidth<R>;
   const R* const root_weights = input_weights + job.input.width * kPanelWidth<R>;
-  upcoming.spread_over(out.rows / kStripRows * (job.input.width + job.root.width));
   for (int64_t first = 0; first < out.rows; first += kStripRows) {
     const bool whole = first + kStripRows <= out.rows && out.width == kWidth;
     RegisterTile<R, Vectors, Products> tile;
@@ -132,13 +131,18 @@ template <class R, class Out = R, class Products = SingleProducts>
 void multiply_tile(const TileProduct<R, Out>& job) {
   const int64_t panel_size = (1 + job.input.width + job.root.width) * kPanelWidth<R>;
   const int64_t panels = ceil_div(job.out.width, kPanelWidth<R>);
+  const int64_t steps = job.out.rows / kStripRows * (job.input.width + job.root.width);
+  // Where each panel requests the next one, the upcoming rows are left to the last.
+  Upcoming rows = job.upcoming.over(job.requests_panels ? steps : panels * steps);
   for (int64_t index = 0; index < panels; ++index) {
     const R* const panel = job.panels + index * panel_size;
-    const Matrix<const R> next_panel{panel + panel_size, job.streams_panels, panel_size,
-                                     panel_size};
-    multiply_panel<R, Out, Products>(
-        job, panel, job.out.columns(Range{0, job.out.width}.piece(index, kPanelWidth<R>)),
-        index + 1 < panels ? Upcoming(next_panel) : job.upcoming);
+    const Matrix<Out> out = job.out.columns(Range{0, job.out.width}.piece(index, kPanelWidth<R>));
+    if (job.requests_panels && index + 1 < panels) {
+      Upcoming next = Upcoming(Matrix<const R>{panel + panel_size, 1, panel_size}).over(steps);
+      multiply_panel<R, Out, Products>(job, panel, out, next);
+    } else {
+      multiply_panel<R, Out, Products>(job, panel, out, rows);
+    }
   }
 }
 
@@ -161,7 +165,7 @@ void pack_panels(Matrix<const T> rows, Real<T>* panels) {
 // total += left^T * panels. The width of `left` and both sides of `total` are whole register tiles.
 template <class R>
 void add_outer_products(Matrix<const R> left, const R* panels, Matrix<R> total, Upcoming upcoming) {
-  upcoming.spread_over(left.rows * (total.rows / kStripRows) * (total.width / kPanelWidth<R>));
+  upcoming = upcoming.over(left.rows * (total.rows / kStripRows) * (total.width / kPanelWidth<R>));
   for (int64_t first = 0; first < total.rows; first += kStripRows) {
     const R* columns[kStripRows];
     FRONTGI_UNROLL

@@ -14,11 +14,14 @@ class PackedDense {
  public:
   using R = Real<T>;
 
-  PackedDense(const Kernels<T>& kernels, const Team& team, const Dense<T>& dense)
-      : kernels_(kernels),
+  PackedDense(const Cpu& cpu, const Team& team, const Dense<T>& dense)
+      : kernels_(kernels_for<T>(cpu)),
         dense_(dense),
-        panel_count_(ceil_div(dense.weight.outputs, kernels.panel_width)),
-        panel_size_((1 + words(dense.weight) + words(dense.root_weight)) * kernels.panel_width),
+        panel_count_(ceil_div(dense.weight.outputs, kernels_.panel_width)),
+        panel_size_((1 + words(dense.weight) + words(dense.root_weight)) * kernels_.panel_width),
+        requests_panels_(cpu.switches.prefetch &&
+                         panel_count_ * panel_size_ * sizeof(R) >
+                             kCacheShare * Topology::host().core_cache_bytes),
         panels_(team.domains() * panel_count_ * panel_size_) {}
 
   void pack(Worker& worker) const {
@@ -38,10 +41,8 @@ class PackedDense {
   template <class Out>
   void multiply(const Worker& worker, Matrix<const R> input, Matrix<const R> root, Matrix<Out> out,
                 Upcoming upcoming = {}) const {
-    const bool streams =
-        panel_count_ * panel_size_ * int64_t{sizeof(R)} > Topology::host().core_cache_bytes / 2;
-    const TileProduct<R, Out> job{input,   root,    panels_of(worker.domain()), dense_.relu, out,
-                                  streams, upcoming};
+    const TileProduct<R, Out> job{
+        input, root, panels_of(worker.domain()), dense_.relu, out, requests_panels_, upcoming};
     if constexpr (std::is_same_v<Out, R>) {
       kernels_.multiply_tile(job);
     } else {
@@ -86,6 +87,7 @@ class PackedDense {
   const Kernels<T>& kernels_;
   const Dense<T> dense_;
   const int64_t panel_count_, panel_size_;
+  const bool requests_panels_;
   const Buffer<R> panels_;
 };
 

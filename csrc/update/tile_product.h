@@ -20,7 +20,7 @@ struct TileProduct {
   const R* panels;
   bool relu;
   Matrix<Out> out;
-  bool streams_panels = false;  // whether they outgrow the core's cache
+  bool requests_panels = false;  // ahead of their turn, because they outgrow the core's cache
   Upcoming upcoming = {};
 };
 

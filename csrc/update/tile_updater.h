@@ -12,7 +12,7 @@ int64_t multiply_adds_per_row(const Update<T>& update) {
          update.second.depth() * update.second.weight.outputs;
 }
 
-// Two 256-bit FMA pipes.
+// Two 256-bit FMA pipes: near enough on any CPU for sizing tasks and teams.
 inline constexpr double kMultiplyAddsPerCycle = 16;
 
 template <class T>
@@ -22,12 +22,13 @@ class TileUpdater {
 
   TileUpdater(const Cpu& cpu, const Team& team, const Update<T>& update, Matrix<T> out)
       : kernels_(kernels_for<T>(cpu)),
+        prefetches_(cpu.switches.prefetch),
         update_(update),
         out_(out),
         tile_rows_(frontgi::tile_rows(
             std::max(update.first.depth(), update.second.depth()) * sizeof(R), kStripRows)),
-        first_(kernels_, team, update.first),
-        second_(kernels_, team, update.second),
+        first_(cpu, team, update.first),
+        second_(cpu, team, update.second),
         operands_(team,
                   kWidens ? tile_rows_ * std::max(update.first.depth(), update.second.depth()) : 0),
         hidden_tiles_(team, tile_rows_ * update.second.depth()) {}
@@ -44,7 +45,7 @@ class TileUpdater {
   template <class In, class Origin>
   void apply(const Worker& worker, Range rows, Matrix<const In> input,
              Matrix<const Origin> origin) const {
-    const Upcoming upcoming = next_tile(rows, origin);
+    const Upcoming upcoming = prefetches_ ? next_tile(rows, origin) : Upcoming();
     R* const scratch = operands_.of(worker);
     const auto left = operand(input, scratch);
     const auto root = operand(update_.first.root.row_range(rows),
@@ -98,6 +99,7 @@ class TileUpdater {
   }
 
   const Kernels<T>& kernels_;
+  const bool prefetches_;
   const Update<T> update_;
   const Matrix<T> out_;
   const int64_t tile_rows_;

@@ -19,8 +19,11 @@ class Upcoming {
   explicit Upcoming(Matrix<const First> first, Matrix<const Second> second = {})
       : now_(stretch(first)), then_(stretch(second)) {}
 
-  void spread_over(int64_t steps) {
-    burst_ = std::min(ceil_div(now_.size() + then_.size(), steps / kSteps + 1), 2 * kSteps);
+  // Paced to last for this many steps.
+  Upcoming over(int64_t steps) const {
+    Upcoming paced = *this;
+    paced.burst_ = std::min(ceil_div(now_.size() + then_.size(), steps / kSteps + 1), kMostLines);
+    return paced;
   }
 
   // Whether there was anything left to request.
@@ -33,6 +36,9 @@ class Upcoming {
   }
 
  private:
+  // A longer burst would fill the core's queue of misses, and stall the product.
+  static constexpr int64_t kMostLines = 32;
+
   // The cache lines from the first row to the last, unless most of them would go unread.
   template <class T>
   static Range stretch(Matrix<const T> rows) {
@@ -42,7 +48,7 @@ class Upcoming {
   }
 
   Range now_, then_;
-  int64_t burst_ = 0;
+  int64_t burst_ = kMostLines;
 };
 
 }  // namespace frontgi

@@ -33,23 +33,21 @@ int64_t nodes_per_group(int64_t nodes, int64_t outputs, int64_t inputs) {
 
 template <class T>
 void multiply_block(const Kernels<T>& kernels, Matrix<const T> grad, Matrix<const T> x,
-                    Real<T>* scratch, Matrix<Real<T>> total) {
+                    Real<T>* scratch, Matrix<Real<T>> total, bool prefetches) {
   using R = Real<T>;
   for (int64_t row = 0; row < total.rows; ++row) std::fill_n(total[row], total.width, 0);
   // Columns past the end of `grad` stay zero, and reach only the padding of `total`.
   const int64_t stride = padded_stride<R>(total.rows), chunk_nodes = std::min(kChunkNodes, x.rows);
   R* const panels = std::fill_n(scratch, chunk_nodes * stride, 0);
-  const int64_t held = total.rows * total.width + 2 * kChunkNodes * (total.rows + total.width);
-  const bool has_room = held * int64_t{sizeof(R)} <= Topology::host().core_cache_bytes;
   for (int64_t chunk = 0; chunk * kChunkNodes < x.rows; ++chunk) {
     const Range nodes = Range{0, x.rows}.piece(chunk, kChunkNodes);
     const Matrix<R> left{scratch, nodes.size(), total.rows, stride};
     kernels.widen(grad.row_range(nodes), left);
     kernels.pack_panels(x.row_range(nodes), panels);
-    // The next chunk is fetched during this one's products, if the core's cache has room for it.
-    const Range next = Range{nodes.end, x.rows}.piece(0, has_room * kChunkNodes);
-    kernels.add_outer_products(left.read_only(), panels, total,
-                               Upcoming(grad.row_range(next), x.row_range(next)));
+    const Range next = Range{nodes.end, x.rows}.piece(0, kChunkNodes);
+    kernels.add_outer_products(
+        left.read_only(), panels, total,
+        prefetches ? Upcoming(grad.row_range(next), x.row_range(next)) : Upcoming());
   }
 }
 
@@ -71,8 +69,12 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
   const int64_t block_rows =
       round_up(ceil_div(rows, round_up(ceil_div(rows, kBlockOutputs), shares)), kStripRows);
   const int64_t row_blocks = ceil_div(rows, block_rows);
-  const PerWorker<R> scratch(
-      team, kChunkNodes * (padded_stride<R>(block_rows) + std::min(width, kBlockInputs)));
+  const int64_t block_width = std::min(width, kBlockInputs);
+  const int64_t chunk_size = kChunkNodes * (padded_stride<R>(block_rows) + block_width);
+  const PerWorker<R> scratch(team, chunk_size);
+  // The next chunk is fetched during this one's products, if the core's cache has room for both.
+  const int64_t held_bytes = (block_rows * block_width + 2 * chunk_size) * sizeof(R);
+  const bool prefetches = cpu.switches.prefetch && held_bytes <= Topology::host().core_cache_bytes;
   const int64_t stride = padded_stride<R>(width);
   const Buffer<R> storage(groups * rows * stride);
   const auto partial = [&](int64_t group) {
@@ -91,7 +93,8 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
           scratch.of(worker),
           partial(group)
               .row_range(Range{0, rows}.piece(row_block, block_rows))
-              .columns(Range{0, width}.piece(column_block, kBlockInputs)));
+              .columns(Range{0, width}.piece(column_block, kBlockInputs)),
+          prefetches);
     });
     worker.share(out.rows, [&](int64_t row) {
       R* const total = partial(0)[row];

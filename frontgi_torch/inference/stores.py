@@ -55,19 +55,19 @@ class Mapped:
         return torch.from_numpy(part.astype(part.dtype.newbyteorder("="), copy=False))
 
     def read(self, rows: Tensor, columns: slice) -> Tensor:
+        ids = rows.cpu()
+        if not (ids.diff() >= 0).all():
+            ascending, places = ids.sort()
+            return self.read(ascending, columns)[places.argsort()]
         _return_freed_memory()
         array = np.asarray(self.array)[:, columns]  # a memmap's own indexing is slower
-        shape = (len(rows), array.shape[1])
+        shape = (len(ids), array.shape[1])
         out = in_huge_pages(torch.empty((), dtype=self.dtype, device="cpu").expand(shape))
         if out.numel() == 0:
             return out
         row_bytes, column_bytes = (max(abs(stride), 1) for stride in array.strides)
         # In Fortran order, a window is a stretch of one column.
         step = 1 if column_bytes > row_bytes else array.shape[1]
-        if not (rows.diff() >= 0).all():
-            ids, places = rows.cpu().sort()
-            return out.index_copy_(0, places, self.read(ids, columns))
-        ids = rows.cpu()
         window = max(self.window_bytes // row_bytes, 1)
         windows = (ids // window).unique_consecutive(return_counts=True)[1]
         sizes = [min(window, n - at) for n in windows.tolist() for at in range(0, n, window)]
