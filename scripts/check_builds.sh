@@ -47,8 +47,6 @@ check() {
   case $1 in
     sanitizers)
       enter_copy sanitizers
-      : >csrc/simd/avx512.cpp  # it takes longest, and is the same source
-      sed -i '/push_back(&kAvx512/c ;' csrc/simd/kernel_table.cpp
       CXXFLAGS="-O1 -g1 -w -fsanitize=address,undefined -fno-sanitize-recover=all" build_library
       # libstdc++ too, or the sanitizer finds no __cxa_throw to wrap.
       LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
