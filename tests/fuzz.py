@@ -17,6 +17,7 @@ from torch import nn
 
 import frontgi_torch
 import frontgi_torch.nn
+from benchmarks.measure import switched
 from benchmarks.peers import import_dgl, our_dgl_layers
 from frontgi_torch import Graph
 from frontgi_torch.ops.library import native
@@ -99,7 +100,10 @@ def compare(theirs, ours, their_call, our_call, inputs, hidden=()):
             ),
         ]
 
-    expected = results(theirs.to(dtype).double(), their_call, [t.double().clone() for t in inputs])
+    with switched(threads=1):  # on more, which of a node's duplicate loops PyG keeps is a race
+        expected = results(
+            theirs.to(dtype).double(), their_call, [t.double().clone() for t in inputs]
+        )
     if dtype == torch.float16 and expected[0].numel() and not 1e-2 < expected[0].abs().max() < 300:
         return  # a step on the way may leave float16's range
     actual = results(ours.to(dtype), our_call, [dressed(tensor.clone()) for tensor in inputs])
