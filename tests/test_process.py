@@ -142,8 +142,7 @@ def test_an_unknown_switch_value_is_an_error(name, monkeypatch):
 
 
 @pytest.mark.cpu_only
-def test_inference_adds_little_memory_beyond_its_output(monkeypatch):
-    monkeypatch.setenv("FRONTGI_STRATEGY", "nodes")
+def test_inference_adds_little_memory_beyond_its_output():
     code = """
 import torch
 from benchmarks.measure import timed_with_peak

@@ -32,7 +32,7 @@ def run(tmp_path_factory):
             env=environment,
             capture_output=True,
             text=True,
-            timeout=300,
+            timeout=60,
         )
         assert done.stdout == "passed\n", done.stderr
 
