@@ -108,22 +108,50 @@ def gather(x: Tensor, index: Tensor) -> Tensor:
 
 
 def scatter(messages: Tensor, index: Tensor, targets: Tensor, reduce: str) -> Tensor:
-    """Reduces each message into row ``index``, which ascends, of as many rows as ``targets`` has."""
-    rowptr = torch.searchsorted(index, torch.arange(targets.size(0) + 1, device=index.device))
-    ids = torch.arange(index.size(0) + 1, device=index.device)
-    return ops.aggregate(messages, Edges(rowptr, ids[:-1], ids, index, ids[:-1], reduce))
+    """Reduces each message into row ``index`` of as many rows as ``targets`` has."""
+    ids = torch.arange(index.size(0) + 1, dtype=index.dtype, device=index.device)
+    rowptr, col, _ = ops.build_csr(torch.stack([ids[:-1], index]), messages, targets, False, False)
+    # Each message has one edge, so the transpose is at hand.
+    position = ids[:-1].scatter(0, col.long(), ids[:-1]) if reduce in ["max", "min"] else None
+    return ops.aggregate(messages, Edges(rowptr, col, ids, index, position, reduce))
+
+
+def promoted(out: Tensor, operand: Optional[Tensor]) -> Tensor:
+    """In the dtype that the peer's arithmetic with ``operand`` gives it, as under autocast."""
+    if operand is None or operand.dtype == out.dtype:
+        return out
+    return out.to(torch.promote_types(out.dtype, operand.dtype))
+
+
+def multiplies_in_float16(x: Tensor) -> bool:
+    """Its range is so small that the order of the steps decides whether they overflow."""
+    if x.dtype == torch.float64:
+        return False
+    if torch.jit.is_scripting():  # where asking about autocast crashes torch
+        return torch.mm(x.new_empty(0, 0), x.new_empty(0, 0)).dtype == torch.float16
+    else:
+        device = "cuda" if x.is_cuda else "cpu"
+        autocast = torch.is_autocast_enabled(device)
+        return (torch.get_autocast_dtype(device) if autocast else x.dtype) == torch.float16
 
 
 def linear(
-    x: Tensor, dense: Dense, root: Optional[Tensor] = None, root_weight: Optional[Tensor] = None
+    x: Tensor,
+    dense: Dense,
+    root: Optional[Tensor] = None,
+    root_weight: Optional[Tensor] = None,
+    spare_x: bool = False,
 ) -> Tensor:
-    """``activation(x @ weight.T + root @ root_weight.T + bias)``."""
+    """``activation(x @ weight.T + root @ root_weight.T + bias)``.
+
+    With ``spare_x``, backward works from a copy of ``x``, which may then be changed in place.
+    """
     if x.dim() == 2:
-        return ops.update(x, dense, root, root_weight)
+        return ops.update(x, dense, root, root_weight, spare_x)
     rows = list(x.shape[:-1])
     if root is not None:
         root = root.expand(rows + [-1]).flatten(0, -2)
-    out = ops.update(x.flatten(0, -2), dense, root, root_weight)
+    out = ops.update(x.flatten(0, -2), dense, root, root_weight, spare_x)
     return out.view(rows + [out.size(1)])
 
 
@@ -133,9 +161,18 @@ def _multiplies_first(x: Tensor, edges: Edges, dense: Dense) -> bool:
     A sampled block is the exception: it has far fewer targets than sources to multiply.
     """
     narrows = ops.is_linear(edges) and dense.weight.size(0) < dense.weight.size(1)
-    if not narrows or torch.jit.is_tracing() or torch.compiler.is_compiling():
-        return narrows  # a captured program must not depend on the node counts
+    if not narrows or multiplies_in_float16(x):
+        return False
+    if torch.jit.is_tracing() or torch.compiler.is_compiling():
+        return True  # a captured program must not depend on the node counts
     return x.size(-2) <= 2 * edges.rowptr.size(0)
+
+
+def _other_than(x: Tensor, root: Optional[Tensor]) -> Optional[Tensor]:
+    """None where the targets' features are ``x`` itself, which saves backward an addition."""
+    if root is not None and root is x:
+        return None
+    return root
 
 
 def _aggregate_first(
@@ -146,9 +183,11 @@ def _aggregate_first(
     root_scale: Optional[Tensor] = None,
     root_weight: Optional[Tensor] = None,
     second: Optional[Dense] = None,
+    spare_x: bool = True,
 ) -> Tensor:
-    if x.dim() == 2:
-        return ops.aggregate_update(x, edges, dense, root, root_scale, root_weight, second)
+    # Autocast would round x before the fused operator has reduced it.
+    if x.dim() == 2 and (x.dtype == torch.float16 or not multiplies_in_float16(x)):
+        return ops.aggregate_update(x, edges, dense, root, root_scale, root_weight, second, spare_x)
     out = propagate(x, edges, None if root_scale is None else root, root_scale)
     out = linear(
         out, dense, None if root_weight is None else x if root is None else root, root_weight
@@ -156,13 +195,13 @@ def _aggregate_first(
     return out if second is None else linear(out, second)
 
 
-def gcn(x: Tensor, edges: Edges, dense: Dense) -> Tensor:
+def gcn(x: Tensor, edges: Edges, dense: Dense, spare_x: bool = False) -> Tensor:
     """``reduce(x @ weight.T) + bias``. Max and min see the products, as in PyG."""
-    if ops.is_linear(edges) and not _multiplies_first(x, edges, dense):
-        return _aggregate_first(x, edges, dense)
-    return propagate(
-        linear(x, Dense(dense.weight)), edges, None, None, dense.bias, dense.activation
-    )
+    commutes = ops.is_linear(edges) and not multiplies_in_float16(x)
+    if commutes and not _multiplies_first(x, edges, dense):
+        return _aggregate_first(x, edges, dense, spare_x=spare_x)
+    product = linear(x, Dense(dense.weight), spare_x=spare_x)
+    return propagate(product, edges, None, None, dense.bias, dense.activation)
 
 
 def sgc(x: Tensor, edges: Edges, dense: Dense, hops: int) -> Tensor:
@@ -171,7 +210,7 @@ def sgc(x: Tensor, edges: Edges, dense: Dense, hops: int) -> Tensor:
         return linear(x, dense)
     first = _multiplies_first(x, edges, dense)
     if first:
-        x = linear(x, Dense(dense.weight))
+        x = linear(x, Dense(dense.weight), spare_x=True)
     for _ in range(hops - 1):
         x = propagate(x, edges)
     if first:
@@ -189,12 +228,14 @@ def sage(
     """``reduce(x) @ weight.T + root @ root_weight.T + bias``; without ``root``, it is ``x``."""
     if root_weight is None:
         return sgc(x, edges, dense, 1)
+    root = _other_than(x, root)
     if not _multiplies_first(x, edges, dense):
         return _aggregate_first(x, edges, dense, root, None, root_weight)
     own = linear(x if root is None else root, Dense(root_weight))
-    return propagate(
-        linear(x, Dense(dense.weight)), edges, own, x.new_ones(1), dense.bias, dense.activation
+    product = linear(
+        x, Dense(dense.weight), spare_x=root is not None or not root_weight.requires_grad
     )
+    return propagate(product, edges, own, x.new_ones(1), dense.bias, dense.activation)
 
 
 def gin(
@@ -205,15 +246,15 @@ def gin(
     root: Optional[Tensor] = None,
 ) -> Tensor:
     """``mlp(reduce(x) + root_scale * root)``; without ``root``, it is ``x``."""
+    root = _other_than(x, root)
     if len(mlp) == 0:
         return propagate(x, edges, root, root_scale)
     first, done = mlp[0], 1
     if _multiplies_first(x, edges, first):
         if root is not None:
-            root = linear(root, Dense(first.weight))
-        out = propagate(
-            linear(x, Dense(first.weight)), edges, root, root_scale, first.bias, first.activation
-        )
+            root = linear(root, Dense(first.weight), spare_x=True)
+        product = linear(x, Dense(first.weight), spare_x=True)
+        out = propagate(product, edges, root, root_scale, first.bias, first.activation)
     elif len(mlp) == 1:
         out = _aggregate_first(x, edges, first, root, root_scale)
     else:
@@ -221,6 +262,37 @@ def gin(
     for dense in mlp[done:]:
         out = linear(out, dense)
     return out
+
+
+def searchable(points: Tensor) -> Tensor:
+    """With 0 in place of NaN and infinity, which a search refuses."""
+    return points.nan_to_num(0.0, 0.0, 0.0)
+
+
+def learned_neighbours(
+    space: Tensor,
+    k: int,
+    row_splits: Optional[Tensor] = None,
+    queries: Optional[Tensor] = None,
+    batch: Optional[Tensor] = None,
+    query_batch: Optional[Tensor] = None,
+) -> Tuple[Tensor, Tensor]:
+    """``select_knn`` for coordinates that a model has computed, and that may have overflowed.
+
+    Such a point's distances are NaN. So the loss shows it, and a gradient scaler skips the step.
+    """
+    index, distance = ops.select_knn(
+        searchable(space),
+        k,
+        row_splits,
+        None if queries is None else searchable(queries),
+        batch=batch,
+        query_batch=None if queries is None else query_batch,
+    )
+    taint = (space.detach() * 0).sum(1, keepdim=True)
+    if queries is not None:
+        taint = taint.sum() + (queries.detach() * 0).sum(1, keepdim=True)
+    return index, distance + taint
 
 
 def fold_batch_norm(
@@ -243,11 +315,3 @@ def fold_batch_norm(
     shift = centred * scale if bias is None else torch.addcmul(bias, centred, scale)
     folded = dense.weight * scale.unsqueeze(1)
     return Dense(folded.to(dense.weight.dtype) if narrow else folded, shift, dense.activation)
-
-
-def require_cached_nodes(cached: int, given: int) -> None:
-    if not torch.jit.is_tracing() and cached != given:
-        raise ValueError(
-            f"cached=True holds a graph of {cached} nodes, but there are now {given}; "
-            "use cached=False where the graph changes"
-        )

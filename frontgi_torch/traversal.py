@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops
-from frontgi_torch.any_graph import is_edge_index, node_ids, read_graph, square_size
 from frontgi_torch.graph import Graph, as_graph, edge_weights
+from frontgi_torch.graph.any_form import is_edge_index, node_ids, read_graph, square_size
 from frontgi_torch.ops import Edges
 from frontgi_torch.ops.library import native
 

@@ -3,43 +3,54 @@ import importlib.util
 
 import pytest
 import torch
+from brute_force import brute_edges
 
 from frontgi_torch.ops.library import native
 
-DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 INSTRUCTION_SETS = native._instruction_sets()[1:]
 
 
-collect_ignore = [] if importlib.util.find_spec("dgl") else ["test_dgl.py", "test_fuzz.py"]
-
-
 def pytest_report_header():
-    header = f"devices: {', '.join(DEVICES)}; instruction sets: {', '.join(INSTRUCTION_SETS)}"
-    return header + "; DGL is not installed, so its tests are left out" * bool(collect_ignore)
+    devices = "cpu, cuda" if torch.cuda.is_available() else "cpu"
+    return f"devices: {devices}; instruction sets: {', '.join(INSTRUCTION_SETS)}"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", choices=DEVICES, help="run only the tests on this device")
+    parser.addoption("--device", choices=["cpu", "cuda"], help="run only the tests on this device")
+
+
+def pytest_generate_tests(metafunc):
+    """Without a GPU, the tests that need one are skipped, and the others run on the CPU alone."""
+    needs = metafunc.definition.get_closest_marker
+    if needs("cuda_only"):
+        skip = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+        devices = [pytest.param("cuda", marks=skip)]
+    else:
+        devices = ["cpu"] + ["cuda"] * (torch.cuda.is_available() and not needs("cpu_only"))
+    metafunc.parametrize("device", devices, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         chosen = item.callspec.params
-        if chosen["device"] != (config.option.device or chosen["device"]):
-            return False
-        if chosen["device"] == "cpu":
-            return not item.get_closest_marker("cuda_only")
         repeats = (
             chosen.get("isa", INSTRUCTION_SETS[0]) != INSTRUCTION_SETS[0]
             or chosen.get("strategy") == "features"
         )
-        return not (repeats or item.get_closest_marker("cpu_only"))
+        # The DGL that pip installs has no CUDA.
+        pointless = chosen["device"] == "cuda" and (repeats or item.get_closest_marker("needs_dgl"))
+        return config.option.device in (None, chosen["device"]) and not pointless
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
 
 
-@pytest.fixture(autouse=True, params=DEVICES)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("needs_dgl") and not importlib.util.find_spec("dgl"):
+        pytest.skip("needs DGL")
+
+
+@pytest.fixture(autouse=True)
 def device(request):
     """Every test runs on every device, which is the default for the tensors that it makes."""
     with contextlib.nullcontext() if request.param == "cpu" else torch.device(request.param):
@@ -69,3 +80,17 @@ def set_threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def reference_search(monkeypatch):
+    """Stands where pyg-lib's operator would, since pip cannot install that."""
+
+    def knn(x, y, ptr_x, ptr_y, k, cosine, num_workers):
+        batch, query_batch = (
+            None if ptr is None else torch.repeat_interleave(ptr.diff()) for ptr in (ptr_x, ptr_y)
+        )
+        return brute_edges(x, k, queries=y, batch=batch, query_batch=query_batch)
+
+    monkeypatch.setattr("torch_geometric.typing.WITH_KNN", True)
+    monkeypatch.setattr(torch.ops.pyg, "knn", knn, raising=False)

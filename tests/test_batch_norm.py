@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from frontgi_torch import convert
-from frontgi_torch.batch_norm import rectified_norm
+from frontgi_torch.fusion.batch_norm import rectified_norm
 from frontgi_torch.ops import huge_pages
 
 pytestmark = pytest.mark.cpu_only

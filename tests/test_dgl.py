@@ -1,6 +1,7 @@
 """Values and gradients against the real DGL, whichever version is installed."""
 
 import copy
+import importlib.util
 import io
 
 import pytest
@@ -14,6 +15,9 @@ from torch.nn.functional import relu
 import frontgi_torch
 from benchmarks.peers import import_dgl, our_dgl_layers
 from frontgi_torch import Graph
+
+if not importlib.util.find_spec("dgl"):
+    pytest.skip("needs DGL", allow_module_level=True)
 
 dgl, ours = import_dgl(), our_dgl_layers()
 pytestmark = pytest.mark.cpu_only  # the DGL that pip installs has no CUDA
@@ -285,7 +289,7 @@ def test_errors_are_dgls():
             lambda: ours.SGConv(4, 4, **ANY_DEGREE)(graph, x, torch.zeros(graph.num_edges())),
             "positive",
         ),
-        (lambda: ours.GraphConv(4, 4, "sideways"), "norm is"),
+        (lambda: ours.GraphConv(4, 4, "sideways"), "Invalid norm"),
         (lambda: ours.SAGEConv(4, 4, "median"), "aggregator_type"),
         (lambda: ours.knn_graph(x, 0), "k must be positive"),
         (lambda: ours.knn_graph(x[:0], 2), "0 points"),
@@ -377,3 +381,39 @@ def test_traversals_and_plans_take_a_dgl_graph():
             frontgi_torch.pagerank(form, edge_weight=weights),
             frontgi_torch.pagerank(edge_index, NODES, edge_weight=weight),
         )
+
+
+@pytest.mark.parametrize("form", ["coo", "csr", "csc", "csc without ids"])
+def test_every_format_gives_what_the_same_edges_give(form):
+    edge_index = messy_edges(NODES)
+    edge_index = edge_index[:, edge_index[1].argsort(stable=True)]
+    graph, weight = dgl.graph(tuple(edge_index), num_nodes=NODES), torch.rand(edge_index.size(1))
+    graph = GRAPHS["from csc"](graph) if form == "csc without ids" else graph.formats(form)
+    assert torch.equal(frontgi_torch.bfs(graph, 0), frontgi_torch.bfs(edge_index, 0, NODES))
+    torch.testing.assert_close(
+        frontgi_torch.pagerank(graph, edge_weight=weight),
+        frontgi_torch.pagerank(edge_index, NODES, edge_weight=weight),
+    )
+    layer, x = twins("gcn both")[1], features(NODES, WIDTH)
+    torch.testing.assert_close(
+        results(layer, (graph, x), [x], edge_weight=weight),
+        results(layer, (edge_index, x), [x], edge_weight=weight),
+    )
+
+
+@pytest.mark.parametrize("name", ["gcn both", "sage mean", "gin"])
+@pytest.mark.parametrize("form", ["edge_index", "Graph", "adj_t"])
+def test_a_hand_over_turns_tensors_back_into_a_block(name, form):
+    edge_index = messy_edges(NODES, 9).unique(dim=1)
+    weight = torch.rand(edge_index.size(1), dtype=torch.float64)
+    graph, options = {
+        "edge_index": (edge_index, {"edge_weight": weight}),
+        "Graph": (Graph.from_edge_index(edge_index, (NODES, 9)), {"edge_weight": weight}),
+        "adj_t": (torch.sparse_coo_tensor(edge_index.flip(0), weight, (9, NODES)), {}),
+    }[form]
+    (theirs, layer), pair = twins(name), (features(NODES, WIDTH), features(9, WIDTH))
+    with torch.overrides.BaseTorchFunctionMode():
+        actual = layer(graph, pair, **options)
+    assert "goes to DGL's own code" in frontgi_torch.conversion_report(layer)[0].status
+    block = dgl.create_block(tuple(edge_index), NODES, 9)
+    torch.testing.assert_close(actual, theirs(block, pair, edge_weight=weight))

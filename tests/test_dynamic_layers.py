@@ -5,8 +5,6 @@ import io
 import pytest
 import torch
 import torch_geometric.nn as pyg
-import torch_geometric.typing
-from brute_force import brute_edges
 from support import FLOATS, assert_near
 from test_pyg_layers import features, results, twins
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -14,26 +12,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import frontgi_torch.nn as ours
 from frontgi_torch import ops
 
+pytestmark = pytest.mark.usefixtures("reference_search")
+
 LAYERS = {
     "gravnet": lambda nn: nn.GravNetConv(6, 5, 3, 7, k=4),
     "edge max": lambda nn: nn.DynamicEdgeConv(pyg.MLP([12, 9, 5]), k=4),
     "edge mean": lambda nn: nn.DynamicEdgeConv(torch.nn.Linear(12, 5), k=3, aggr="mean"),
     "edge softmax": lambda nn: nn.DynamicEdgeConv(torch.nn.Linear(12, 5), k=3, aggr="softmax"),
 }
-
-
-@pytest.fixture(autouse=True)
-def reference_search(monkeypatch):
-    """Stands where pyg-lib's operator would, since pip cannot install that."""
-
-    def knn(x, y, ptr_x, ptr_y, k, cosine, num_workers):
-        batch, query_batch = (
-            None if ptr is None else torch.repeat_interleave(ptr.diff()) for ptr in (ptr_x, ptr_y)
-        )
-        return brute_edges(x, k, queries=y, batch=batch, query_batch=query_batch)
-
-    monkeypatch.setattr(torch_geometric.typing, "WITH_KNN", True)
-    monkeypatch.setattr(torch.ops.pyg, "knn", knn, raising=False)
 
 
 def calls():
@@ -152,3 +138,19 @@ def test_gravnet_holds_nothing_larger_than_its_table_of_neighbours():
     with LargestTensor() as largest:
         layer(x).sum().backward()
     assert largest.elements == 500 * 40
+
+
+@pytest.mark.parametrize("name", ["gravnet", "edge max", "edge mean"])
+@pytest.mark.parametrize("pair", [False, True])
+def test_an_overflow_gives_a_loss_that_a_gradient_scaler_skips(name, pair, device):
+    layer, x = LAYERS[name](ours), torch.randn(40, 6)
+    x[7] = 1e6
+    optimiser, scaler = torch.optim.SGD(layer.parameters(), 1), torch.amp.GradScaler(device)
+    before = [parameter.clone() for parameter in layer.parameters()]
+    with torch.autocast(device, torch.float16):
+        rows = x if name == "gravnet" else x.half()
+        loss = layer((rows, rows[:20]) if pair else rows).float().square().mean()
+    assert not loss.isfinite()
+    scaler.scale(loss).backward()
+    scaler.step(optimiser)
+    torch.testing.assert_close(list(layer.parameters()), before, rtol=0, atol=0)

@@ -9,7 +9,7 @@ from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.utils import to_torch_csr_tensor
 
 import frontgi_torch.nn as ours
-from frontgi_torch import Graph
+from frontgi_torch import Graph, conversion_report
 
 BASIC = ["gcn", "sage", "gin", "sgc"]
 
@@ -50,7 +50,8 @@ def test_observed_layers(name, change):
     change(layer)
     x, edge_index = features(NODES, WIDTH).detach(), messy_edges(NODES)
     if change is decompose and name in ("sage", "gin"):
-        assert layer._native_reduce() == ""  # PyG itself cannot decompose a pair
+        # PyG itself cannot decompose a pair.
+        assert "decomposed_layers" in conversion_report(layer)[0].status
         return
     assert_handed_over(theirs, layer, x, edge_index)
     torch.testing.assert_close(

@@ -51,11 +51,14 @@ LAYERS = {
     "gin other": lambda nn: nn.GINConv(
         Sequential(Tanh(), Linear(WIDTH, 4), Dropout(0.0), Linear(4, 4), ReLU())
     ),
+    "graph": lambda nn: nn.GraphConv(WIDTH, WIDTH),
+    "graph narrowing": lambda nn: nn.GraphConv(WIDTH, 3, aggr="mean", bias=False),
+    "graph max": lambda nn: nn.GraphConv(WIDTH, 12, aggr="max"),
     "sgc": lambda nn: nn.SGConv(WIDTH, WIDTH, K=2),
     "sgc narrowing": lambda nn: nn.SGConv(WIDTH, 3, K=3, add_self_loops=False),
     "sgc cached": lambda nn: nn.SGConv(WIDTH, 3, K=2, cached=True),
 }
-WEIGHTED = [name for name in LAYERS if name.startswith(("gcn", "sgc"))]
+WEIGHTED = [name for name in LAYERS if name.startswith(("gcn", "sgc", "graph"))]
 
 
 def twins(make, dtype=torch.float64):
@@ -163,7 +166,12 @@ def test_gradient_of_sparse_values():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in LAYERS if name.startswith(("sage", "gin")) and "reversed" not in name]
+    "name",
+    [
+        name
+        for name in LAYERS
+        if name.startswith(("sage", "gin", "graph")) and "reversed" not in name
+    ],
 )
 @pytest.mark.parametrize("form", ["edge_index", "Graph"])
 def test_bipartite(name, form):
@@ -171,7 +179,10 @@ def test_bipartite(name, form):
     x, root, edge_index = features(NODES, WIDTH), features(11, WIDTH), messy_edges(NODES, 11)
     graph = edge_index if form == "edge_index" else Graph.from_edge_index(edge_index, (NODES, 11))
     for pair, size in [((x, root), None), ((x, None), (NODES, 11)), ((x, root), (None, 11))]:
-        assert_same_results(theirs, layer, (pair, edge_index, size), (pair, graph, size), [x, root])
+        rest = (None, size) if name in WEIGHTED else (size,)
+        assert_same_results(
+            theirs, layer, (pair, edge_index, *rest), (pair, graph, *rest), [x, root]
+        )
     torch.testing.assert_close(layer((x, None), edge_index), theirs((x, None), edge_index))
 
 

@@ -110,7 +110,7 @@ def test_the_report_says_what_was_not_swapped_and_why(capsys):
         ("3", True),
     ]
     printed = capsys.readouterr().out
-    assert all(reason in printed for reason in ("no drop-in", "subclass", "message passing"))
+    assert all(reason in printed for reason in ("no drop-in", "subclass", "aggregator is a LSTM"))
 
 
 @pytest.mark.parametrize("converts_first", [False, True])

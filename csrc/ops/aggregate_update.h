@@ -7,7 +7,8 @@ namespace frontgi::ops {
 inline constexpr char kAggregateUpdateSchema[] =
     "aggregate_update(" FRONTGI_NEIGHBOURHOOD_SCHEMA
     ", Tensor weight, Tensor? root_weight, Tensor? bias, str activation"
-    ", Tensor? second_weight, Tensor? second_bias, str second_activation) -> Tensor";
+    ", Tensor? second_weight, Tensor? second_bias, str second_activation"
+    ", bool spare_x=False) -> Tensor";
 
 template <class Device>
 void aggregate_update_op(StableIValue* values, uint64_t, uint64_t) {
@@ -18,6 +19,7 @@ void aggregate_update_op(StableIValue* values, uint64_t, uint64_t) {
   const OptionalTensor second_weight = stack.next<OptionalTensor>();
   DenseArguments second{second_weight.value_or(first.weight), std::nullopt,
                         stack.next<OptionalTensor>(), stack.next<Text>()};
+  stack.next<bool>();  // spare_x is for backward
 
   const Device device(call.x);
   call.check(first.root_weight.has_value());

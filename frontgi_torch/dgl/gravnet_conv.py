@@ -6,12 +6,15 @@ from torch import Tensor
 from torch.nn import Linear
 
 from frontgi_torch import functional, ops
-from frontgi_torch.dgl.layer import Layer
 from frontgi_torch.functional import Dense
+from frontgi_torch.fusion import gate
+from frontgi_torch.fusion.layer import Layer
 
 
 class GravNetConv(Layer):
     """GravNet over the graphs of a DGL batch, whose edges it ignores. Its state_dict is PyG's."""
+
+    _linears = {"lin_s": True, "lin_h": True, "lin_out1": False, "lin_out2": True}
 
     def __init__(
         self,
@@ -38,20 +41,22 @@ class GravNetConv(Layer):
 
     def forward(self, graph: Optional[Tensor], feat: Tensor) -> Tensor:
         """In place of a DGLGraph, ``graph`` may be each graph's node count, or None for one graph."""
+        fused = True
         if not torch.jit.is_scripting():
             graph = graph.batch_num_nodes() if isinstance(graph, DGLGraph) else graph
+            fused = not self._decide(gate.why_not_tensor(feat) and "feat is not a plain tensor")
         row_splits = None if graph is None else torch.cat([graph.new_zeros(1), graph]).cumsum(0)
-        if not self._fusable_parts()[0]:
-            index, distance = ops.select_knn(self.lin_s(feat), self.k, row_splits)
-            return self.lin_out1(feat) + self.lin_out2(
-                ops.gravnet_reduce(self.lin_h(feat), index, distance)
-            )
-        index, distance = ops.select_knn(
-            functional.linear(feat, Dense(self.lin_s.weight, self.lin_s.bias)), self.k, row_splits
-        )
-        gathered = ops.gravnet_reduce(
-            functional.linear(feat, Dense(self.lin_h.weight, self.lin_h.bias)), index, distance
-        )
-        return functional.linear(
-            gathered, Dense(self.lin_out2.weight, self.lin_out2.bias), feat, self.lin_out1.weight
-        )
+        if self._fuses_linears:
+            if fused:
+                h = functional.linear(feat, Dense(self.lin_h.weight, self.lin_h.bias))
+                space = functional.linear(feat, Dense(self.lin_s.weight, self.lin_s.bias))
+                index, distance = functional.learned_neighbours(space, self.k, row_splits)
+                dense = Dense(self.lin_out2.weight, self.lin_out2.bias)
+                gathered = ops.gravnet_reduce(h, index, distance)
+                return functional.linear(gathered, dense, feat, self.lin_out1.weight)
+        h = self.lin_h(feat)
+        index, distance = functional.learned_neighbours(self.lin_s(feat), self.k, row_splits)
+        return self.lin_out1(feat) + self.lin_out2(ops.gravnet_reduce(h, index, distance))
+
+    def _handed_over(self, why: str) -> str:
+        return f"calls its linear layers, because {why}"  # DGL has no such layer to hand over to

@@ -69,11 +69,3 @@ def reduce_neighbours(x: Tensor, edges: Edges) -> Tensor:
     out = functional.propagate(x.unsqueeze(-1).flatten(1), edges)
     out = out.view([out.size(0)] + list(x.shape[1:]))
     return out.masked_fill(out.isinf(), 0) if edges.reduce == "max" else out
-
-
-def promoted(out: Tensor, scaled_like: Optional[Tensor], bias: Optional[Tensor]) -> Tensor:
-    """Under autocast, DGL's degrees and bias promote the product that they follow."""
-    for operand in [scaled_like, bias]:
-        if operand is not None and operand.dtype != out.dtype:
-            out = out.to(torch.promote_types(out.dtype, operand.dtype))
-    return out

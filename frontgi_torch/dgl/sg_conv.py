@@ -1,13 +1,15 @@
-from typing import Callable, Optional
+from typing import Optional
 
+import dgl.nn
 import torch
 from dgl import DGLError
 from torch import Tensor
 
 from frontgi_torch import functional, ops
 from frontgi_torch.dgl import messages, structure
-from frontgi_torch.dgl.layer import Layer
+from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.functional import Dense, Edges
+from frontgi_torch.fusion import caches
 from frontgi_torch.graph import Graph, GraphLike
 from frontgi_torch.ops.edges import real_dtype
 
@@ -46,57 +48,41 @@ def _normalised(graph: Graph, weights: Optional[Tensor], dtype: torch.dtype) -> 
     )
 
 
-class SGConv(Layer):
+class SGConv(DropIn, dgl.nn.SGConv):
     """:class:`dgl.nn.SGConv` on the fused operator."""
 
     _cached_h: Optional[Tensor]
-
-    def __init__(
-        self,
-        in_feats: int,
-        out_feats: int,
-        k: int = 1,
-        cached: bool = False,
-        bias: bool = True,
-        norm: Optional[Callable[[Tensor], Tensor]] = None,
-        allow_zero_in_degree: bool = False,
-    ) -> None:
-        super().__init__()
-        self.fc, self.norm = torch.nn.Linear(in_feats, out_feats, bias), norm
-        self._k, self._cached, self._cached_h = k, cached, None
-        self._allow_zero_in_degree = allow_zero_in_degree
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        torch.nn.init.xavier_uniform_(self.fc.weight)
-        if self.fc.bias is not None:
-            torch.nn.init.zeros_(self.fc.bias)
-
-    def set_allow_zero_in_degree(self, set_value: bool) -> None:
-        self._allow_zero_in_degree = set_value
+    _linears = {"fc": True}
 
     def forward(
         self, graph: GraphLike, feat: Tensor, edge_weight: Optional[Tensor] = None
     ) -> Tensor:
+        if not torch.jit.is_scripting():
+            if self._hands_over(graph, feat, edge_weight=edge_weight):
+                return self._call_peer(graph, feat, edge_weight=edge_weight)
+
         made = structure.read_graph(graph, feat, feat, edge_weight is not None)
         if not self._allow_zero_in_degree:
             structure.require_in_edges(made.rowptr.diff())
-        plain, cache = self._fusable_parts()[0], self._cached_h
+        cache = self._cached_h
         if cache is not None:
-            functional.require_cached_nodes(cache.size(0), feat.size(0))
+            caches.require_nodes(cache.size(0), feat.size(0))
             feat = cache
+            if caches.cannot_train(cache):
+                feat = cache.clone()
+                self._cached_h = feat
         else:
             edges = _normalised(made, structure.in_csr_order(made, edge_weight), feat.dtype)
-            normed = self._scripts_norm
-            if not torch.jit.is_scripting():
-                normed = self.norm is not None
-            if plain and feat.dim() == 2 and not normed and not self._cached:
-                return functional.sgc(feat, edges, Dense(self.fc.weight, self.fc.bias), self._k)
+            if self._fuses_linears:
+                if feat.dim() == 2 and not self._has_norm and not self._cached:
+                    return functional.sgc(feat, edges, Dense(self.fc.weight, self.fc.bias), self._k)
             for _ in range(self._k):
                 feat = messages.reduce_neighbours(feat, edges)
-            feat = self._normed(feat)
+            if self._has_norm:
+                feat = self.norm(feat)
             if self._cached:
                 self._cached_h = feat
-        return (
-            functional.linear(feat, Dense(self.fc.weight, self.fc.bias)) if plain else self.fc(feat)
-        )
+        if self._fuses_linears:
+            return functional.linear(feat, Dense(self.fc.weight, self.fc.bias))
+        else:
+            return self.fc(feat)

@@ -7,6 +7,7 @@ from dgl import DGLError, DGLGraph
 from torch import Tensor
 
 from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
+from frontgi_torch.graph.checks import differs, keep_check
 
 #: The sources' features, or those of the sources and of the targets.
 Features = Union[Tensor, Tuple[Tensor, Tensor]]
@@ -18,7 +19,8 @@ def shared_structure(graph: DGLGraph, wants_transpose: bool) -> Graph:
     allowed = formats["created"] + formats["not created"]
     if "csc" not in allowed:
         size = (graph.num_src_nodes(), graph.num_dst_nodes())
-        return Graph.from_edge_index(torch.stack(graph.edges()), size, transpose=wants_transpose)
+        edge_index = torch.stack(graph.formats("coo").edges())
+        return Graph.from_edge_index(edge_index, size, transpose=wants_transpose)
     rowptr, col, edge_id = graph.adj_tensors("csc")
     absent = t_rowptr = t_col = col.new_empty(0)
     # A block is used once, so its transpose is left to backward, which builds it faster.
@@ -82,8 +84,8 @@ def in_csr_order(graph: Graph, edge_weight: Optional[Tensor]) -> Optional[Tensor
     """Scalar weights are flattened. DGL's edge ids are empty where the order is already right."""
     if edge_weight is None or is_matrix(graph):
         return edge_weights(graph, edge_weight)
-    if not torch.jit.is_tracing():
-        assert edge_weight.size(0) == graph.col.size(0), "edge_weight must have one row per edge"
+    message = "edge_weight must have one row per edge"
+    assert not differs(edge_weight.size(0), graph.col.size(0), message), message
     weights = edge_weight.flatten() if is_scalar(edge_weight) else edge_weight
     return weights if graph.edge_id.numel() == 0 else weights.index_select(0, graph.edge_id)
 
@@ -99,7 +101,7 @@ def out_degrees(graph: Graph) -> Tensor:
 def require_all(holds: Tensor, message: str) -> None:
     if not torch.jit.is_scripting():
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
-            return torch._assert_async(holds.all(), message)
+            return keep_check(holds.all(), message)
     if not bool(holds.all()):
         raise DGLError(message)
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from frontgi_torch.any_graph import node_ids
+from frontgi_torch.graph.any_form import node_ids
 from frontgi_torch.inference.models import as_module, call_model, evaluating
 from frontgi_torch.inference.ranks import Ranks
 from frontgi_torch.inference.recording import record

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from frontgi_torch.any_graph import is_dgl_graph
 from frontgi_torch.conversion import conversion_report
+from frontgi_torch.graph.any_form import is_dgl_graph
 from frontgi_torch.inference.recording import Unknown
 
 

@@ -1,29 +1,20 @@
-"""What the PyG drop-ins share: when to hand a call to the parent, and how to read its arguments."""
+"""What the PyG drop-ins share: when to hand a call to PyG, and how its graph becomes edges."""
 
 import types
-from typing import Any, Callable, Optional, Tuple, Union
+from typing import Any, ClassVar, Optional, Tuple
 
 import torch
 from torch import Tensor
-from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
-from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
+from torch_geometric.typing import WITH_TORCH_SPARSE, Adj, SparseTensor
 
-from frontgi_torch.graph import (
-    Graph,
-    GraphLike,
-    GraphTuple,
-    as_graph,
-    original_form,
-    require_graph_like,
-)
-from frontgi_torch.plain_modules import is_plain, is_plain_linear
-
-#: PyG's ``Adj``, or a Graph.
-Adjacency = Union[Tensor, SparseTensor, GraphTuple]
-
-#: The graph of each point, or of each source and each target.
-Batch = Union[Tensor, Tuple[Tensor, Tensor], None]
+from frontgi_torch import functional
+from frontgi_torch.functional import Edges
+from frontgi_torch.fusion import gate, notes
+from frontgi_torch.fusion.layer import DROP_INS, Layer
+from frontgi_torch.graph import Graph, as_graph, require_graph_like
+from frontgi_torch.nn import arguments, pyg_internals
+from frontgi_torch.nn.arguments import Adjacency, Features
 
 _REDUCTIONS = {
     aggr.SumAggregation: "sum",
@@ -31,200 +22,182 @@ _REDUCTIONS = {
     aggr.MaxAggregation: "max",
     aggr.MinAggregation: "min",
 }
-_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
-_STAGES = ("message", "aggregate", "message_and_aggregate", "update")
-_PYG_PROPAGATES = ("propagate", "MessagePassing.propagate")  # generated, and original
 
 
-class DropIn(MessagePassing):
+def why_not_aggregator(module: Any, *classes: type) -> str:
+    why = gate.why_not_module(module, *classes) or gate.why_not_methods(module, ("reduce",))
+    return why and f"its aggregator {why}"
+
+
+class _PeerForward:
+    """PyG's ``forward`` as it now stands. TorchScript has no ``super``, and looks in the class."""
+
+    def __get__(self, layer: Any, owner: Any) -> Any:
+        if layer is not None:
+            return layer._call_peer
+        forward = owner._peer and owner._peer.forward
+        if not isinstance(forward, types.FunctionType):
+            return None
+        # Where its graph may be a SparseTensor, GCN's is scripted into code that does not load.
+        graph = Adj if WITH_TORCH_SPARSE else Tensor
+        scope = forward.__globals__ | {"Adj": graph}
+        copy = types.FunctionType(
+            forward.__code__, scope, "_peer_forward", forward.__defaults__, forward.__closure__
+        )
+        copy.__annotations__ = {
+            k: graph if v is Adj else v for k, v in forward.__annotations__.items()
+        }
+        return copy
+
+
+class DropIn(Layer, MessagePassing):
     """The first base of each drop-in; the second is the PyG layer that it replaces.
 
-    A scripted layer cannot look at hooks and types, so it keeps what they were when it was scripted.
+    Its ``forward`` begins with three lines that hand the call over, as in ``graph_conv.py``.
     """
 
-    # A constant, so that a scripted layer holds the parent's code only if it may need it.
-    __constants__: Tuple[str, ...] = ("_scripts_parent",)
-    _scripts_parent = False
-    _scripted_reduce = ""
-    _scripted_plain_linears = False
-    _takes_pairs = _takes_sparse_features = False
+    _library = "PyG"
+    _stages = pyg_internals.STAGES
+    #: Whether ``x`` may be a pair of the sources' and the targets' features.
+    _takes_pairs: ClassVar[bool] = False
+    #: Whether ``x`` may be sparse.
+    _takes_sparse_features: ClassVar[bool] = False
+
+    _peer_forward = _PeerForward()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         # PyG generates a `propagate` for each class. One inherited from a class that was
         # instantiated first would be taken for the original, and would ignore explanation masks.
-        if cls.propagate.__qualname__ in _PYG_PROPAGATES:
+        if not gate.replaced_in(cls, ("propagate",)):
             cls.propagate = MessagePassing.propagate
 
-    def __prepare_scriptable__(self) -> "DropIn":
-        usual = self.node_dim == -2 and (self.flow == "source_to_target" or not self._takes_pairs)
-        self._scripted_reduce = self._native_reduce() if usual else ""
-        self._scripted_plain_linears = self._has_plain_linears()
-        self._scripts_parent = not self._scripted_reduce or WITH_TORCH_SPARSE
-        return self
-
     def _finish_conversion(self) -> None:
-        """Sets up what the constructor would have, in a PyG layer whose class has been changed."""
-        self._set_jittable_templates()
+        pyg_internals.generate_propagate(self)
 
-    def _has_plain_linears(self) -> bool:
-        return all(
-            is_plain_linear(child)
-            for name, child in self._modules.items()
-            if name.startswith("lin")
+    def _call_peer(self, *args: Any) -> Tensor:
+        layer = self
+        if self._inherits_a_patch():  # our class has a propagate of its own, which would hide it
+            layer = object.__new__(self._peer)
+            object.__setattr__(layer, "__dict__", self.__dict__)
+        return self._peer.forward(layer, *args)
+
+    def _inherits_a_patch(self) -> bool:
+        is_ours = gate.class_of(self) is DROP_INS[self._peer]
+        return is_ours and gate.replaced_in(self._peer, ("propagate",)) != ""
+
+    def _is_patched(self) -> bool:
+        """Whether PyG's class is, so that a layer which makes its own graph must run PyG's search too."""
+        patched = self._inherits_a_patch() or gate.replaced_in(self._peer, ("forward",))
+        return bool(patched) and self._decide("")
+
+    @property
+    def _reduce(self) -> str:
+        return _REDUCTIONS.get(gate.class_of(self.aggr_module), "")
+
+    def _why_not_aggregator(self) -> str:
+        return why_not_aggregator(self.aggr_module, *_REDUCTIONS)
+
+    def _why_not_layer(self) -> str:
+        if self._inherits_a_patch():
+            return "PyG's class has propagate replaced"
+        return (
+            pyg_internals.why_watched(self)
+            or super()._why_not_layer()
+            or self._why_not_aggregator()
         )
 
-    def _native_reduce(self) -> str:
-        """The kernel that does what ``propagate`` would, or "" if there is none."""
-        observed = (
-            self._explain
-            or self._decomposed_layers > 1
-            or self._propagate_forward_pre_hooks
-            or self._propagate_forward_hooks
-            or self._message_forward_pre_hooks
-            or self._message_forward_hooks
-            or self._aggregate_forward_pre_hooks
-            or self._aggregate_forward_hooks
-            or self._message_and_aggregate_forward_pre_hooks
-            or self._message_and_aggregate_forward_hooks
-        )
-        if observed or self._overrides_a_stage():
-            return ""
-        return self._kernel_of(self._modules.get("aggr_module"))
+    @property
+    def _multiplies_by_adj_t(self) -> bool:
+        """Whether PyG does with a sparse matrix what the kernels do. It goes by ``aggr``, if at all."""
+        return self.fuse and self.aggr in (self._reduce, "add" if self._reduce == "sum" else "")
 
-    def _kernel_of(self, reduction: Any) -> str:
-        return _REDUCTIONS[type(reduction)] if is_plain(reduction, *_REDUCTIONS) else ""
-
-    def _overrides_a_stage(self) -> bool:
-        cls = type(self)
-        if any([stage in self.__dict__ for stage in _STAGES]):
-            return True
-        if DropIn in cls.__bases__:
-            return False
-        ours = next(base for base in cls.__mro__ if DropIn in base.__bases__)
-        overrides = any(getattr(cls, stage) is not getattr(ours, stage) for stage in _STAGES)
-        return overrides or cls.propagate.__qualname__ not in _PYG_PROPAGATES
-
-    def _reduce_for(self, x: Any, graph: Any, factor: Optional[Tensor] = None) -> str:
-        """The kernel for this call, or "". PyG would promote ``x`` to the dtype of ``factor``."""
-        if isinstance(graph, SparseTensor):
-            return ""
-        require_graph_like(graph)
-        if isinstance(x, (tuple, list)) and not (
-            self._takes_pairs and self.flow == "source_to_target"
+    @property
+    def _scripts_kernels(self) -> bool:
+        why = self._why_not_layer()
+        if not why and (
+            self.node_dim != -2 or (self._takes_pairs and self.flow != "source_to_target")
         ):
-            return ""  # against the flow, PyG swaps the pair for the messages but not for the root
-        x, root = x if isinstance(x, (tuple, list)) else (x, None)
-        has_kernel = (
-            isinstance(x, Tensor)
-            and x.dtype in _DTYPES
-            and (x.is_cpu or x.is_cuda)
-            and (x.layout == torch.strided or self._takes_sparse_features)
-            and x.dim() >= 2
-            and self.node_dim in (-2, x.dim() - 2)
-            and (
-                root is None
-                or (
-                    root.dtype == x.dtype
-                    and root.dim() == x.dim()
-                    and root.shape[:-2] == x.shape[:-2]
-                    and root.layout == torch.strided
-                )
+            why = "a scripted layer needs the usual node_dim and flow"
+        if why:
+            notes.add(self, self._handed_over(why))
+        return not why
+
+    @property
+    def _scripts_peer(self) -> bool:
+        """Whether a scripted layer needs PyG's code too."""
+        return WITH_TORCH_SPARSE or not (self._scripts_kernels and self._multiplies_by_adj_t)
+
+    def _hands_over(self, x: Features, graph: Adjacency, factor: Optional[Tensor] = None) -> bool:
+        """Starts a call. PyG would promote ``x`` to the dtype of ``factor``."""
+        if not torch.jit.is_scripting():
+            return self._decide(self._why_not_graph(graph) or self._why_not_features(x, factor))
+        elif not self._scripts_kernels or arguments.is_sparse_tensor(graph):
+            return True
+        else:
+            return not self._multiplies_by_adj_t and arguments.has_values(
+                arguments.native_form(graph)
             )
-            and (
-                factor is None
-                or torch.promote_types(x.dtype, factor.dtype) == x.dtype
-                or torch.is_autocast_enabled(x.device.type)
-            )
-            and not (
-                isinstance(graph, Tensor) and graph.layout != torch.strided and graph.dim() != 2
-            )
+
+    def _why_not_graph(self, graph: Any) -> str:
+        if isinstance(graph, SparseTensor):
+            return "the graph is a SparseTensor"
+        require_graph_like(graph)
+        if not arguments.has_values(graph):
+            return ""
+        if isinstance(graph, Tensor) and graph.dim() != 2:
+            return "adj_t has vectors for values"
+        return (
+            "" if self._multiplies_by_adj_t else "its aggr and aggregator treat adj_t differently"
         )
-        return self._native_reduce() if has_kernel else ""
 
+    def _why_not_features(self, x: Any, factor: Optional[Tensor]) -> str:
+        root = None
+        if isinstance(x, (tuple, list)):
+            # Against the flow, PyG swaps the pair for the messages but not for the root.
+            if not self._takes_pairs or self.flow != "source_to_target":
+                return "x is a pair"
+            x, root = x
+        if why := gate.why_not_tensor(x):
+            if not (self._takes_sparse_features and why == gate.SPARSE):
+                return f"x {why}"
+        if x.dim() < 2 or self.node_dim not in (-2, x.dim() - 2):
+            return "the nodes are not on the last axis but one"
+        if root is not None and (
+            gate.why_not_tensor(root) or root.dtype != x.dtype or root.shape[:-2] != x.shape[:-2]
+            or root.dim() < 2
+        ):  # fmt: skip
+            return "the targets' features differ in kind from the sources'"
+        if factor is not None:
+            if type(factor) not in gate.PLAIN_TENSORS:
+                return f"the edge weights are a {type(factor).__name__}"
+            promotes = torch.promote_types(x.dtype, factor.dtype) != x.dtype
+            if promotes and not (
+                x.element_size() == 2 and torch.is_autocast_enabled(x.device.type)
+            ):
+                return f"weights of {factor.dtype} would promote x"
+        return ""
 
-def renamed(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """A parent's method under a new name, by which TorchScript can call it; it has no ``super``."""
-    copy = types.FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
-    copy.__annotations__ = function.__annotations__
-    return copy
+    def _graph(
+        self, edge_index: Adjacency, sources: int, targets: Optional[int], weighted: bool
+    ) -> Graph:
+        reverse = self.flow == "target_to_source"
+        return as_graph(arguments.native_form(edge_index), sources, targets, weighted, reverse)
 
+    def _neighbourhood(
+        self,
+        x: Features,
+        edge_index: Adjacency,
+        edge_weight: Optional[Tensor] = None,
+        size: Optional[Tuple[int, int]] = None,
+    ) -> Tuple[Tensor, Optional[Tensor], Edges]:
+        """The sources' features, the targets' if there are any, and the edges as they are."""
+        source, root = arguments.split_pair(x)
+        targets = arguments.count_targets(arguments.native_form(edge_index), source, root, size)
+        graph = self._graph(edge_index, source.size(-2), targets, edge_weight is not None)
+        return source, root, self._plain_edges(graph, edge_weight)
 
-# Each isinstance on a Union has a function to itself: inside a larger condition, it is scripted into
-# code that saves but does not load.
-
-
-def is_sparse_tensor(graph: Adjacency) -> bool:
-    return isinstance(graph, SparseTensor)
-
-
-def is_edge_list(graph: GraphLike) -> bool:
-    if isinstance(graph, Tensor):
-        return graph.layout == torch.strided
-    return False
-
-
-def native_form(graph: Adjacency) -> GraphLike:
-    assert not isinstance(graph, SparseTensor)
-    return graph
-
-
-def pyg_form(graph: Adjacency) -> Union[Tensor, SparseTensor]:
-    if isinstance(graph, SparseTensor):
-        return graph
-    return original_form(graph)
-
-
-def split_pair(
-    x: Union[Tensor, Tuple[Tensor, Optional[Tensor]]],
-) -> Tuple[Tensor, Optional[Tensor]]:
-    """The features of the sources and of the targets."""
-    if isinstance(x, Tensor):
-        return x, x
-    return x[0], x[1]
-
-
-def split_points(x: Union[Tensor, Tuple[Tensor, Tensor]]) -> Tuple[Tensor, Optional[Tensor]]:
-    """The points that are searched, and the queries if they are others."""
-    if isinstance(x, Tensor):
-        return x, None
-    return x[0], x[1]
-
-
-def split_batch(batch: Batch) -> Tuple[Optional[Tensor], Optional[Tensor]]:
-    if isinstance(batch, Tensor):
-        return batch, batch
-    if batch is None:
-        return None, None
-    return batch[0], batch[1]
-
-
-def distinct_root(x: Tensor, root: Optional[Tensor]) -> Optional[Tensor]:
-    """None where the targets' features are ``x`` itself, which saves backward an addition."""
-    if root is not None and root is x:
-        return None
-    return root
-
-
-def bipartite_graph(
-    graph: GraphLike,
-    x: Tensor,
-    root: Optional[Tensor],
-    size: Optional[Tuple[int, int]],
-    reverse: bool,
-) -> Graph:
-    """The graph of a layer that takes a pair of features and a ``size``."""
-    if not torch.jit.is_scripting():
-        size = None if isinstance(graph, EdgeIndex) else size  # as in PyG, its own sizes count
-    targets: Optional[int] = None if root is None else root.size(-2)
-    if size is not None and is_edge_list(graph):
-        # Either entry may be None outside TorchScript.
-        stated_sources: Optional[int] = size[0]
-        stated_targets: Optional[int] = size[1]
-        if stated_sources is not None and stated_sources != x.size(-2):
-            raise ValueError(f"size gives {stated_sources} source nodes, but x has {x.size(-2)}")
-        if stated_targets is not None:
-            if targets is not None and stated_targets != targets:
-                raise ValueError(f"size gives {stated_targets} target nodes, but x has {targets}")
-            targets = stated_targets
-    return as_graph(graph, x.size(-2), targets, False, reverse)
+    def _plain_edges(self, graph: Graph, edge_weight: Optional[Tensor]) -> Edges:
+        if edge_weight is not None and not torch.jit.is_tracing() and edge_weight.numel() == 1:
+            edge_weight = edge_weight.flatten().expand_as(graph.col)  # PyG broadcasts a single one
+        return functional.plain_edges(graph, self._reduce, edge_weight)

@@ -8,8 +8,8 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import PairTensor
 
 from frontgi_torch import functional, ops
-from frontgi_torch.nn import drop_in
-from frontgi_torch.nn.drop_in import Batch, DropIn
+from frontgi_torch.nn.arguments import Batch, split_batch, split_points
+from frontgi_torch.nn.drop_in import DropIn
 
 
 class DynamicEdgeConv(DropIn, pyg.DynamicEdgeConv):
@@ -31,17 +31,18 @@ class DynamicEdgeConv(DropIn, pyg.DynamicEdgeConv):
         self.reset_parameters()
 
     def forward(self, x: Union[Tensor, PairTensor], batch: Batch = None) -> Tensor:
-        reduce = self._scripted_reduce
         if not torch.jit.is_scripting():
-            reduce = self._native_reduce()
-        source, queries = drop_in.split_points(x)
+            if self._is_patched():
+                return self._call_peer(x, batch)
+        source, queries = split_points(x)
         if source.dim() != 2:
             raise ValueError("Static graphs not supported in DynamicEdgeConv")
-        source_batch, target_batch = drop_in.split_batch(batch)
+        source_batch, target_batch = split_batch(batch)
         target = source if queries is None else queries
+        # The messages are made from x itself, and so pass on whatever is not finite.
         edge_index = ops.neighbour_edges(
-            source.detach(),
-            None if queries is None else queries.detach(),
+            functional.searchable(source.detach()),
+            None if queries is None else functional.searchable(queries.detach()),
             source_batch,
             None if queries is None else target_batch,
             self.k,
@@ -51,11 +52,10 @@ class DynamicEdgeConv(DropIn, pyg.DynamicEdgeConv):
             True,
         )
 
-        if not torch.jit.is_scripting() or self._scripts_parent:
-            if reduce == "":
+        if not torch.jit.is_scripting() or self._scripts_peer:
+            if self._hands_over(source, edge_index):
                 return self.propagate(edge_index, x=(source, target), size=None)
         centre = functional.gather(target, edge_index[1])
-        messages = self.nn(
-            torch.cat([centre, functional.gather(source, edge_index[0]) - centre], 1)
-        )
-        return functional.scatter(messages, edge_index[1], target, reduce)
+        offset = functional.gather(source, edge_index[0]) - centre
+        messages = self.nn(torch.cat([centre, offset], 1))
+        return functional.scatter(messages, edge_index[1], target, self._reduce)

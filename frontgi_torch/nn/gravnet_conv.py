@@ -8,15 +8,16 @@ from torch_geometric.typing import PairTensor
 
 from frontgi_torch import functional, ops
 from frontgi_torch.functional import Dense
-from frontgi_torch.nn import drop_in
-from frontgi_torch.nn.drop_in import Batch, DropIn
-from frontgi_torch.plain_modules import is_plain
+from frontgi_torch.fusion import gate
+from frontgi_torch.nn.arguments import Batch, split_batch, split_points
+from frontgi_torch.nn.drop_in import DropIn, why_not_aggregator
 
 
 class GravNetConv(DropIn, pyg.GravNetConv):
     """:class:`torch_geometric.nn.GravNetConv` on the exact search and one fused reduction."""
 
     # propagate_type: (x: OptPairTensor, edge_weight: OptTensor)
+    _linears = {"lin_s": True, "lin_h": True, "lin_out1": False, "lin_out2": True}
 
     def __init__(
         self,
@@ -37,61 +38,61 @@ class GravNetConv(DropIn, pyg.GravNetConv):
         self.lin_out2 = pyg.Linear(2 * propagate_dimensions, out_channels)
         self.reset_parameters()
 
-    def _kernel_of(self, reduction: Any) -> str:
-        parts = (
-            reduction.aggrs
-            if is_plain(reduction, aggr.MultiAggregation) and reduction.mode == "cat"
-            else []
+    def _why_not_aggregator(self) -> str:
+        both = self.aggr_module
+        if why := why_not_aggregator(both, aggr.MultiAggregation):
+            return why
+        if both.mode != "cat" or len(both.aggrs) != 2 or gate.why_not_methods(both, ("combine",)):
+            return "its aggregator is not the mean beside the max"
+        mean, most = both.aggrs
+        return why_not_aggregator(mean, aggr.MeanAggregation) or why_not_aggregator(
+            most, aggr.MaxAggregation
         )
-        usual = (
-            len(parts) == 2
-            and is_plain(parts[0], aggr.MeanAggregation)
-            and is_plain(parts[1], aggr.MaxAggregation)
-        )
-        return "mean and max" if usual else ""
 
     def forward(self, x: Union[Tensor, PairTensor], batch: Batch = None) -> Tensor:
-        fused, plain = self._scripted_reduce != "", self._scripted_plain_linears
-        if not torch.jit.is_scripting():
-            fused, plain = self._native_reduce() != "", self._has_plain_linears()
-        source, target = drop_in.split_points(x)
+        source, target = split_points(x)
         if source.dim() != 2:
             raise ValueError("Static graphs not supported in 'GravNetConv'")
-        source_batch, target_batch = drop_in.split_batch(batch)
+        source_batch, target_batch = split_batch(batch)
+        root = source if target is None else target
 
-        if plain:
-            h = functional.linear(source, Dense(self.lin_h.weight, self.lin_h.bias))
-            to_space = Dense(self.lin_s.weight, self.lin_s.bias)
-            space = functional.linear(source, to_space)
-            queries = None if target is None else functional.linear(target, to_space)
+        if not torch.jit.is_scripting():
+            if self._is_patched():
+                return self._call_peer(x, batch)
+            fused = not self._decide(self._why_not_features(source, None))
         else:
-            h, space = self.lin_h(source), self.lin_s(source)
-            queries = None if target is None else self.lin_s(target)
-        index, distance = ops.select_knn(
+            fused = self._scripts_kernels
+        if self._fuses_linears:
+            if fused:
+                h = functional.linear(source, Dense(self.lin_h.weight, self.lin_h.bias))
+                to_space = Dense(self.lin_s.weight, self.lin_s.bias)
+                queries = None if target is None else functional.linear(target, to_space)
+                index, distance = functional.learned_neighbours(
+                    functional.linear(source, to_space),
+                    self.k,
+                    None,
+                    queries,
+                    source_batch,
+                    target_batch,
+                )
+                dense = Dense(self.lin_out2.weight, self.lin_out2.bias)
+                gathered = ops.gravnet_reduce(h, index, distance)
+                return functional.linear(gathered, dense, root, self.lin_out1.weight)
+
+        h, space = self.lin_h(source), self.lin_s(source)
+        index, distance = functional.learned_neighbours(
             space,
             self.k,
-            queries=queries,
-            batch=source_batch,
-            query_batch=None if queries is None else target_batch,
+            None,
+            None if target is None else self.lin_s(target),
+            source_batch,
+            target_batch,
         )
-
-        if not torch.jit.is_scripting() or self._scripts_parent:
-            gathered = (
-                ops.gravnet_reduce(h, index, distance)
-                if fused
-                else self._pass_messages(h, index, distance)
-            )
-        else:
-            gathered = ops.gravnet_reduce(h, index, distance)
-        root = source if target is None else target
-        if plain:
-            return functional.linear(
-                gathered,
-                Dense(self.lin_out2.weight, self.lin_out2.bias),
-                root,
-                self.lin_out1.weight,
-            )
-        return self.lin_out1(root) + self.lin_out2(gathered)
+        if not torch.jit.is_scripting() or not self._scripts_kernels:
+            if not fused:
+                gathered = self._pass_messages(h, index, distance)
+                return self.lin_out1(root) + self.lin_out2(gathered)
+        return self.lin_out1(root) + self.lin_out2(ops.gravnet_reduce(h, index, distance))
 
     def _pass_messages(self, h: Tensor, index: Tensor, distance: Tensor) -> Tensor:
         found = index >= 0

@@ -6,17 +6,26 @@ from typing import Any, Collection, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.aggregate import aggregate
-from frontgi_torch.ops.edges import Edges, adjoint, is_linear
-from frontgi_torch.ops.rules import (
-    Gradients,
-    in_forward_mode,
-    register_autocast,
-    register_derivatives,
-    register_shapes,
-    varies,
+from frontgi_torch.internals import in_forward_mode
+from frontgi_torch.ops.activations import activation_named, unread_output
+from frontgi_torch.ops.aggregate import (
+    aggregate,
+    has_varying_factors,
+    root_rows,
+    standard_neighbourhood,
 )
-from frontgi_torch.ops.update import Dense, column_sums, through_activation, update, weight_gradient
+from frontgi_torch.ops.autograd import Gradients, node, varies
+from frontgi_torch.ops.edges import Edges, adjoint, edges_of_call, is_linear
+from frontgi_torch.ops.library import call_type
+from frontgi_torch.ops.rules import define
+from frontgi_torch.ops.update import (
+    Dense,
+    column_sums,
+    dense_of_call,
+    standard_update,
+    update,
+    weight_gradient,
+)
 
 
 def aggregate_update(
@@ -27,8 +36,12 @@ def aggregate_update(
     root_scale: Optional[Tensor] = None,
     root_weight: Optional[Tensor] = None,
     second: Optional[Dense] = None,
+    spare_x: bool = False,
 ) -> Tensor:
-    """``second(update(aggregate(x, edges, root, root_scale), dense, root, root_weight))``."""
+    """``second(update(aggregate(x, edges, root, root_scale), dense, root, root_weight))``.
+
+    With ``spare_x``, backward reads the aggregate in place of ``x``, as a peer that aggregates first.
+    """
     second_weight: Optional[Tensor] = None
     second_bias: Optional[Tensor] = None
     second_activation = "none"
@@ -36,46 +49,50 @@ def aggregate_update(
         second_weight, second_bias, second_activation = second
     return torch.ops.frontgi.aggregate_update(
         x, *edges, root, root_scale, dense.weight, root_weight, dense.bias, dense.activation,
-        second_weight, second_bias, second_activation,
+        second_weight, second_bias, second_activation, spare_x,
     )  # fmt: skip
 
 
-_Call: Any = namedtuple(  # type: ignore[misc]
-    "_Call",
-    [argument.name for argument in torch.ops.frontgi.aggregate_update.default._schema.arguments],
-)
+def _dense_layers(call: Any, aggregated: Tensor, apply: Any = update) -> Tensor:
+    root = None if call.root_weight is None else root_rows(call)
+    out = apply(aggregated, dense_of_call(call), root, call.root_weight)
+    if call.second_weight is None:
+        return out
+    return apply(out, Dense(call.second_weight, call.second_bias, call.second_activation))
 
 
-def _decompose(call: Any) -> Optional[Tensor]:
-    """Stays fused where backward can do without the aggregate at no cost, and stores it elsewhere.
+def _pulls_back_cheaply(call: Any) -> bool:
+    """Whether backward may pull the output's gradient back along the edges, and multiply after.
 
-    The gradient of ``x`` needs the output's gradient pulled back along the edges, and the weight's
-    gradient follows from that and ``x``. It is a loss if the output is the wider side, or if there
-    are more sources than targets.
+    That is a loss if the output is the wider side, or if there are more sources than targets. In
+    float16 it could overflow where the peer's order does not.
     """
-    edges = Edges._make(call[1:11])
-    if (
-        is_linear(edges)
+    return (
+        is_linear(call)
         and call.x.requires_grad
+        and call.x.dtype != torch.float16
         and call.root is None
         and (call.x.size(0) >= call.rowptr.size(0)) is not True  # a symbolic size adds no guard
         and call.second_weight is None
         and call.weight.dim() == 2
         and call.weight.size(0) <= call.weight.size(1)
-        and not (in_forward_mode() or varies(*edges[6:], call.root_scale))
-    ):
+        and not (in_forward_mode() or has_varying_factors(call) or varies(call.root_scale))
+    )
+
+
+def _split(call: Any) -> Optional[Tensor]:
+    """Stays fused where backward can work from ``x`` at no cost, and stores the aggregate elsewhere."""
+    pulls_back = _pulls_back_cheaply(call)
+    if pulls_back and (not (call.spare_x and varies(call.weight)) or varies(call.root_weight)):
         return None
-    out = aggregate(call.x, edges, None if call.root_scale is None else call.root, call.root_scale)
-    root = None if call.root_weight is None else call.x if call.root is None else call.root
-    out = update(out, Dense(call.weight, call.bias, call.activation), root, call.root_weight)
-    if call.second_weight is None:
-        return out
-    return update(out, Dense(call.second_weight, call.second_bias, call.second_activation))
+    root = None if call.root_scale is None else call.root
+    aggregated = aggregate(call.x, edges_of_call(call), root, call.root_scale)
+    return _from_aggregate(aggregated, *call) if pulls_back else _dense_layers(call, aggregated)
 
 
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
-    grad = through_activation(grad, out, call.activation)
-    pulled = aggregate(grad, adjoint(Edges._make(call[1:11]), call.x), root_scale=call.root_scale)
+    grad = activation_named(call.activation).derive(grad, out)
+    pulled = aggregate(grad, adjoint(edges_of_call(call), call.x), root_scale=call.root_scale)
     root = (None, None) if call.root_weight is None else (grad, call.root_weight.t())
     rules = {
         "x": lambda: update(pulled, Dense(call.weight.t()), *root),
@@ -86,21 +103,56 @@ def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> G
     return {name: rules[name]() for name in needs}
 
 
-def _fake(*args: Any) -> Tensor:
-    call: Any = _Call._make(args)
+def _unread(call: Any, needs: Collection[str]) -> Collection[str]:
+    reads_x = "weight" in needs or "root_weight" in needs
+    return ("bias", *("x",) * (not reads_x), *unread_output(call.activation))
+
+
+def _backward_from_aggregate(
+    call: Any, out: Tensor, grad: Tensor, needs: Collection[str]
+) -> Gradients:
+    """Here it is backward that is fused, so the step moves as many bytes as with ``_backward``.
+
+    The gradient of ``x`` goes straight to it, and the aggregate gets none.
+    """
+    grad = activation_named(call.activation).derive(grad, out)
+    back = adjoint(edges_of_call(call), call.x)
+    root_weight = None if call.root_weight is None else call.root_weight.t()
+    rules = {
+        "x": lambda: aggregate_update(
+            grad, back, Dense(call.weight.t()), None, call.root_scale, root_weight
+        ),
+        "weight": lambda: weight_gradient(grad, call.aggregated),
+        "bias": lambda: column_sums(grad),
+    }
+    return {name: rules[name]() for name in needs if name != "aggregated"}
+
+
+_Stored: Any = namedtuple("_Stored", ["aggregated", *call_type("aggregate_update")._fields])  # type: ignore[misc]
+_from_aggregate = node(
+    "update_from_aggregate",
+    _Stored,
+    lambda *args: _dense_layers(_Stored._make(args), args[0]),
+    _backward_from_aggregate,
+    lambda call, needs: ("x", "bias", *unread_output(call.activation)),
+)
+
+
+def _fake(call: Any) -> Tensor:
     last_weight = call.weight if call.second_weight is None else call.second_weight
     return call.x.new_empty(call.rowptr.size(0) - 1, last_weight.size(0))
 
 
-register_shapes("aggregate_update", _fake)
-register_derivatives(
+def _decompose(call: Any) -> Tensor:
+    return _dense_layers(call, standard_neighbourhood(call), standard_update).to(call.x.dtype)
+
+
+define(
     "aggregate_update",
-    _Call,
-    _backward,
-    None,
-    lambda call, needs: () if call.activation == "relu" else ("out",),
-    _decompose,
-)
-register_autocast(
-    "aggregate_update", _Call, ("x", "root", "weight", "root_weight", "second_weight")
+    fake=_fake,
+    decompose=_decompose,
+    backward=_backward,
+    unread=_unread,
+    split=_split,
+    autocast=("x", "root", "weight", "root_weight", "second_weight"),
 )

@@ -3,12 +3,13 @@
 Node counts travel as the first dimension of a tensor, because tracing would freeze an integer.
 """
 
-from typing import Tuple
+from typing import Any, Tuple
 
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.rules import register_shapes
+from frontgi_torch.ops import standard
+from frontgi_torch.ops.rules import define
 
 
 def build_csr(
@@ -30,15 +31,32 @@ def _empty_csr(like: Tensor, rows: int, edges: int, with_origin: bool) -> Tuple[
     return tuple(like.new_empty(size, dtype=torch.int32) for size in sizes)
 
 
-register_shapes(
+def _sorted_csr(row: Tensor, col: Tensor, rows: int, with_origin: bool) -> Tuple[Tensor, ...]:
+    origin = standard.ascending(row)[1]
+    rowptr = standard.count_into(row + 1, rows + 1).cumsum(0)
+    return rowptr.int(), col.gather(0, origin).int(), (origin if with_origin else origin[:0]).int()
+
+
+def _decompose_build(call: Any) -> Tuple[Tensor, ...]:
+    source, target = call.edge_index.long().unbind()[:: -1 if call.reverse else 1]
+    return _sorted_csr(target, source, call.targets.size(0), call.with_edge_id)
+
+
+define(
     "build_csr",
-    lambda edge_index, sources, targets, reverse, with_edge_id: _empty_csr(
-        edge_index, targets.size(0), edge_index.size(1), with_edge_id
+    fake=lambda call: _empty_csr(
+        call.edge_index, call.targets.size(0), call.edge_index.size(1), call.with_edge_id
     ),
+    decompose=_decompose_build,
+    differentiable=False,
 )
-register_shapes(
+define(
     "transpose_csr",
-    lambda rowptr, col, sources, with_position: _empty_csr(
-        col, sources.size(0), col.size(0), with_position
+    fake=lambda call: _empty_csr(
+        call.col, call.sources.size(0), call.col.size(0), call.with_position
     ),
+    decompose=lambda call: _sorted_csr(
+        *standard.ends(call.rowptr, call.col), call.sources.size(0), call.with_position
+    ),
+    differentiable=False,
 )

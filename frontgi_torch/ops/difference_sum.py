@@ -1,13 +1,13 @@
 """Weighted sums of differences along edges: the gradient of squared distances."""
 
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.aggregate import aggregate
+from frontgi_torch.ops import standard
 from frontgi_torch.ops.edges import Edges
-from frontgi_torch.ops.rules import register_decomposition, register_shapes
+from frontgi_torch.ops.rules import define
 
 
 def difference_sum(at_target: Tensor, at_source: Tensor, edges: Edges) -> Tensor:
@@ -17,21 +17,14 @@ def difference_sum(at_target: Tensor, at_source: Tensor, edges: Edges) -> Tensor
     )
 
 
-class _DifferenceSum(NamedTuple):
-    at_target: Tensor
-    at_source: Tensor
-    rowptr: Tensor
-    col: Tensor
-    edge_weight: Tensor
+def _decompose(call: Any) -> Tensor:
+    source, target = standard.ends(call.rowptr, call.col)
+    sent = (call.at_target[target] - call.at_source[source]) * call.edge_weight[:, None]
+    return standard.sum_into(sent, target, call.at_target.size(0)).to(call.at_target.dtype)
 
 
-def _decompose(call: _DifferenceSum, value: Tensor) -> Tensor:
-    """Keeps the kernel's value, which suffers no cancellation, with the expanded form's derivatives."""
-    edges = Edges(call.rowptr, call.col, edge_weight=call.edge_weight)
-    weights = aggregate(call.at_source.new_ones(call.at_source.size(0), 1), edges)
-    expanded = call.at_target * weights - aggregate(call.at_source, edges)
-    return value + (expanded - expanded.detach())
-
-
-register_shapes("difference_sum", lambda at_target, *_: at_target.new_empty(at_target.shape))
-register_decomposition("difference_sum", _DifferenceSum, _decompose)
+define(
+    "difference_sum",
+    fake=lambda call: call.at_target.new_empty(call.at_target.shape),
+    decompose=_decompose,
+)

@@ -1,14 +1,13 @@
 """One dot product per edge: the gradient of an aggregation's edge weights."""
 
-from typing import Collection, NamedTuple, Optional
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.edges import Edges, adjoint, identity_edges, real_dtype
-from frontgi_torch.ops.library import native
-from frontgi_torch.ops.route import route_back, take_winners
-from frontgi_torch.ops.rules import Gradients, register_derivatives, register_shapes, total
+from frontgi_torch.ops import standard
+from frontgi_torch.ops.edges import Edges, identity_edges, real_dtype
+from frontgi_torch.ops.rules import define
 
 
 def edge_dot(
@@ -27,50 +26,18 @@ def row_dot(left: Tensor, right: Tensor) -> Tensor:
     return edge_dot(left, right, identity_edges(left))
 
 
-class _EdgeDot(NamedTuple):
-    at_target: Tensor
-    at_source: Tensor
-    rowptr: Tensor
-    col: Tensor
-    winner: Optional[Tensor]
-    skip_loops: bool
+def _decompose(call: Any) -> Tensor:
+    source, target = standard.ends(call.rowptr, call.col)
+    dtype = real_dtype(call.at_source.dtype)
+    products = call.at_target.to(dtype)[target] * call.at_source.to(dtype)[source]
+    if call.winner is not None:
+        edge = standard.positions(source.size(0), source)
+        products = products.where(call.winner[target] == edge[:, None], 0)
+    return products.sum(1).where(source != target, 0) if call.skip_loops else products.sum(1)
 
 
-def _backward(call: _EdgeDot, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
-    if call.skip_loops:
-        ones = [grad.new_ones(side.size(0), 1) for side in (call.at_target, call.at_source)]
-        grad = grad.where(native.edge_dot(*ones, call.rowptr, call.col, None, True) != 0, 0)
-    edges = Edges(call.rowptr, call.col, edge_weight=grad)
-    winner = call.winner
-    if winner is None:
-        no_epilogue = (None, None, None, "none")
-        rules = {
-            "at_target": lambda: native.aggregate(call.at_source, *edges, *no_epilogue),
-            "at_source": lambda: native.aggregate(
-                call.at_target, *adjoint(edges, call.at_source), *no_epilogue
-            ),
-        }
-    else:
-        rules = {
-            "at_target": lambda: take_winners(call.at_source, winner, call.col, grad),
-            "at_source": lambda: route_back(call.at_target, winner, edges, call.at_source),
-        }
-    return {name: rules[name]() for name in needs}
-
-
-def _jvp(call: _EdgeDot, out: Tensor, tangent: _EdgeDot) -> Tensor:
-    return total(
-        None if tangent.at_target is None else native.edge_dot(tangent.at_target, *call[1:]),
-        None
-        if tangent.at_source is None
-        else native.edge_dot(call.at_target, tangent.at_source, *call[2:]),
-    )
-
-
-register_shapes(
+define(
     "edge_dot",
-    lambda at_target, at_source, rowptr, col, *_: col.new_empty(
-        col.size(0), dtype=real_dtype(at_source.dtype)
-    ),
+    fake=lambda call: call.col.new_empty(call.col.size(0), dtype=real_dtype(call.at_source.dtype)),
+    decompose=_decompose,
 )
-register_derivatives("edge_dot", _EdgeDot, _backward, _jvp, lambda call, needs: ("out",))

@@ -1,6 +1,7 @@
 """The graph and coefficients of an aggregation, and those of its adjoint."""
 
-from typing import NamedTuple, Optional
+from itertools import repeat
+from typing import Any, NamedTuple, Optional
 
 import torch
 from torch import Tensor
@@ -28,6 +29,14 @@ class Edges(NamedTuple):
     source_scale: Optional[Tensor] = None
     target_scale: Optional[Tensor] = None
     loop_weight: Optional[Tensor] = None
+
+
+def edges_of_call(call: Any) -> Edges:
+    """The edges among an operator's arguments, which may lack some of their fields."""
+    return Edges._make(map(getattr, repeat(call), Edges._fields, _ABSENT))
+
+
+_ABSENT = Edges(None, None)  # type: ignore[arg-type]
 
 
 def is_linear(edges: Edges) -> bool:

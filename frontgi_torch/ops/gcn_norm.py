@@ -1,14 +1,15 @@
 """The coefficients of symmetric normalisation, without a rebuilt edge list."""
 
-from typing import Any, Collection, NamedTuple, Optional, Tuple
+from typing import Any, Collection, Optional, Tuple
 
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.aggregate import aggregate
+from frontgi_torch.ops import standard
+from frontgi_torch.ops.autograd import Gradients
 from frontgi_torch.ops.edge_dot import edge_dot
 from frontgi_torch.ops.edges import Edges, real_dtype
-from frontgi_torch.ops.rules import Gradients, register_derivatives, register_shapes
+from frontgi_torch.ops.rules import define
 
 
 def gcn_norm(
@@ -27,19 +28,10 @@ def gcn_norm(
     return torch.ops.frontgi.gcn_norm(rowptr, col, edge_weight, loops, fill, dtype)
 
 
-class _GcnNorm(NamedTuple):
-    rowptr: Tensor
-    col: Tensor
-    edge_weight: Tensor
-    loops: str
-    fill: float
-    dtype: torch.dtype
-
-
 # As in PyG, each of a node's duplicate loops gets the derivative of the one that is kept.
 
 
-def _backward(call: _GcnNorm, out: Any, grads: Any, needs: Collection[str]) -> Gradients:
+def _backward(call: Any, out: Any, grads: Any, needs: Collection[str]) -> Gradients:
     (scale, loop_weight), (of_scale, of_loop) = out, grads
     ones = torch.ones_like(scale)[:, None]
     edges = Edges(call.rowptr, call.col)
@@ -51,23 +43,31 @@ def _backward(call: _GcnNorm, out: Any, grads: Any, needs: Collection[str]) -> G
     return {"edge_weight": grad}
 
 
-def _jvp(call: _GcnNorm, out: Any, tangent: _GcnNorm) -> Tuple[Tensor, Tensor]:
-    scale, loop_weight = (torch.autograd.forward_ad.unpack_dual(part).primal for part in out)
-    ones = torch.ones_like(scale)[:, None]
-    edges = Edges(call.rowptr, call.col, edge_weight=tangent.edge_weight)
-    of_degree = aggregate(ones, edges)[:, 0]
-    of_loop = torch.zeros_like(loop_weight)
-    if call.loops != "as_stored":
-        of_loop = of_degree - aggregate(ones, edges._replace(loop_weight=of_loop))[:, 0]
-    return -0.5 * of_degree * scale**3, of_loop
+def _decompose(call: Any) -> Tuple[Tensor, Tensor]:
+    source, target = standard.ends(call.rowptr, call.col)
+    nodes, dtype = call.rowptr.size(0) - 1, real_dtype(call.dtype)
+    weight = (torch.ones_like(source) if call.edge_weight is None else call.edge_weight).to(dtype)
+    if call.loops == "as_stored":
+        degree, loop_weight = standard.sum_into(weight, target, nodes), weight.new_zeros(0)
+    else:
+        is_loop = source == target
+        stored = standard.sum_into(weight.where(is_loop, 0), target, nodes)
+        loop_weight = stored + call.fill
+        if call.loops == "keep":
+            numbers = standard.positions(source.size(0), source) + 1
+            last = standard.max_into(numbers * is_loop, target, nodes, 0)
+            kept = torch.nn.functional.pad(weight, (1, 0), value=call.fill).gather(0, last)
+            loop_weight = kept.detach() + (stored - stored.detach())
+        degree = standard.sum_into(weight.where(~is_loop, 0), target, nodes) + loop_weight
+    return degree.where(degree != 0, 1).rsqrt().where(degree != 0, 0), loop_weight
 
 
-def _fake(*args: Any) -> Tuple[Tensor, Tensor]:
-    call = _GcnNorm._make(args)
+def _fake(call: Any) -> Tuple[Tensor, Tensor]:
     nodes, dtype = call.rowptr.size(0) - 1, real_dtype(call.dtype)
     loops = 0 if call.loops == "as_stored" else nodes
     return call.col.new_empty(nodes, dtype=dtype), call.col.new_empty(loops, dtype=dtype)
 
 
-register_shapes("gcn_norm", _fake)
-register_derivatives("gcn_norm", _GcnNorm, _backward, _jvp, lambda call, needs: ())
+define(
+    "gcn_norm", fake=_fake, decompose=_decompose, backward=_backward, unread=lambda call, needs: ()
+)

@@ -1,17 +1,19 @@
 """GravNet's weighting, mean and max. Neither direction makes a ``[queries, k, width]`` tensor."""
 
-from typing import Any, Collection, NamedTuple
+from typing import Any, Collection
 
 import torch
 from torch import Tensor
 
+from frontgi_torch.ops import standard
 from frontgi_torch.ops.aggregate import aggregate
+from frontgi_torch.ops.autograd import Gradients
 from frontgi_torch.ops.edge_dot import edge_dot
 from frontgi_torch.ops.edges import Edges, adjoint, real_dtype, transpose_of
 from frontgi_torch.ops.library import native
+from frontgi_torch.ops.messages import NO_WINNER
 from frontgi_torch.ops.neighbour_col import table_edges, with_zero_row
-from frontgi_torch.ops.route import take_winners
-from frontgi_torch.ops.rules import Gradients, register_derivatives, register_shapes, total
+from frontgi_torch.ops.rules import define
 
 FALLOFF = 10.0
 
@@ -21,13 +23,7 @@ def gravnet_reduce(h: Tensor, index: Tensor, distance: Tensor) -> Tensor:
     return torch.ops.frontgi.gravnet_reduce(h, index, distance)[0]
 
 
-class _GravNetReduce(NamedTuple):
-    h: Tensor
-    index: Tensor  # type: ignore[assignment]
-    distance: Tensor
-
-
-def _as_graph(call: _GravNetReduce) -> tuple[Edges, Tensor, Tensor, Tensor]:
+def _as_graph(call: Any) -> tuple[Edges, Tensor, Tensor, Tensor]:
     """The edges, the padded features, each edge's weight, and one over each row's count."""
     edges, padded = table_edges(call.index, call.h)
     dtype = real_dtype(call.h.dtype)
@@ -40,7 +36,7 @@ def _as_graph(call: _GravNetReduce) -> tuple[Edges, Tensor, Tensor, Tensor]:
     )
 
 
-def _backward(call: _GravNetReduce, out: Any, grads: Any, needs: Collection[str]) -> Gradients:
+def _backward(call: Any, out: Any, grads: Any, needs: Collection[str]) -> Gradients:
     edges, padded, weight, share = _as_graph(call)
     winner, width = out[1], call.h.size(1)
     of_mean, of_max = (grads[0][:, :width] * share).to(padded.dtype), grads[0][:, width:]
@@ -60,28 +56,23 @@ def _backward(call: _GravNetReduce, out: Any, grads: Any, needs: Collection[str]
     return {name: rules[name]() for name in needs}
 
 
-def _jvp(call: _GravNetReduce, out: Any, tangent: _GravNetReduce) -> tuple[Tensor, None]:
-    edges, padded, weight, share = _as_graph(call)
-
-    def reduce(h: Tensor, weight: Tensor) -> Tensor:
-        mean = (aggregate(h, edges._replace(edge_weight=weight)) * share).to(h.dtype)
-        return torch.cat([mean, take_winners(h, out[1], edges.col, weight)], 1)
-
-    return total(
-        None if tangent.h is None else reduce(with_zero_row(tangent.h), weight),
-        None
-        if tangent.distance is None
-        else reduce(padded, -FALLOFF * weight * tangent.distance.flatten()),
-    ), None
-
-
-def _fake(h: Tensor, index: Tensor, distance: Tensor) -> tuple[Tensor, Tensor]:
-    return h.new_empty(index.size(0), 2 * h.size(1)), h.new_empty(
-        index.size(0), h.size(1), dtype=torch.int32
-    )
+def _decompose(call: Any) -> tuple[Tensor, Tensor]:
+    (queries, k), found = call.index.shape, call.index >= 0
+    dtype = real_dtype(call.h.dtype)
+    weight = (-FALLOFF * call.distance.to(dtype).where(found, 0)).exp()
+    source = call.index.long().where(found, call.h.size(0))
+    sent = with_zero_row(call.h.to(dtype))[source] * weight[..., None]
+    mean = sent.sum(1) / found.sum(1, keepdim=True).clamp(min=1)
+    # The padding goes to a row past the last.
+    target = standard.positions(queries, source)[:, None].where(found, queries)
+    most, place = standard.first_maxima(sent.flatten(0, 1), target.flatten(), queries + 1)
+    winner = place.where(place < queries * k, NO_WINNER)[:-1].int()
+    return torch.cat([mean, most[:-1]], 1).to(call.h.dtype), winner
 
 
-register_shapes("gravnet_reduce", _fake)
-register_derivatives(
-    "gravnet_reduce", _GravNetReduce, _backward, _jvp, lambda call, needs: ("out",)
-)
+def _fake(call: Any) -> tuple[Tensor, Tensor]:
+    queries, width = call.index.size(0), call.h.size(1)
+    return call.h.new_empty(queries, 2 * width), call.h.new_empty(queries, width, dtype=torch.int32)
+
+
+define("gravnet_reduce", fake=_fake, decompose=_decompose, backward=_backward)

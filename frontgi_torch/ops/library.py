@@ -1,11 +1,15 @@
 """Loads the native libraries, which define the operators in the ``frontgi`` namespace."""
 
 import ctypes
+from collections import namedtuple
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
+
+from frontgi_torch import internals
 
 CPU_LIBRARY = Path(__file__).parents[1] / "libfrontgi.so"
 CUDA_LIBRARY = CPU_LIBRARY.with_name("libfrontgi_cuda.so")
@@ -27,10 +31,16 @@ native = torch.ops.frontgi
 REGISTRY = torch.library.Library("frontgi", "IMPL")
 
 
+@cache
+def call_type(name: str) -> Any:
+    """A named tuple of an operator's arguments, with the defaults of its schema."""
+    arguments = internals.arguments_of(getattr(native, name))
+    defaults = [argument.default_value for argument in arguments if argument.has_default_value()]
+    return namedtuple(name, [argument.name for argument in arguments], defaults=defaults)
+
+
 def named_arguments(op: Any, args: Sequence[Any]) -> dict[str, Any]:
-    return {
-        spec.name: value for spec, value in zip(op.default._schema.arguments, args, strict=True)
-    }
+    return call_type(op.__name__)(*args)._asdict()
 
 
 def refuse_cuda(*args: Any) -> NoReturn:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from frontgi_torch.ops.edges import Edges
 from frontgi_torch.ops.library import native
-from frontgi_torch.ops.rules import register_shapes
+from frontgi_torch.ops.rules import define
 
 
 def table_edges(index: Tensor, sources: Tensor) -> tuple[Edges, Tensor]:
@@ -18,6 +18,9 @@ def with_zero_row(rows: Tensor) -> Tensor:
     return torch.nn.functional.pad(rows, (0, 0, 0, 1))
 
 
-register_shapes(
-    "neighbour_col", lambda index, sources: index.new_empty(index.numel(), dtype=torch.int32)
+define(
+    "neighbour_col",
+    fake=lambda call: call.index.new_empty(call.index.numel(), dtype=torch.int32),
+    decompose=lambda call: call.index.where(call.index >= 0, call.sources.size(0)).flatten().int(),
+    differentiable=False,
 )

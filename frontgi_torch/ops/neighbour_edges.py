@@ -5,7 +5,9 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.rules import register_shapes
+from frontgi_torch.ops import standard
+from frontgi_torch.ops.rules import define
+from frontgi_torch.ops.select_knn import all_distances
 
 
 def neighbour_edges(
@@ -25,8 +27,25 @@ def neighbour_edges(
     )
 
 
-def _fake(x: Tensor, *_: Any) -> Tensor:
-    return x.new_empty(2, torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+def _fake(call: Any) -> Tensor:
+    return call.x.new_empty(2, torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
-register_shapes("neighbour_edges", _fake)
+def _decompose(call: Any) -> Tensor:
+    own = call.queries is None
+    query_batch = call.batch if own else call.query_batch
+    distance = all_distances(call.x, call.queries, call.batch, query_batch, call.cosine)
+    within = distance < call.radius * call.radius
+    key = distance
+    if own:
+        is_self = standard.diagonal_of(distance)
+        key = key.where(~is_self, -1)
+        within = within if call.loop else within & ~is_self
+    key, index = standard.ascending(
+        key.where(within, torch.inf), torch.sym_min(call.k, key.size(1))
+    )
+    query, column = (key < torch.inf).nonzero().unbind(1)
+    return torch.stack([index[query, column], query][:: 1 if call.neighbour_first else -1])
+
+
+define("neighbour_edges", fake=_fake, decompose=_decompose, differentiable=False)

@@ -1,13 +1,14 @@
-"""Moves values along the edges that won a max or min: the two directions are adjoint."""
+"""Sends a gradient back along the edges that won a max or min."""
 
-from typing import Collection, NamedTuple, Optional
+from typing import Any
 
-import torch
 from torch import Tensor
 
-from frontgi_torch.ops.edges import Edges, transpose_of
+from frontgi_torch.ops import standard
+from frontgi_torch.ops.edges import Edges, real_dtype, transpose_of
 from frontgi_torch.ops.library import native
-from frontgi_torch.ops.rules import Gradients, register_derivatives, register_shapes, total
+from frontgi_torch.ops.messages import scale_rows
+from frontgi_torch.ops.rules import define
 
 
 def route_back(grad: Tensor, winner: Tensor, edges: Edges, sources: Tensor) -> Tensor:
@@ -18,54 +19,15 @@ def route_back(grad: Tensor, winner: Tensor, edges: Edges, sources: Tensor) -> T
     return native.route(grad, winner, t_rowptr, t_col, t_position, t_weight)
 
 
-def take_winners(x: Tensor, winner: Tensor, col: Tensor, weight: Optional[Tensor]) -> Tensor:
-    """``weight[e] * x[col[e], f]`` for ``e = winner[i, f]``, and 0 where no stored edge won."""
-    if col.numel() == 0:
-        return x.new_zeros(winner.shape)
-    edge = winner.clamp(min=0).long()
-    taken = x.gather(0, col[edge].long())
-    if weight is not None:
-        taken = (taken * weight[edge]).to(x.dtype)
-    return taken.where(winner >= 0, 0)
+def _decompose(call: Any) -> Tensor:
+    target, source = standard.ends(call.t_rowptr, call.t_col)
+    sent = scale_rows(call.grad.to(real_dtype(call.grad.dtype))[target], call.t_weight)
+    won = sent.where(call.winner[target] == call.t_position[:, None], 0)
+    return standard.sum_into(won, source, call.t_rowptr.size(0) - 1).to(call.grad.dtype)
 
 
-class _Route(NamedTuple):
-    grad: Tensor
-    winner: Tensor
-    t_rowptr: Tensor
-    t_col: Tensor
-    t_position: Tensor
-    t_weight: Optional[Tensor]
-
-
-def _backward(call: _Route, out: Tensor, outer: Tensor, needs: Collection[str]) -> Gradients:
-    # In the transpose's numbering of the edges, the sources are the rows.
-    edge_count = call.t_col.size(0)
-    ids = torch.arange(edge_count, dtype=torch.int32, device=outer.device)
-    renumbered = torch.cat([ids.scatter(0, call.t_position.long(), ids), ids.new_full((2,), -1)])
-    t_winner = renumbered[call.winner]
-    grads = {}
-    if "grad" in needs:
-        source = torch.searchsorted(call.t_rowptr, ids, right=True) - 1
-        grads["grad"] = take_winners(outer, t_winner, source, call.t_weight)
-    if "t_weight" in needs:
-        rowptr, col, position = native.transpose_csr(call.t_rowptr, call.t_col, call.grad, True)
-        inverse = ids.scatter(0, position.long(), ids)
-        winner = torch.cat([inverse, ids.new_full((1,), -1)])[t_winner]
-        grads["t_weight"] = native.edge_dot(
-            call.grad, outer, rowptr, col, winner, False
-        ).index_select(0, inverse)
-    return grads
-
-
-def _jvp(call: _Route, out: Tensor, tangent: _Route) -> Tensor:
-    return total(
-        None if tangent.grad is None else native.route(tangent.grad, *call[1:]),
-        None if tangent.t_weight is None else native.route(*call[:-1], tangent.t_weight),
-    )
-
-
-register_shapes(
-    "route", lambda grad, winner, t_rowptr, *_: grad.new_empty(t_rowptr.size(0) - 1, grad.size(1))
+define(
+    "route",
+    fake=lambda call: call.grad.new_empty(call.t_rowptr.size(0) - 1, call.grad.size(1)),
+    decompose=_decompose,
 )
-register_derivatives("route", _Route, _backward, _jvp, lambda call, needs: ("out",))

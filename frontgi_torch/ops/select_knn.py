@@ -1,14 +1,19 @@
 """The exact search. Derivatives flow through the distances, with the choice held fixed."""
 
-from typing import Any, Collection, NamedTuple, Optional, Tuple
+from functools import reduce
+from typing import Any, Collection, Optional, Tuple
 
 import torch
 from torch import Tensor
 
+from frontgi_torch.internals import in_forward_mode
+from frontgi_torch.ops import standard
+from frontgi_torch.ops.autograd import Gradients, as_constant
 from frontgi_torch.ops.difference_sum import difference_sum
 from frontgi_torch.ops.edges import adjoint, real_dtype
-from frontgi_torch.ops.neighbour_col import table_edges, with_zero_row
-from frontgi_torch.ops.rules import Gradients, register_derivatives, register_shapes, total
+from frontgi_torch.ops.library import native
+from frontgi_torch.ops.neighbour_col import table_edges
+from frontgi_torch.ops.rules import define
 
 
 def select_knn(
@@ -58,20 +63,6 @@ def select_knn(
     return index, distance
 
 
-class _SelectKnn(NamedTuple):
-    x: Tensor
-    queries: Optional[Tensor]
-    row_splits: Optional[Tensor]
-    query_splits: Optional[Tensor]
-    batch: Optional[Tensor]
-    query_batch: Optional[Tensor]
-    can_be_found: Optional[Tensor]
-    can_query: Optional[Tensor]
-    k: int
-    cosine: bool
-    method: str
-
-
 class _Measured:
     """Points as the search measures them, and the derivative of that, which is its own adjoint."""
 
@@ -91,12 +82,12 @@ class _Measured:
         return (change - self.points * (self.points * change).sum(1, keepdim=True)) * self.stretch
 
 
-def _sides(call: _SelectKnn) -> tuple[_Measured, _Measured]:
+def _sides(call: Any) -> tuple[_Measured, _Measured]:
     x = _Measured(call.x, call.cosine)
     return x, x if call.queries is None else _Measured(call.queries, call.cosine)
 
 
-def _backward(call: _SelectKnn, out: Any, grads: Any, needs: Collection[str]) -> Gradients:
+def _backward(call: Any, out: Any, grads: Any, needs: Collection[str]) -> Gradients:
     index, (x, queries) = out[1], _sides(call)
     edges, padded = table_edges(index, x.points)
     edges = edges._replace(edge_weight=grads[0].flatten().where(edges.col < x.points.size(0), 0))
@@ -112,24 +103,66 @@ def _backward(call: _SelectKnn, out: Any, grads: Any, needs: Collection[str]) ->
     return {name: rules[name]() for name in needs}
 
 
-def _jvp(call: _SelectKnn, out: Any, tangent: _SelectKnn) -> tuple[Tensor, None]:
-    index, (x, queries) = out[1], _sides(call)
-    of_queries = tangent.x if call.queries is None else tangent.queries
-    change = total(
-        None if of_queries is None else queries.carry(of_queries)[:, None],
-        None if tangent.x is None else -with_zero_row(x.carry(tangent.x))[index],
+def _with_derivatives(call: Any, distance: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+    """The chosen distances, given the derivatives of measuring them again."""
+    x, queries = _sides(call)
+    again = (queries.points[:, None] - x.points[index.clamp(min=0)]).square().sum(2)
+    return distance + (again - again.detach()).where(index >= 0, 0), index
+
+
+def _split(call: Any) -> Optional[tuple[Tensor, Tensor]]:
+    """Forward mode keeps the kernel's search, since the decomposition compares all pairs."""
+    if not in_forward_mode() or call.x.size(0) == 0:
+        return None
+    return _with_derivatives(call, *as_constant(native.select_knn, call))
+
+
+def _groups(points: Tensor, splits: Optional[Tensor], batch: Optional[Tensor]) -> Optional[Tensor]:
+    return batch if splits is None else standard.row_of_each(splits, points.size(0))
+
+
+def _decompose(call: Any) -> tuple[Tensor, Tensor]:
+    own = call.queries is None
+    batch = _groups(call.x, call.row_splits, call.batch)
+    query_batch = batch if own else _groups(call.queries, call.query_splits, call.query_batch)
+    distance = all_distances(call.x, call.queries, batch, query_batch, call.cosine)
+    if call.can_be_found is not None:
+        distance = distance.where(call.can_be_found, torch.inf)
+    if call.can_query is not None:
+        distance = distance.where(call.can_query[:, None], torch.inf)
+    if own:
+        distance = distance.where(~standard.diagonal_of(distance), -1)
+    distance, index = standard.ascending(
+        torch.nn.functional.pad(distance, (0, call.k), value=torch.inf), call.k
     )
-    offsets = queries.points[:, None] - with_zero_row(x.points)[index]
-    return 2 * (offsets * change).sum(2).where(index >= 0, 0), None
+    return distance.clamp(min=0), index.where(distance < torch.inf, -1)
 
 
-def _fake(*args: Any) -> tuple[Tensor, Tensor]:
-    call = _SelectKnn._make(args)
+def all_distances(
+    x: Tensor,
+    queries: Optional[Tensor],
+    batch: Optional[Tensor],
+    query_batch: Optional[Tensor],
+    cosine: bool,
+) -> Tensor:
+    """``[queries, points]``, summed in the kernels' order, and infinite between different graphs."""
+    points = _Measured(x, cosine).points
+    queries = points if queries is None else _Measured(queries, cosine).points
+    offsets = (queries[:, axis, None] - points[:, axis] for axis in range(points.size(1)))
+    distance = reduce(torch.add, (offset * offset for offset in offsets))
+    if batch is None and query_batch is None:
+        return distance
+    together = (0 if query_batch is None else query_batch[:, None]) == (
+        0 if batch is None else batch
+    )
+    return distance.where(together, torch.inf)
+
+
+def _fake(call: Any) -> tuple[Tensor, Tensor]:
     shape = ((call.x if call.queries is None else call.queries).size(0), call.k)
     return call.x.new_empty(shape, dtype=real_dtype(call.x.dtype)), call.x.new_empty(
         shape, dtype=torch.int64
     )
 
 
-register_shapes("select_knn", _fake)
-register_derivatives("select_knn", _SelectKnn, _backward, _jvp, lambda call, needs: ("out",))
+define("select_knn", fake=_fake, decompose=_decompose, backward=_backward, split=_split)

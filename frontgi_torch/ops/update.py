@@ -1,18 +1,16 @@
 """The dense update and its weight gradient, each differentiable through the other."""
 
-from typing import Collection, NamedTuple, Optional
+from typing import Any, Collection, NamedTuple, Optional
 
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.huge_pages import in_huge_pages, wants_huge_pages
-from frontgi_torch.ops.rules import (
-    Gradients,
-    register_autocast,
-    register_derivatives,
-    register_shapes,
-    total,
-)
+from frontgi_torch.internals import in_forward_mode
+from frontgi_torch.ops.activations import activation_named, unread_output
+from frontgi_torch.ops.autograd import Gradients, node, total, varies
+from frontgi_torch.ops.edges import real_dtype
+from frontgi_torch.ops.library import call_type, native
+from frontgi_torch.ops.rules import define
 
 
 class Dense(NamedTuple):
@@ -24,11 +22,19 @@ class Dense(NamedTuple):
 
 
 def update(
-    x: Tensor, dense: Dense, root: Optional[Tensor] = None, root_weight: Optional[Tensor] = None
+    x: Tensor,
+    dense: Dense,
+    root: Optional[Tensor] = None,
+    root_weight: Optional[Tensor] = None,
+    spare_x: bool = False,
 ) -> Tensor:
-    """Applies ``dense``, adding ``root @ root_weight.T`` before its activation."""
+    """Applies ``dense``, adding ``root @ root_weight.T`` before its activation.
+
+    ``spare_x`` is for a product that the peer takes only after aggregating, so that its backward
+    never reads ``x``. Then ``x`` may change before ours too, and may hold NaN in an unused row.
+    """
     return torch.ops.frontgi.update(
-        x, dense.weight, root, root_weight, dense.bias, dense.activation
+        x, dense.weight, root, root_weight, dense.bias, dense.activation, spare_x
     )
 
 
@@ -41,74 +47,69 @@ def column_sums(matrix: Tensor) -> Tensor:
     return weight_gradient(matrix.new_ones(matrix.size(0), 1), matrix)[0]
 
 
-def through_activation(change: Tensor, out: Tensor, activation: str) -> Tensor:
-    """A gradient or tangent on the other side of the activation that gave ``out``."""
-    roomy = not torch.is_grad_enabled() and wants_huge_pages(change)
-    if activation == "relu":
-        into = {"grad_input": in_huge_pages(change)} if roomy else {}
-        return torch.ops.aten.threshold_backward(change, out, 0, **into)
-    if roomy and not change.is_contiguous():
-        return in_huge_pages(change).copy_(change)
-    return change.contiguous()  # once, rather than in each operator that reads it
+def _product(x: Optional[Tensor], weight: Tensor) -> Optional[Tensor]:
+    return None if x is None else x.to(real_dtype(x.dtype)) @ weight.to(real_dtype(x.dtype)).t()
 
 
-class _Update(NamedTuple):
-    x: Tensor
-    weight: Tensor
-    root: Tensor
-    root_weight: Tensor
-    bias: Tensor
-    activation: str
+def standard_update(
+    x: Tensor, dense: Dense, root: Optional[Tensor] = None, root_weight: Any = None
+) -> Tensor:
+    out = total(_product(x, dense.weight), _product(root, root_weight), dense.bias)
+    return activation_named(dense.activation).apply(out).to(x.dtype)
 
 
-def _update_backward(call: _Update, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
-    grad = through_activation(grad, out, call.activation)
+def dense_of_call(call: Any) -> Dense:
+    return Dense(call.weight, call.bias, call.activation)
+
+
+def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
+    grad = activation_named(call.activation).derive(grad, out)
+
+    def used_rows() -> Tensor:
+        # Only what is not finite is dropped: a second derivative still reads the rest.
+        used = (grad != 0).any(1, keepdim=True) | call.x.sum(1, keepdim=True).isfinite()
+        return call.x.where(used, 0)
+
     rules = {
         "x": lambda: update(grad, Dense(call.weight.t())),
         "root": lambda: update(grad, Dense(call.root_weight.t())),
-        "weight": lambda: weight_gradient(grad, call.x),
+        "weight": lambda: weight_gradient(grad, used_rows() if call.spare_x else call.x),
         "root_weight": lambda: weight_gradient(grad, call.root),
         "bias": lambda: column_sums(grad),
     }
     return {name: rules[name]() for name in needs}
 
 
-def _product(x: Optional[Tensor], weight: Optional[Tensor]) -> Optional[Tensor]:
-    return None if x is None or weight is None else update(x, Dense(weight))
+def _unread(call: Any, needs: Collection[str]) -> Collection[str]:
+    readers = {"x": "weight", "weight": "x", "root": "root_weight", "root_weight": "root"}
+    unread = (name for name, reader in readers.items() if reader not in needs)
+    return ("bias", *unread, *unread_output(call.activation))
 
 
-def _update_jvp(call: _Update, out: Tensor, tangent: _Update) -> Tensor:
-    change = total(
-        _product(tangent.x, call.weight),
-        _product(call.x, tangent.weight),
-        _product(tangent.root, call.root_weight),
-        _product(call.root, tangent.root_weight),
-        None if tangent.bias is None else tangent.bias.to(out.dtype).expand_as(out),
-    )
-    return through_activation(change, out, call.activation)
+_recorded = node("update", call_type("update"), native.update.default, _backward, _unread)
 
 
-def _update_unread(call: _Update, needs: Collection[str]) -> Collection[str]:
-    read = {
-        "x": "weight" in needs,
-        "root": "root_weight" in needs,
-        "out": call.activation == "relu",
-    }
-    return [name for name, is_read in read.items() if not is_read]
+def _split(call: Any) -> Optional[Tensor]:
+    if not (call.spare_x and varies(call.weight)) or in_forward_mode():
+        return None
+    return _recorded(*call._replace(x=call.x.clone()))
 
 
-register_shapes("update", lambda x, weight, *_: x.new_empty(x.size(0), weight.size(0)))
-register_derivatives("update", _Update, _update_backward, _update_jvp, _update_unread)
-register_autocast("update", _Update, ("x", "weight", "root", "root_weight"))
-
-
-class _WeightGradient(NamedTuple):
-    grad: Tensor
-    x: Tensor
+define(
+    "update",
+    fake=lambda call: call.x.new_empty(call.x.size(0), call.weight.size(0)),
+    decompose=lambda call: standard_update(
+        call.x, dense_of_call(call), call.root, call.root_weight
+    ),
+    backward=_backward,
+    unread=_unread,
+    split=_split,
+    autocast=("x", "weight", "root", "root_weight"),
+)
 
 
 def _weight_gradient_backward(
-    call: _WeightGradient, out: Tensor, outer: Tensor, needs: Collection[str]
+    call: Any, out: Tensor, outer: Tensor, needs: Collection[str]
 ) -> Gradients:
     rules = {
         "grad": lambda: update(call.x, Dense(outer)),
@@ -117,18 +118,9 @@ def _weight_gradient_backward(
     return {name: rules[name]() for name in needs}
 
 
-def _weight_gradient_jvp(call: _WeightGradient, out: Tensor, tangent: _WeightGradient) -> Tensor:
-    return total(
-        None if tangent.grad is None else weight_gradient(tangent.grad, call.x),
-        None if tangent.x is None else weight_gradient(call.grad, tangent.x),
-    )
-
-
-register_shapes("weight_gradient", lambda grad, x: x.new_empty(grad.size(1), x.size(1)))
-register_derivatives(
+define(
     "weight_gradient",
-    _WeightGradient,
-    _weight_gradient_backward,
-    _weight_gradient_jvp,
-    lambda call, needs: ("out",),
+    fake=lambda call: call.x.new_empty(call.grad.size(1), call.x.size(1)),
+    decompose=lambda call: standard_update(call.grad.t(), Dense(call.x.t())),
+    backward=_weight_gradient_backward,
 )

@@ -37,6 +37,8 @@ def read_graph(
         from frontgi_torch.dgl.structure import shared_structure
 
         made = shared_structure(graph, wants_transpose)
+        if made.edge_id.numel() == 0:  # DGL leaves them out where the edges are in order
+            made = made._replace(edge_id=torch.arange(made.num_edges).to(made.col))
     else:
         raise TypeError(
             "graph must be an edge_index, a sparse adj_t, a Graph or a DGLGraph, "

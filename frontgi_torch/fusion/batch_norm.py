@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import BatchNorm1d
 
+from frontgi_torch.ops.activations import activation_named
 from frontgi_torch.ops.huge_pages import in_huge_pages, wants_huge_pages
-from frontgi_torch.ops.update import through_activation
 
 aten = torch.ops.aten
 
@@ -33,7 +33,7 @@ class _RectifiedNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
         x, weight, mean, inverse, out = ctx.saved_tensors
-        grad = through_activation(grad, out, "relu")
+        grad = activation_named("relu").derive(grad, out)
         in_place = not torch.is_grad_enabled() and wants_huge_pages(grad)
         of_x, of_weight, of_bias = aten.native_batch_norm_backward(
             grad, x, weight, None, None, mean, inverse, True, ctx.eps, [not in_place, True, True]

@@ -4,9 +4,9 @@ from typing import NamedTuple, Optional, Tuple, Union
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
-from frontgi_torch import ops
+from frontgi_torch import internals, ops
+from frontgi_torch.graph.checks import differs
 
 
 class Graph(NamedTuple):
@@ -87,7 +87,8 @@ GraphTuple = Tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tenso
 #: Annotates a graph argument in code that is to be scripted, where a Union with Graph itself fails.
 GraphLike = Union[Tensor, GraphTuple]
 
-_pytree._register_namedtuple(Graph, serialized_type_name="frontgi_torch.Graph")
+if internals.register_namedtuple is not None:
+    internals.register_namedtuple(Graph, serialized_type_name="frontgi_torch.Graph")
 torch.serialization.add_safe_globals([Graph])
 
 
@@ -126,9 +127,8 @@ def node_counts(
         known = stated_size(edge_index)
         highest = max(int(plain_tensor(edge_index).max()) + 1, 0) if edge_index.numel() else 0
         fallback = max(highest, known[0] or 0, known[1] or 0)
-        return fallback if known[0] is None else known[0], fallback if known[1] is None else known[
-            1
-        ]
+        sources, targets = (fallback if count is None else count for count in known)
+        return sources, targets
     counts = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
     if len(counts) != 2 or any(isinstance(count, float) or count < 0 for count in counts):
         raise ValueError(f"num_nodes must be a count or a pair of counts, but it is {num_nodes}")
@@ -244,9 +244,7 @@ def as_graph(
 
 
 def _require_count(side: str, in_graph: Optional[int], in_features: Optional[int]) -> None:
-    if torch.jit.is_tracing():
-        return  # a trace cannot hold the comparison; the operators check every index regardless
-    if in_graph is not None and in_features is not None and in_graph != in_features:
+    if differs(in_graph, in_features, "the graph and x have different node counts"):
         raise ValueError(
             f"the graph has {in_graph} {side} nodes, but x and size give {in_features}"
         )
@@ -263,7 +261,9 @@ def edge_weights(graph: Graph, edge_weight: Optional[Tensor]) -> Optional[Tensor
     elif edge_weight is None:
         return None
     else:
-        if not torch.jit.is_tracing() and edge_weight.numel() != graph.col.size(0):
+        if differs(
+            edge_weight.numel(), graph.col.size(0), "edge_weight must have one entry per edge"
+        ):
             raise RuntimeError(
                 f"edge_weight has shape {list(edge_weight.shape)}, but there are {graph.col.size(0)} edges"
             )

@@ -1,0 +1,73 @@
+"""What the DGL drop-ins share: when to hand a call to DGL, and which activation is fused."""
+
+from typing import Any, ClassVar
+
+import dgl
+from torch import Tensor
+
+from frontgi_torch.dgl import structure
+from frontgi_torch.fusion import gate, notes
+from frontgi_torch.fusion.layer import Layer
+from frontgi_torch.graph import is_matrix, original_form
+
+
+class DropIn(Layer):
+    """The first base of each drop-in; the second is the DGL layer that it replaces."""
+
+    _library = "DGL"
+    _activation_name: ClassVar[str] = "activation"
+
+    def __prepare_scriptable__(self) -> "DropIn":
+        if why := self._why_not_layer():
+            raise RuntimeError(
+                f"{type(self).__name__} needs DGL's code, which cannot be scripted: {why}"
+            )
+        return self
+
+    # TorchScript cannot ask whether a function is None.
+
+    @property
+    def _has_activation(self) -> bool:
+        return getattr(self, self._activation_name, None) is not None
+
+    @property
+    def _has_norm(self) -> bool:
+        return getattr(self, "norm", None) is not None
+
+    @property
+    def _fused_activation(self) -> str:
+        """What the kernels apply. With "none", any activation that the layer has is to be called."""
+        activation = getattr(self, self._activation_name, None)
+        name = "none" if activation is None else gate.activation_of(activation)
+        if not name:
+            notes.add(self, "calls its activation, because it is not a plain ReLU", expected=True)
+        return name or "none"
+
+    def _hands_over(self, graph: Any, feat: Any, **weights: Any) -> bool:
+        """Starts an eager call."""
+        why = ""
+        if isinstance(graph, dgl.DGLGraph):
+            why = (
+                gate.replaced_in(type(graph), ("update_all",))
+                and "the graph has its own update_all"
+            )
+        for part in feat if isinstance(feat, tuple) else (feat,):
+            why = why or (gate.why_not_tensor(part) and f"feat {gate.why_not_tensor(part)}")
+        for name, weight in weights.items():
+            if weight is not None and type(weight) not in gate.PLAIN_TENSORS:
+                why = why or f"{name} is a {type(weight).__name__}"
+        return self._decide(why)
+
+    def _call_peer(self, graph: Any, feat: Any, **weights: Any) -> Tensor:
+        if not isinstance(graph, dgl.DGLGraph):
+            made = structure.read_graph(graph, *structure.split_features(feat), weighted=True)
+            if is_matrix(made):
+                weights["edge_weight"] = structure.in_csr_order(made, weights["edge_weight"])
+                ends = original_form(made).to_sparse_coo().indices().flip(0)
+            else:
+                ends = original_form(made)
+            if made.num_sources == made.num_targets:
+                graph = dgl.graph(tuple(ends), num_nodes=made.num_sources)
+            else:
+                graph = dgl.create_block(tuple(ends), made.num_sources, made.num_targets)
+        return self._peer.forward(self, graph, feat, **weights)

@@ -1,0 +1,71 @@
+"""The private names of torch that the operators and the gate use.
+
+A later torch may drop one. It is then listed in ``MISSING``, and its users take a slower road or
+say which version to install.
+"""
+
+import pkgutil
+from typing import Any
+
+import torch
+
+TESTED_TORCH = "torch>=2.10,<2.15"
+MISSING: list[str] = []
+
+
+def _private(path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError):
+        MISSING.append(path.replace(":", "."))
+        return None
+
+
+def advice() -> str:
+    return (
+        f"torch {torch.__version__} lacks {', '.join(MISSING)}, which frontgi_torch needs; "
+        f"install a version that it supports: pip install '{TESTED_TORCH}'"
+    )
+
+
+# For autograd kernels.
+SingleLevelFunction = _private("torch.autograd.function:_SingleLevelFunction")
+allow_single_level = _private("torch._functorch.utils:enable_single_level_autograd_function")
+below_autograd = _private("torch._C:_AutoDispatchBelowAutograd")
+any_requires_grad = _private("torch._C:_any_requires_grad")
+in_transform = _private("torch._C:_are_functorch_transforms_active")
+_private("torch.autograd.forward_ad:_current_level")
+
+# For telling an ordinary eager call from one that is watched or captured.
+saved_tensor_hooks = _private("torch._C:_autograd._top_saved_tensors_default_hooks")
+count_dispatch_modes = _private("torch._C:_len_torch_dispatch_stack")
+is_legacy_batched = _private("torch._C:_functorch.is_legacy_batchedtensor")
+count_function_modes = _private("torch._C:_len_torch_function_stack")
+function_modes = _private("torch.overrides:_get_current_function_mode_stack")
+has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook")
+
+# For export.
+FunctionalTensorMode = _private("torch._subclasses.functional_tensor:FunctionalTensorMode")
+ModuleProxy = _private("torch.fx.experimental.proxy_tensor:_AttrProxy")
+register_namedtuple = _private("torch.utils._pytree:_register_namedtuple")
+assert_async = _private("torch:_assert_async")
+TRACING_TENSORS = (
+    _private("torch._subclasses.fake_tensor:FakeTensor"),
+    _private("torch._subclasses.functional_tensor:FunctionalTensor"),
+)
+
+#: The torch function modes that change no result: the default device's, and those of export.
+NEUTRAL_MODES = ("DeviceContext", "AutogradStateOpsFailSafeguard", "PreDispatchTorchFunctionMode",
+                 "TorchFunctionMetadataMode", "_NonStrictTorchFunctionHandler")  # fmt: skip
+
+#: The attributes in which a module keeps the hooks that run when it is called.
+MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
+
+def in_forward_mode() -> bool:
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def arguments_of(op: Any) -> list[Any]:
+    """The entries of an operator's schema, each with a name and perhaps a default."""
+    return op.default._schema.arguments
