@@ -1,6 +1,7 @@
 """``infer`` gives what the plain forward pass gives, or refuses."""
 
 import errno
+import mmap
 import os
 import signal
 import subprocess
@@ -315,17 +316,71 @@ def test_files_in_and_out(dress, tmp_path):
     path, expected = tmp_path / "x.npy", plain(model, x, edge_index).cpu()
     np.save(path, dress(x.cpu().numpy()))
     assert_near(infer(model, np.load(path, "r"), edge_index, memory_budget=SMALL).cpu(), expected)
-    assert_near(infer(model, str(path), edge_index, out=path), expected)  # over its own input
-    assert_near(torch.from_numpy(np.load(path)), expected)
-    assert os.listdir(tmp_path) == ["x.npy"]
+    assert_near(infer(model, str(path), edge_index, out=tmp_path / "out.npy"), expected)
+    assert_near(torch.from_numpy(np.load(tmp_path / "out.npy")), expected)
+    assert sorted(os.listdir(tmp_path)) == ["out.npy", "x.npy"]
 
 
-def test_edits_to_a_private_mapping_are_kept(tmp_path):
-    np.save(tmp_path / "x.npy", np.zeros((NODES, WIDTH), "f4"))
-    x, edge_index, layer = np.load(tmp_path / "x.npy", "c"), messy_edges(NODES), GCNConv(WIDTH, 30)
+def over(mapping):
+    return np.ndarray((NODES, WIDTH), "f4", buffer=mapping)
+
+
+MAPPINGS = {
+    "anonymous": lambda file: over(mmap.mmap(-1, 4 * NODES * WIDTH, flags=mmap.MAP_PRIVATE)),
+    "copy on write": lambda file: over(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)),
+    "private": lambda file: over(mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE)),
+    "memoryview": lambda file: over(memoryview(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE))),
+    "private memmap": lambda file: np.memmap(file, "f4", "c", shape=(NODES, WIDTH)),
+    "view of a memmap": lambda file: over(np.memmap(file, "f4", "c")).view(np.memmap),
+    "shared memmap": lambda file: np.memmap(file, "f4", "r+", shape=(NODES, WIDTH)),
+}
+
+
+@pytest.mark.parametrize("make", MAPPINGS.values(), ids=MAPPINGS)
+def test_edits_to_a_mapping_are_kept(make, tmp_path):
+    (tmp_path / "x").write_bytes(bytes(4 * NODES * WIDTH))
+    with open(tmp_path / "x", "r+b") as file:
+        x, edge_index, layer = make(file), messy_edges(NODES), GCNConv(WIDTH, 30)
     x += 1
-    assert_near(infer(layer, x, edge_index), plain(layer, torch.ones(NODES, WIDTH), edge_index))
+    x.flags.writeable = False
+    actual = infer(layer, x, edge_index, memory_budget=SMALL)
+    assert_near(actual, plain(layer, torch.ones(NODES, WIDTH), edge_index))
     assert x.min() == 1
+
+
+def test_out_is_never_an_input(tmp_path):
+    path, edge_index, layer = tmp_path / "x y.npy", messy_edges(NODES), GCNConv(WIDTH, WIDTH)
+    earlier = infer(layer, torch.randn(NODES, WIDTH), edge_index, out=path)
+    (tmp_path / "soft.npy").symlink_to(path)
+    (tmp_path / "hard.npy").hardlink_to(path)
+    before, mapped = path.read_bytes(), np.load(path, "r")
+    for x in (path, tmp_path / "hard.npy", mapped, np.asarray(mapped)[::-1], earlier, earlier[:]):
+        for out in tmp_path.iterdir():
+            with pytest.raises(ValueError, match="holds the input x"):
+                infer(layer, x, edge_index, out=out)
+    with pytest.raises(ValueError, match="holds the input edge_weight"):
+        infer(layer, earlier.clone(), edge_index, earlier.view(-1)[: edge_index.size(1)], out=path)
+    assert path.read_bytes() == before
+    infer(layer, earlier.clone(), edge_index, out=path)
+    assert path.read_bytes() != before
+
+
+def test_out_must_be_a_regular_file_that_may_be_written(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "link").symlink_to(tmp_path / "pipe")
+    (tmp_path / "kept").write_text("earlier")
+    (tmp_path / "kept").chmod(0o444)
+    (tmp_path / "closed").mkdir(0o555)
+    for name, error, text in [
+        ("pipe", ValueError, "not a regular file"),
+        ("link", ValueError, "not a regular file"),
+        ("kept", PermissionError, "write-protected"),
+        ("closed/out.npy", PermissionError, "write-protected"),
+    ]:
+        with pytest.raises(error, match=f"^out .*{text}"):
+            infer([pytest.fail], torch.ones(3, 2), None, out=tmp_path / name)
+    assert (tmp_path / "link").is_fifo()
+    assert (tmp_path / "kept").read_text() == "earlier"
 
 
 def test_the_progress_bar_reaches_its_end(capsys):
@@ -336,9 +391,9 @@ def test_the_progress_bar_reaches_its_end(capsys):
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "full")])
 @pytest.mark.parametrize("writes_allowed", [2, -1])
 def test_a_failure_keeps_the_earlier_result(error, writes_allowed, tmp_path, monkeypatch):
-    out, writes, bytes_of = tmp_path / "out.npy", [], stores._bytes_of
+    out, writes, bytes_of = tmp_path / "out.npy", [], stores.bytes_of
     arguments = (GCNConv(WIDTH, 64), torch.randn(NODES, WIDTH), messy_edges(NODES))
-    monkeypatch.setattr(stores, "_bytes_of", lambda block: (writes.append(1), bytes_of(block))[1])
+    monkeypatch.setattr(stores, "bytes_of", lambda block: (writes.append(1), bytes_of(block))[1])
     infer(*arguments, out=out, memory_budget=SMALL)
     earlier, left = out.read_bytes(), iter(range(writes_allowed % len(writes), -1, -1))
 
@@ -347,7 +402,7 @@ def test_a_failure_keeps_the_earlier_result(error, writes_allowed, tmp_path, mon
             raise error
         return bytes_of(block + 1)
 
-    monkeypatch.setattr(stores, "_bytes_of", failing)
+    monkeypatch.setattr(stores, "bytes_of", failing)
     with pytest.raises(type(error)):
         infer(*arguments, out=out, memory_budget=SMALL)
     assert out.read_bytes() == earlier

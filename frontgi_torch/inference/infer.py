@@ -16,11 +16,12 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from frontgi_torch.graph.any_form import node_ids
+from frontgi_torch.inference.files import publish, replaceable, writable_folder
 from frontgi_torch.inference.models import as_module, call_model, evaluating
 from frontgi_torch.inference.ranks import Ranks
 from frontgi_torch.inference.recording import record
 from frontgi_torch.inference.schedule import Schedule
-from frontgi_torch.inference.stores import InMemory, Mapped, Spilled, publish
+from frontgi_torch.inference.stores import InMemory, Mapped, Spilled
 from frontgi_torch.inference.values import Value
 
 PathLike = Union[str, os.PathLike[str]]
@@ -67,12 +68,6 @@ def _like(x: Union[Tensor, np.ndarray], model: nn.Module) -> Tensor:
     return torch.empty(0, dtype=weight.dtype if adapts else dtype, device=weight.device)
 
 
-def _folder(name: str, path: Path) -> Path:
-    if not path.is_dir():
-        raise FileNotFoundError(f"{name} needs the folder {path}, which does not exist")
-    return path
-
-
 def infer(
     model: Union[nn.Module, Sequence[Callable[..., Tensor]]],
     x: Union[Tensor, np.ndarray, PathLike],
@@ -103,11 +98,10 @@ def infer(
         raise ValueError(
             f"memory_budget is in bytes and at least 2**20, but it is {memory_budget!r}"
         )
-    path = None if out is None else Path(out).expanduser().resolve()
-    if path is not None and path.is_dir():
-        raise IsADirectoryError(f"out must name a file, but {path} is a folder")
-    folder = None if path is None else _folder("out", path.parent)
-    folder = folder if scratch is None else _folder("scratch", Path(scratch).expanduser())
+    inputs = {"x": x, "graph": graph, "edge_weight": edge_weight, "nodes": nodes}
+    path = None if out is None else replaceable(Path(out).expanduser(), **inputs)
+    folder = None if path is None else path.parent
+    folder = folder if scratch is None else writable_folder("scratch", Path(scratch).expanduser())
     like, forward = _like(x, modules), partial(call_model, model, graph, edge_weight)
     wanted = None if nodes is None else node_ids("nodes", nodes, len(x), like.device)
 

@@ -2,9 +2,7 @@
 
 import ctypes
 import mmap
-import os
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Optional
 
@@ -21,7 +19,17 @@ def _return_freed_memory() -> None:
     ctypes.CDLL(None).malloc_trim(0)
 
 
-def _bytes_of(block: Tensor) -> np.ndarray:
+def _release(array: Any) -> None:
+    """Drops a mapping's pages if it is read-only or shared. A private one holds its only copy."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    mapping = getattr(array.base, "obj", array.base)
+    shared = isinstance(array, np.memmap) and array.mode in ("r+", "w+")
+    if isinstance(mapping, mmap.mmap) and (shared or memoryview(mapping).readonly):
+        mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def bytes_of(block: Tensor) -> np.ndarray:
     return block.cpu().contiguous().view(-1).view(torch.uint8).numpy()
 
 
@@ -42,14 +50,6 @@ class Mapped:
 
     def __init__(self, array: np.ndarray, dtype: torch.dtype, window_bytes: int) -> None:
         self.array, self.dtype, self.window_bytes = array, dtype, window_bytes
-
-    def _release(self) -> None:
-        owner: Any = self.array
-        # Dropping the pages of a private mapping would undo its owner's edits.
-        while isinstance(owner, np.ndarray) and getattr(owner, "mode", "r") != "c":
-            owner = owner.base
-        if isinstance(owner, mmap.mmap):
-            owner.madvise(mmap.MADV_DONTNEED)
 
     def _as_tensor(self, part: np.ndarray) -> Tensor:
         return torch.from_numpy(part.astype(part.dtype.newbyteorder("="), copy=False))
@@ -75,7 +75,7 @@ class Mapped:
             parts = out[:, first : first + step].split(sizes)
             for some, part in zip(ids.split(sizes), parts, strict=True):
                 part.copy_(self._as_tensor(array[some.numpy(), first : first + step]))
-                self._release()
+                _release(self.array)
         return out
 
 
@@ -92,7 +92,7 @@ class Spilled(Mapped):
 
     def append(self, block: Tensor) -> None:
         # Through a mapping, a full disk would be a signal and not an error.
-        self.file.write(_bytes_of(block).data)
+        self.file.write(bytes_of(block).data)
         self.filled += len(block)
         _return_freed_memory()
         if self.filled == self.shape[0] and block.numel():
@@ -102,25 +102,3 @@ class Spilled(Mapped):
 
     def _as_tensor(self, part: np.ndarray) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(part)).view(self.dtype)
-
-
-def publish(
-    path: Path, shape: tuple[int, ...], dtype: torch.dtype, blocks: Iterable[Tensor]
-) -> None:
-    """Writes a ``.npy`` file that replaces ``path`` whole, or not at all."""
-    dtype = torch.float32 if dtype == torch.bfloat16 else dtype
-    description = torch.empty(0, dtype=dtype, device="cpu").numpy().dtype.str
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
-    try:
-        with open(partial, "xb") as file:
-            header = {"descr": description, "fortran_order": False, "shape": shape}
-            np.lib.format.write_array_header_1_0(file, header)
-            for block in blocks:
-                file.write(_bytes_of(block.to(dtype)).data)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            partial.chmod(path.stat().st_mode)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
