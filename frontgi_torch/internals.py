@@ -21,9 +21,9 @@ def _private(path: str) -> Any:
         return None
 
 
-def advice() -> str:
+def advice(missing: list[str] = MISSING) -> str:
     return (
-        f"torch {torch.__version__} lacks {', '.join(MISSING)}, which frontgi_torch needs; "
+        f"torch {torch.__version__} lacks {', '.join(missing)}, which frontgi_torch needs; "
         f"install a version that it supports: pip install '{TESTED_TORCH}'"
     )
 
@@ -49,10 +49,14 @@ FunctionalTensorMode = _private("torch._subclasses.functional_tensor:FunctionalT
 ModuleProxy = _private("torch.fx.experimental.proxy_tensor:_AttrProxy")
 register_namedtuple = _private("torch.utils._pytree:_register_namedtuple")
 assert_async = _private("torch:_assert_async")
-TRACING_TENSORS = (
+
+#: The tensor types that add no behaviour of their own: the ordinary ones, and those of tracing.
+PLAIN_TENSORS = [
+    torch.Tensor,
+    torch.nn.Parameter,
     _private("torch._subclasses.fake_tensor:FakeTensor"),
     _private("torch._subclasses.functional_tensor:FunctionalTensor"),
-)
+]
 
 #: The torch function modes that change no result: the default device's, and those of export.
 NEUTRAL_MODES = ("DeviceContext", "AutogradStateOpsFailSafeguard", "PreDispatchTorchFunctionMode",

@@ -1,8 +1,10 @@
 """Several ranks on loopback give what one process gives. Each rank runs this file as a program."""
 
+import copy
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,8 +40,37 @@ def sharded_inference(folder):
         assert_near(infer(model, x, edge_index, nodes=[5], group=world), expected[[5]], 4096)
         assert_near(infer(model, folder / "x.npy", edge_index, group=world, **files), expected, 256)
     assert max(widths) <= -(-32 // world.size())
-    with pytest.raises(ValueError, match="same arguments"):
-        infer(model, x, edge_index, nodes=[dist.get_rank()], group=world)
+
+
+def disagreements(folder):
+    rank, world = dist.get_rank(), dist.group.WORLD
+    x, edge_index, model = torch.randn(NODES, WIDTH), messy_edges(NODES), convert(MODELS["GCN"]())
+    call = partial(infer, model=model, x=x, graph=edge_index, group=world)
+    trained = nn.parallel.DistributedDataParallel(copy.deepcopy(model))
+    trained(x + rank, edge_index).sum().backward()  # each rank's batch norm has its own statistics
+    for arguments, name in [
+        ({"model": trained.module}, "buffers"),
+        ({"model": trained}, "buffers"),
+        ({"model": [model, nn.LeakyReLU(0.1 * rank)]}, "model"),
+        ({"x": torch.ones(NODES + rank, WIDTH)}, "x"),
+        ({"graph": edge_index.flip(0) if rank else edge_index}, "graph"),
+        ({"edge_weight": torch.full((edge_index.size(1),), 1.0 + rank)}, "edge_weight"),
+        ({"nodes": [1, 2] if rank else [2, 1]}, "nodes"),
+        ({"out": folder / f"own{rank}.npy"}, "out"),
+    ]:
+        with pytest.raises(ValueError, match=rf"same arguments.* {name}\b"):
+            call(**arguments)
+    assert not list(folder.glob("own*"))
+
+    with pytest.raises((IndexError, RuntimeError), match=f"nodes has node {NODES}"):
+        call(nodes=[NODES if rank == 1 else 0])
+    with pytest.raises((ValueError, RuntimeError), match="calls roll"):
+        call(model=[model, lambda h: h.roll(1, int(rank > 0))])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(np.lib.format, "write_array_header_1_0", lambda *_: os.write(-1, b""))
+        with pytest.raises((OSError, RuntimeError), match="Bad file descriptor"):
+            call(out=folder / "failed.npy")
+    assert_near(call(), plain(model, x, edge_index), 256)  # the ranks are still in step
 
 
 class EveryLayer(nn.Module):
@@ -122,5 +153,6 @@ if __name__ == "__main__":
     if step == "die":
         losing_a_rank(folder)
     sharded_inference(folder)
+    disagreements(folder)
     data_parallel_training()
     dist.destroy_process_group()

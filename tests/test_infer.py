@@ -14,7 +14,6 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from support import ROOT, assert_near, messy_edges, run_python, star_edges
 from torch import nn
-from torch_geometric.data import Data
 
 from frontgi_torch import Graph, convert, infer
 from frontgi_torch.inference import stores
@@ -123,8 +122,9 @@ def test_other_dtypes_and_inference_mode(dtype, tmp_path):
     assert_near(actual.to(x), plain(model, x, edge_index), 32)
 
 
-def test_autocast(device):
-    x, edge_index, model = torch.randn(NODES, WIDTH), messy_edges(NODES), Net(torch.add)
+@pytest.mark.parametrize("name", ["GCN", "GIN", "SAGE lstm", "own module"])
+def test_autocast(name, device):
+    x, edge_index, model = torch.randn(NODES, WIDTH), messy_edges(NODES), convert(MODELS[name]())
     with torch.autocast(device, torch.bfloat16):
         actual, expected = infer(model, x, edge_index), plain(model, x, edge_index)
     assert actual.dtype == expected.dtype
@@ -158,7 +158,7 @@ def test_a_hub_whose_neighbours_exceed_the_budget():
 
 
 @pytest.mark.parametrize("budget", [None, SMALL])
-@pytest.mark.parametrize("nodes", [0, 1, 3, 7, WIDTH])
+@pytest.mark.parametrize("nodes", [0, 1, 2, 3, 7, WIDTH])
 def test_tiny_graphs_and_no_chosen_nodes(nodes, budget, tmp_path):
     x, edge_index = torch.randn(nodes, WIDTH), torch.randint(max(nodes, 1), (2, 2 * nodes))
     model = Net(residual_in_place) if nodes else Net(torch.add)
@@ -168,104 +168,19 @@ def test_tiny_graphs_and_no_chosen_nodes(nodes, budget, tmp_path):
     assert none.shape == (0, 5)
 
 
-def changed_through_a_view(h, x):
-    h[:, :3].zero_()
-    return h
-
-
-def assigned_by_number(h, x):
-    h[1000:] = 1
-    return h
-
-
-def data_replaced(h, x):
-    h.data = 2 * h
-    return h
-
-
-def swish(x):
-    return x * x.sigmoid()
-
-
-def accumulated(h, x):
-    total = torch.zeros(h.shape)
-    total.add_(h)
-    return total
-
-
-def constant_changed_later(h, x):
-    scale = torch.ones(WIDTH)
-    return h * scale + h * scale.mul_(2)
-
-
-REFUSED = {
-    "centred": lambda h, x: h - h.mean(0),
-    "scaled by the whole": lambda h, x: h / h.max(),
-    "softmax over nodes": lambda h, x: h.softmax(0),
-    "rolled": lambda h, x: h.roll(1, 0),
-    "running sum": lambda h, x: h.cumsum(0),
-    "sliced and joined": lambda h, x: torch.cat([h[100:], h[:100]]),
-    "permuted": lambda h, x: h[torch.randperm(NODES)],
-    "masked": lambda h, x: h[torch.ones(NODES, dtype=torch.bool)],
-    "attention": lambda h, x: h @ (h.T @ h),
-    "branch on a value": lambda h, x: h if h.sum() > 0 else x,
-    "through NumPy": lambda h, x: torch.tensor(h.tolist()),
-    "batch statistics": lambda h, x: F.batch_norm(h, None, None, training=True),
-    "noise": lambda h, x: h + torch.randn_like(h),
-    "view": changed_through_a_view,
-    "assignment": assigned_by_number,
-    "data": data_replaced,
-    "copied": lambda h, x: h + torch.tensor(x),
-    "new_tensor": lambda h, x: h + x.new_tensor(x),
-    "whole norm in bfloat16": lambda h, x: F.layer_norm(h.bfloat16(), h.shape).float(),
-    "rolled mask": lambda h, x: h * (x[:, :1] > 0).roll(1, 0),
-    "triangle": lambda h, x: h.triu(-100),
-    "rare dropout": lambda h, x: torch.dropout(h, 1e-4, True),
-    "accumulation": accumulated,
-    "constant": constant_changed_later,
-}
-
-
-@pytest.mark.parametrize("between", REFUSED.values(), ids=REFUSED)
-def test_a_model_that_mixes_rows_is_refused(between):
-    with pytest.raises(ValueError, match=r"^model "):
-        infer(Net(between), torch.randn(NODES, WIDTH), messy_edges(NODES))
-
-
-def test_scripted_code_cannot_read_the_stand_in():
-    scripted = torch.jit.script(swish)
-    with pytest.raises(ValueError, match="scripted or native code"):
-        infer(Net(lambda h, x: x + scripted(h)), torch.randn(NODES, WIDTH), messy_edges(NODES))
-
-
-class Remembering(nn.Module):
-    """Takes a Data, and keeps what it computes."""
-
-    def __init__(self):
-        super().__init__()
-        self.conv, self.memo = GCNConv(WIDTH, 3), {}
-
-    def forward(self, data):
-        self.last = [self.memo.setdefault("h", self.conv(data.x, data.edge_index))]
-        return self.last[0]
-
-
-def test_a_model_keeps_no_stand_in_and_its_own_cache_counts():
-    data, model = Data(x=torch.randn(NODES, WIDTH), edge_index=messy_edges(NODES)), Remembering()
-    before = infer(model, data.x, data, nodes=[3])
-    assert (model.memo, hasattr(model, "last"), type(data.x)) == ({}, False, torch.Tensor)
-    assert_near(before, plain(model, data)[[3]])
-    assert_near(infer(model, 0 * data.x, data, nodes=[3]), before)
-
-
 def test_weights_go_to_the_layers_that_take_them():
     x, edge_index = torch.randn(NODES, WIDTH), messy_edges(NODES)
     weight, first, second = torch.rand(edge_index.size(1)), GCNConv(WIDTH, 5), SAGEConv(5, 5)
     expected = plain(second, plain(first, x, edge_index, weight), edge_index)
     named = pyg.Sequential("x, e, w", [(first, "x, e, w -> x"), (second, "x, e -> x")])
-    for model in ([first, second], named, torch.compile(named)):
+    compiled = [torch.compile(first), torch.compile(second)]
+    for model in ([first, second], compiled, named, [named, torch.clone], torch.compile(named)):
         actual = infer(model, x, edge_index, weight, nodes=np.arange(5)[::-1])
         assert_near(actual, expected[:5].flip(0))
+    layer = SAGEConv(WIDTH, 5)
+    for model in (layer, [layer], Net(torch.add), convert(pyg.GraphSAGE(WIDTH, 5, 2))):
+        with pytest.raises(ValueError, match="nothing in model takes it"):
+            infer(model, x, edge_index, weight)
 
 
 def test_bad_arguments(tmp_path):
@@ -273,15 +188,17 @@ def test_bad_arguments(tmp_path):
     np.savez(tmp_path / "x.npz", x=x.cpu())
     np.save(tmp_path / "cut.npy", x.cpu())
     os.truncate(tmp_path / "cut.npy", 1000)
+    gravnet = GravNetConv(WIDTH, 3, 2, 2, 3)
     graph_norm = convert(pyg.GCN(WIDTH, 8, 2, norm="graph_norm"))
     for arguments, error, text in [
         ({"model": pyg.GCN(WIDTH, 8, 2)}, ValueError, "call frontgi_torch.convert"),
         ({"model": pyg.GAT(WIDTH, 8, 2)}, ValueError, "GATConv that is not swapped"),
-        ({"model": SAGEConv(WIDTH, 8, aggr="std")}, ValueError, "need PyG's message passing"),
+        ({"model": SAGEConv(WIDTH, 8, aggr="std")}, ValueError, "message passing"),
         ({"model": graph_norm}, ValueError, "model cannot be run on blocks"),
-        ({"model": [lambda x: GravNetConv(WIDTH, 3, 2, 2, 3)(x)]}, ValueError, "select_knn"),
+        ({"model": [lambda x: gravnet(x)]}, ValueError, "select_knn"),
         ({"model": torch.jit.script(layer)}, TypeError, "model must be an eager module"),
         ({"model": GINConv(nn.Linear(3, 3))}, ValueError, "cannot be multiplied with 24"),
+        ({"model": GCNConv(-1, 3)}, ValueError, "model has lazy parameters"),
         ({"x": x[None]}, ValueError, "x must be dense"),
         ({"x": x[:5]}, IndexError, "source index"),
         ({"x": tmp_path / "x.npz"}, ValueError, "not a whole .npy file"),

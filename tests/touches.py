@@ -201,7 +201,9 @@ for stage in ("propagate", "message", "aggregate"):
 
 @touch
 def global_hook(layer, stock, patch):
-    return nn.modules.module.register_module_forward_hook(lambda module, args, out: out + 0.1)
+    return nn.modules.module.register_module_forward_hook(
+        lambda module, args, out: out + 0.1 if torch.is_tensor(out) else None
+    )
 
 
 @touch

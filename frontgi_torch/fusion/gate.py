@@ -13,15 +13,13 @@ from typing import Any, Optional
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
 from frontgi_torch import internals
+from frontgi_torch.internals import PLAIN_TENSORS
 from frontgi_torch.ops.activations import ACTIVATIONS
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
-
-#: The tensor types that add no behaviour of their own.
-PLAIN_TENSORS = [Tensor, nn.Parameter, *internals.TRACING_TENSORS]
 
 LAZY = "is lazy, and takes its size in its first call"
 SPARSE = "is not dense"

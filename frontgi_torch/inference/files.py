@@ -2,7 +2,8 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.inference import stores
+from frontgi_torch.inference.ranks import Ranks
 
 
 def writable_folder(name: str, path: Path) -> Path:
@@ -52,10 +54,7 @@ def replaceable(out: Path, **inputs: Any) -> Path:
     return writable_folder("out", out.resolve().parent) / out.resolve().name
 
 
-def publish(
-    path: Path, shape: tuple[int, ...], dtype: torch.dtype, blocks: Iterable[Tensor]
-) -> None:
-    """Writes a ``.npy`` file that replaces ``path`` whole, or not at all."""
+def _write(path: Path, shape: Any, dtype: torch.dtype, blocks: Iterator[Tensor]) -> None:
     dtype = torch.float32 if dtype == torch.bfloat16 else dtype
     description = torch.empty(0, dtype=dtype, device="cpu").numpy().dtype.str
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
@@ -72,3 +71,15 @@ def publish(
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def publish(path: Path, shape: Any, dtype: torch.dtype, blocks: Any, ranks: Ranks) -> None:
+    """The first rank writes a ``.npy`` file that replaces ``path`` whole, or not at all."""
+    with ranks.agreeing():
+        try:
+            if ranks.rank == 0:
+                _write(path, shape, dtype, blocks)
+        finally:
+            deque(blocks if ranks.size > 1 else (), 0)  # each block is an exchange among all ranks
+    with ranks.agreeing() as facts:
+        facts["out, which must be one file for all"] = path.stat().st_size, path.stat().st_mtime_ns

@@ -5,6 +5,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -16,28 +17,19 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from frontgi_torch.graph.any_form import node_ids
+from frontgi_torch.inference.evaluating import evaluating
 from frontgi_torch.inference.files import publish, replaceable, writable_folder
-from frontgi_torch.inference.models import as_module, call_model, evaluating
+from frontgi_torch.inference.models import as_module, call_model
 from frontgi_torch.inference.ranks import Ranks
-from frontgi_torch.inference.recording import record
+from frontgi_torch.inference.recording import Recording
 from frontgi_torch.inference.schedule import Schedule
-from frontgi_torch.inference.stores import InMemory, Mapped, Spilled
-from frontgi_torch.inference.values import Value
+from frontgi_torch.inference.stores import InMemory, Mapped, Spilled, digest
+from frontgi_torch.inference.values import SAMPLE_NODES, Value
 
 PathLike = Union[str, os.PathLike[str]]
 
 DEFAULT_BUDGET, LEAST_BUDGET = 2**30, 2**20
 logger = logging.getLogger("frontgi_torch")
-
-
-def _share_graphs(values: Sequence[Value]) -> None:
-    """Each layer has converted an edge_index for itself."""
-    known: list[Tensor] = []
-    for value in values:
-        if value.edges is not None:
-            col = next((col for col in known if torch.equal(col, value.edges.col)), value.edges.col)
-            known.append(col)
-            value.edges = value.edges._replace(col=col)
 
 
 def _features(x: Any) -> Union[Tensor, np.ndarray]:
@@ -58,14 +50,24 @@ def _features(x: Any) -> Union[Tensor, np.ndarray]:
     return x
 
 
-def _like(x: Union[Tensor, np.ndarray], model: nn.Module) -> Tensor:
-    """The dtype and device in which the model gets its input. An array's floats take the model's."""
-    dtype = x.dtype if isinstance(x, Tensor) else torch.from_numpy(np.empty(0, x.dtype.name)).dtype
+def _first_rows(x: Union[Tensor, np.ndarray], model: nn.Module) -> Tensor:
+    """A copy, as the model would get them. An array's floats take the model's dtype."""
+    rows = x[:SAMPLE_NODES]
     weight = next((p for p in model.parameters() if p.is_floating_point()), None)
-    if weight is None:
-        return torch.empty(0, dtype=dtype, device=x.device if isinstance(x, Tensor) else "cpu")
-    adapts = not isinstance(x, Tensor) and dtype.is_floating_point
-    return torch.empty(0, dtype=weight.dtype if adapts else dtype, device=weight.device)
+    if not isinstance(rows, Tensor):
+        rows = torch.from_numpy(np.array(rows, rows.dtype.name, order="C"))
+        rows = rows.to(weight.dtype) if weight is not None and rows.is_floating_point() else rows
+    # Gaps and order stay, since they decide what torch copies.
+    within, share = max(rows.stride(0), 1), max(len(x) / SAMPLE_NODES, 1)
+    strides = [math.ceil(s / share) if s > within else max(s, 1) for s in rows.stride()]
+    device = rows.device if weight is None else weight.device
+    return rows.new_empty_strided(rows.shape, strides, device=device).copy_(rows)
+
+
+def _budget(given: Any) -> int:
+    if given is None or (isinstance(given, Real) and LEAST_BUDGET <= float(given) < math.inf):
+        return DEFAULT_BUDGET if given is None else int(float(given))
+    raise ValueError(f"memory_budget is in bytes and at least 2**20, but it is {given!r}")
 
 
 def infer(
@@ -91,35 +93,40 @@ def infer(
     or not at all, and the result maps it. With ``group``, its ranks all make the same call, share the
     features and the work, and all get the result. ``progress`` defaults to a bar on a terminal.
     """
-    modules, x, ranks = as_module(model), _features(x), Ranks(group)
-    if memory_budget is not None and not (
-        isinstance(memory_budget, Real) and LEAST_BUDGET <= float(memory_budget) < math.inf
-    ):
-        raise ValueError(
-            f"memory_budget is in bytes and at least 2**20, but it is {memory_budget!r}"
-        )
-    inputs = {"x": x, "graph": graph, "edge_weight": edge_weight, "nodes": nodes}
-    path = None if out is None else replaceable(Path(out).expanduser(), **inputs)
-    folder = None if path is None else path.parent
-    folder = folder if scratch is None else writable_folder("scratch", Path(scratch).expanduser())
-    like, forward = _like(x, modules), partial(call_model, model, graph, edge_weight)
-    wanted = None if nodes is None else node_ids("nodes", nodes, len(x), like.device)
+    ranks = Ranks(group)
+    with ExitStack() as stack:
+        with ranks.agreeing() as facts:
+            modules, x, budget = as_module(model), _features(x), _budget(memory_budget)
+            inputs = {"x": x, "graph": graph, "edge_weight": edge_weight, "nodes": nodes}
+            path = None if out is None else replaceable(Path(out).expanduser(), **inputs)
+            folder = None if path is None else path.parent
+            if scratch is not None:
+                folder = writable_folder("scratch", Path(scratch).expanduser())
 
-    budget = int(memory_budget or DEFAULT_BUDGET)
-    spills = memory_budget is not None or isinstance(x, np.memmap)
-    # A block may cost twice its share, and the allocator keeps some of what was freed.
-    block_bytes, window_bytes = budget // 5, budget // 32
+            stack.enter_context(evaluating(modules))  # the steps go on reading its tensors
+            like, forward = _first_rows(x, modules), partial(call_model, model, graph, edge_weight)
+            wanted = None if nodes is None else node_ids("nodes", nodes, len(x), like.device)
+            values = Recording(len(x), like.device).run(forward, like)
+            if isinstance(values, Tensor):
+                x = values
+                values = [Value((SAMPLE_NODES, *x.shape[1:]), x.dtype, recipe=digest(x))]
+            facts["model (its operators, parameters or buffers)"] = [
+                (v.shape, v.edges is None and v.recipe, [*map(values.index, v.inputs)])
+                for v in values
+            ]
+            facts["graph or edge_weight"] = [v.recipe for v in values if v.edges]
+            facts["nodes"] = None if wanted is None else digest(wanted)
+            facts |= {"x": (tuple(x.shape), like.dtype), "out": path, "memory_budget": budget}
 
-    def new_store(shape: tuple[int, int], dtype: torch.dtype) -> Any:
-        if spills:
-            return Spilled(shape, dtype, window_bytes, folder)
-        return InMemory(like.new_empty(shape, dtype=dtype))
+        # A block may cost twice its share, and the allocator keeps some of what was freed.
+        block_bytes, window_bytes = budget // 5, budget // 32
+        spills = memory_budget is not None or isinstance(x, np.memmap)
 
-    with evaluating(modules):
-        values = record(forward, x.shape, like)
-        if isinstance(values, Tensor):
-            x, values = values, [Value(values.shape[1:], values.dtype)]
-        _share_graphs(values)
+        def new_store(shape: tuple[int, int], dtype: torch.dtype) -> Any:
+            if spills:
+                return Spilled(shape, dtype, window_bytes, folder)
+            return InMemory(like.new_empty(shape, dtype=dtype))
+
         matrix: Any = x if x.ndim == 2 else x.reshape(len(x), values[0].width)
         matrix = matrix[:, ranks.own(matrix.shape[1])]
         source = (
@@ -127,24 +134,16 @@ def infer(
         )
         schedule = Schedule(torch.arange(len(x), device=like.device), ranks, block_bytes, new_store)
         order, last = schedule.nodes if wanted is None else wanted, values[-1]
-        outline = [(v.width, v.edges and len(v.edges.col)) for v in values]
-        ranks.require_agreement(
-            (outline, len(x), budget, len(order), int(order.sum()), out is None)
-        )
-
         hidden = True if ranks.rank > 0 else None if progress is None else not progress
         with tqdm(desc="infer", unit=" nodes", unit_scale=True, disable=hidden) as bar:
             stored = schedule.run(values, source, wanted, bar)
-        shape = (len(order), *last.row_shape)
+        shape = last.shape_for(len(order))
         parts = schedule.collect(last, stored, order, everywhere=path is None)
         if path is None:
             result = InMemory(like.new_empty((len(order), last.width), dtype=last.dtype))
             deque(map(result.append, parts), 0)
-        elif ranks.rank == 0:
-            publish(path, shape, last.dtype, parts)
         else:
-            deque(parts, 0)
-        ranks.require_agreement("finished")
+            publish(path, tuple(shape), last.dtype, parts, ranks)
     if ranks.size > 1:
         logger.info("rank %d sent %d bytes", ranks.rank, ranks.sent_bytes)
     return result.matrix.view(shape) if path is None else torch.from_numpy(np.load(path, "c"))

@@ -4,6 +4,8 @@ A rank aggregates its columns for every node of a block, without hearing from th
 then transposed, so that each rank takes a share of its rows through the dense steps.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, Optional
 
 import torch
@@ -57,10 +59,25 @@ class Ranks:
         shapes = [(size, pieces[self.rank].size(1)) for size in self.sizes(count)]
         return torch.cat(self._exchange(pieces, shapes))
 
-    def require_agreement(self, description: Any) -> None:
-        """Also a barrier."""
+    def _gather(self, ours: Any) -> list[Any]:
+        everyone = [ours] * self.size
         if self.size > 1:
-            others = [None] * self.size
-            dist.all_gather_object(others, description, self.group)
-            if any(other != description for other in others):
-                raise ValueError("every rank of group must call infer with the same arguments")
+            dist.all_gather_object(everyone, ours, self.group)
+        return everyone
+
+    @contextlib.contextmanager
+    def agreeing(self) -> Iterator[dict[str, Any]]:
+        """All ranks get through the block and put the same facts in the dict, or all raise."""
+        facts: dict[str, Any] = {}
+        try:
+            yield facts
+        except Exception as error:
+            self._gather(repr(error))
+            raise
+        for rank, theirs in enumerate(self._gather(facts)):
+            if isinstance(theirs, str):
+                raise RuntimeError(f"rank {rank} of group failed with {theirs}")
+            if names := ", ".join(name for name in facts if theirs[name] != facts[name]):
+                raise ValueError(
+                    f"group needs the same arguments, but rank {rank} differs in {names}"
+                )

@@ -1,155 +1,114 @@
-"""Finds out by experiment whether a torch function treats each node's row on its own."""
+"""The operators that treat each node's row alone, and the axes on which they do.
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple, Optional
+Torch defines many others in terms of these, and the recording takes those apart.
+"""
+
+import math
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
-from frontgi_torch.inference.values import Value
-
-# These rows, in this order, must give what they give among all of the probe's.
-PROBE_ROWS, SOME_ROWS = 29, [9, 0, 14, 3, 28, 6, 1, 17, 11, 4, 21, 2, 8]
-
-
-def with_shapes_only(func: Any, leaves: list[Any], structure: Any) -> tuple[Any, list[int]]:
-    """The call's result at full size on the meta device, and the arguments that it writes into."""
-
-    def shape_of(leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor):
-            return leaf
-        # One float type, since autocast does not reach the meta device.
-        dtype = torch.float32 if leaf.is_floating_point() else leaf.dtype
-        return torch.empty(leaf.shape, dtype=dtype, device="meta")
-
-    shaped = [shape_of(leaf) for leaf in leaves]
-    if func in (Tensor.to, Tensor.cpu, Tensor.cuda):  # nothing can leave the meta device
-        return shaped[0], []
-    args, kwargs = pytree.tree_unflatten(shaped, structure)
-    result = func(*args, **kwargs)
-    return result, [
-        s for s, meta in enumerate(shaped) if isinstance(meta, Tensor) and meta._version
-    ]
+# Beside those that torch tags as pointwise.
+_POINTWISE = """alias detach copy _to_copy fill zero empty_like zeros_like ones_like full_like
+    floor_divide hardswish log_sigmoid _prelu_kernel"""
+# These work along `dim` or `dims`. The second kind removes those axes, unless `keepdim` is set.
+_ALONG = """softmax _softmax log_softmax _log_softmax cumsum cumprod logcumsumexp sort topk glu flip
+    roll cat slice split unsafe_split split_with_sizes index_select gather scatter scatter_add"""
+_REDUCING = """select unbind sum nansum mean prod max min amax amin aminmax argmax argmin all any var
+    std var_mean std_mean median kthvalue logsumexp norm linalg_vector_norm count_nonzero"""
+POINTWISE, ALONG, REDUCING = (set(names.split()) for names in (_POINTWISE, _ALONG, _REDUCING))
+RESHAPING = {"view", "_unsafe_view", "squeeze", "unsqueeze", "expand", "slice"}
+FACTORIES = {"new_empty", "new_zeros", "new_ones", "new_full"}
 
 
-def _probe(value: Value, generator: torch.Generator) -> Tensor:
-    """Floats grow from row to row, so that any statistic over the rows shows. The rest are 0 or 1."""
-    rows = torch.rand(PROBE_ROWS, value.width, generator=generator, device="cpu")
-    growth = torch.linspace(0.2, 3, PROBE_ROWS, device="cpu")[:, None]
-    rows = rows * growth if value.dtype.is_floating_point else rows < 0.5
-    return rows.to(value.dtype).view(PROBE_ROWS, *value.row_shape)
+def is_random(op: Any, call: dict[str, Any]) -> bool:
+    idle = any(call.get(switch) == 0 for switch in ("train", "training", "dropout_p"))
+    return torch.Tag.nondeterministic_seeded in op.tags and not idle
 
 
-def _agree(left: Tensor, right: Tensor) -> bool:
-    rounding = max(2 * torch.finfo(left.dtype).eps, 1e-5) if left.is_floating_point() else 0
-    left, right = (side.double().nan_to_num(0, 0, 0) for side in (left, right))
-    return bool((left - right).norm() <= rounding * left.norm())
-
-
-class Trial(NamedTuple):
-    sample: Tensor
-    axis: int  # of the nodes
-    home: int  # the argument whose memory it is in, or -1
-    is_input: bool
-
-
-class RowWiseCall:
-    """A call some of whose arguments, ``inputs`` by position, are replaced by blocks of rows."""
-
-    def __init__(
-        self,
-        func: Any,
-        leaves: list[Any],
-        structure: Any,
-        inputs: dict[int, Value],
-        written: list[int],
-    ) -> None:
-        self.func, self.leaves, self.structure = func, leaves, structure
-        self.inputs, self.written = inputs, written
-        slot, first = next(iter(inputs.items()))
-        self.nodes, self.device = leaves[slot].size(first.axis), leaves[slot].device
-        self.follows_nodes, self.failure = False, ""
-        kind = self.device.type
-        self.autocast = (kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
-        self.versions = self._versions()
-
-    def _versions(self) -> list[int]:
-        constants = [leaf for slot, leaf in enumerate(self.leaves) if slot not in self.inputs]
-        return [c._version for c in constants if isinstance(c, Tensor) and not c.is_inference()]
-
-    def _arguments(self, blocks: Sequence[Tensor], ids: Tensor) -> list[Any]:
-        leaves, counted, given = (
-            list(self.leaves),
-            False,
-            dict(zip(self.inputs, blocks, strict=True)),
+def after_reshape(name: str, before: Any, after: Any, axis: int, run: int, nodes: int) -> Any:
+    """The nodes' axis and run in the new shape, unless it splits them over several axes."""
+    if name in ("expand", "slice"):  # a slice counts only if it takes everything
+        return (
+            (axis + len(after) - len(before), run) if name == "expand" or after == before else None
         )
-        for slot, leaf in enumerate(leaves):
-            if slot in given:
-                block = given[slot].movedim(0, self.inputs[slot].axis).contiguous()
-                leaves[slot] = block.clone() if slot in self.written else block
-            elif self.follows_nodes and isinstance(leaf, Tensor) and self.nodes in leaf.shape:
-                leaves[slot] = leaf.index_select(leaf.shape.index(self.nodes), ids)
-            elif self.follows_nodes and type(leaf) is int and leaf == self.nodes and not counted:
-                leaves[slot], counted = len(ids), True
-        return leaves
+    step = run * math.prod(max(size, 1) for size in before[axis + 1 :])
+    for axis in reversed(range(len(after))):
+        if after[axis] and after[axis] % (step * nodes) == 0:
+            return axis, step
+        step, remainder = divmod(step, max(after[axis], 1))
+        if remainder:
+            break
+    return None
 
-    def _call(self, leaves: list[Any]) -> list[Any]:
-        args, kwargs = pytree.tree_unflatten(leaves, self.structure)
-        with torch.autocast(*self.autocast):
-            return pytree.tree_leaves(self.func(*args, **kwargs))
 
-    def _compute(self, index: int, axis: int, blocks: Sequence[Tensor], ids: Tensor) -> Tensor:
-        if self._versions() != self.versions:
-            raise ValueError("model changes a tensor in place after combining it with the features")
-        return self._call(self._arguments(blocks, ids))[index].movedim(axis, 0).contiguous()
+def node_axes(op: Any, call: dict[str, Any], axis: int, rank: int) -> dict[str, int]:
+    """Where the nodes must be in each argument that may have them, in the ``result``, and in any
+    further ``states``. It is empty unless the call is row-wise along ``axis`` of its first features.
+    """
+    if op.namespace not in ("aten", "frontgi") or torch.Tag.inplace_view in op.tags:
+        return {}
+    name, overload = op.__name__.replace("_.", ".").split(".")
+    back = axis - rank
+    aligned = dict.fromkeys([*call, "result"], back)  # as broadcasting lines axes up
+    out_of_place = getattr(getattr(torch.ops.aten, name, None), overload, op)
+    if name in POINTWISE or (torch.Tag.pointwise in out_of_place.tags and name != "equal"):
+        return aligned
 
-    def value_of(self, index: int, trial: Trial) -> Value:
-        row_shape = trial.sample.movedim(trial.axis, 0).shape[1:]
-        compute = partial(self._compute, index, trial.axis)
-        return Value(
-            row_shape, trial.sample.dtype, list(self.inputs.values()), None, compute, trial.axis
-        )
+    def only(holds: Any, *keys: str, at: int = back) -> dict[str, int]:
+        return dict.fromkeys([*keys, "result"], at) if holds else {}
 
-    def try_out(self, shapes: list[Any]) -> list[Optional[Trial]]:
-        """A Trial for each output that is row-wise. It is empty if none is.
+    if name in ALONG or name in REDUCING:
+        given = call.get("dim", call.get("dims"))
+        dims = [d % rank for d in ([given] if isinstance(given, int) else given or range(rank))]
+        if name == "index_select":
+            del aligned["index"]
+        if name in REDUCING and not call.get("keepdim"):
+            aligned["result"] = axis - sum(dim < axis for dim in dims)
+        partial = name.startswith("scatter") and call["index"].size(axis) != call["self"].size(axis)
+        return {} if axis in dims or partial else aligned
 
-        Failing as it stands, the call is tried with its other arguments following the block: a
-        tensor with an entry per node is cut down to it, and the node count is replaced.
-        """
-        for self.follows_nodes in (False, True):
-            chance = torch.get_rng_state()
-            try:
-                trials, self.failure = self._compare_blocks(shapes), ""
-            except (RuntimeError, IndexError, ValueError) as error:
-                self.failure = self.failure or str(error)
-                continue
-            if any(trials) and torch.equal(chance, torch.get_rng_state()):
-                return trials
-        return []
-
-    def _compare_blocks(self, shapes: list[Any]) -> list[Optional[Trial]]:
-        generator, some = (
-            torch.Generator().manual_seed(0),
-            torch.tensor(SOME_ROWS, device=self.device),
-        )
-        ids = torch.arange(PROBE_ROWS, device=self.device) % max(self.nodes, 1)
-        blocks = [_probe(value, generator).to(self.device) for value in self.inputs.values()]
-        parts = self._call(self._arguments([block[some] for block in blocks], ids[some]))
-        given = self._arguments(blocks, ids)
-        homes = {given[slot].untyped_storage().data_ptr(): slot for slot in self.inputs}
-
-        def trial(shaped: Any, whole: Any, part: Any) -> Optional[Trial]:
-            if not isinstance(shaped, Tensor) or not shaped.dim() == whole.dim() == part.dim():
-                return None
-            sizes = list(zip(shaped.shape, whole.shape, part.shape, strict=True))
-            varying = [axis for axis, size in enumerate(sizes) if len(set(size)) > 1]
-            if [sizes[axis] for axis in varying] != [(self.nodes, PROBE_ROWS, len(some))]:
-                return None
-            if not _agree(whole.index_select(varying[0], some), part):
-                return None
-            home = homes.get(whole.untyped_storage().data_ptr(), -1)
-            return Trial(whole, varying[0], home, home >= 0 and whole is given[home])
-
-        return [trial(*outputs) for outputs in zip(shapes, self._call(given), parts, strict=True)]
+    match name:
+        case "stack":
+            return {"tensors": axis, "result": axis + (call["dim"] % (rank + 1) <= axis)}
+        case "t" | "transpose" | "permute":
+            order, one, other = list(range(rank)), call.get("dim0", 0), call.get("dim1", -1)
+            order[one], order[other] = order[other], order[one]
+            return {"self": axis, "result": [d % rank for d in call.get("dims", order)].index(axis)}
+        case "repeat":
+            return only(call["repeats"][back] == 1, "self")
+        case "constant_pad_nd":
+            return only(not any(call["pad"][-2 * back - 2 : -2 * back]), "self")
+        case "layer_norm" | "rms_norm":
+            return only(-back > len(call["normalized_shape"]), "input")
+        case "update":
+            return only(True, "x", "root", at=0)
+        case "linear" | "bilinear" | "max_pool1d" | "avg_pool1d" | "adaptive_avg_pool1d":
+            return only(back < -1, "self", "input", "input1", "input2", "bias")
+        case "matmul" | "mm" | "mv" | "bmm" | "addmm" | "baddbmm":
+            *added, left, right = (key for key in call if isinstance(call[key], Tensor))
+            if call[right].dim() == 1:
+                return only(back < -1, left, at=axis)
+            factors = {-2: [left], -1: [right]}.get(back, [left, right])
+            return only(call[left].dim() > 1, *added, *factors)
+        case "scaled_dot_product_attention":
+            return aligned if back < -2 and not call["enable_gqa"] else {}
+        case "batch_norm" | "group_norm" | "convolution" | "lstm_cell" | "gru_cell":
+            return only(not call.get("training"), "input", "hx", at=0)
+        case "lstm" | "gru" | "rnn_tanh" | "rnn_relu" if "batch_first" in call:
+            return only(True, "input", at=int(not call["batch_first"])) | {"hx": 1, "states": 1}
+        case "embedding" | "bucketize" | "one_hot":
+            return only(call.get("num_classes", 0) >= 0, "indices", "self", at=axis)
+        case "index" | "index_put":
+            *skipped, index = call["indices"]
+            is_mask, values = index.dtype in (torch.bool, torch.uint8), call.get("values")
+            if any(earlier is not None for earlier in skipped):
+                return {}
+            if skipped:  # h[:, columns]
+                return only(axis < len(skipped) and index.dim() == 1, "self", "values")
+            if values is None:  # table[ids]
+                return only(not is_mask, "indices", at=axis)
+            fills = is_mask and axis < index.dim() <= call["self"].dim() - values.dim()
+            return only(fills, "self", "indices", at=axis)  # h[mask] = value
+    return {}

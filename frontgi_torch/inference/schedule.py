@@ -96,18 +96,17 @@ class Schedule:
             if hop is not None:
                 columns[hop] = self._aggregate(hop, stored[hop.inputs[0]], block)
             rows = {
-                value: ranks.to_rows(part, value.width).view(len(own), *value.row_shape)
+                value: value.as_block(ranks.to_rows(part, value.width))
                 for value, part in columns.items()
             }
             for step in steps:
-                assert step.compute is not None
                 rows[step] = (
                     step.compute([rows[value] for value in step.inputs], own)
                     if len(own)
-                    else own.new_empty((0, *step.row_shape), dtype=step.dtype)
+                    else own.new_empty(step.shape_for(0), dtype=step.dtype)
                 )
             for value in kept:
-                flat = rows[value].view(len(own), value.width)
+                flat = value.as_rows(rows[value], len(own))
                 made[value].store.append(ranks.to_columns(flat, len(block)))
             progress.update(len(block))
             del columns, rows

@@ -1,6 +1,7 @@
 """Where the rows of a value wait between stages: in memory, or in a mapped file."""
 
 import ctypes
+import hashlib
 import mmap
 import tempfile
 from pathlib import Path
@@ -30,7 +31,17 @@ def _release(array: Any) -> None:
 
 
 def bytes_of(block: Tensor) -> np.ndarray:
-    return block.cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    return block.cpu().contiguous().as_strided([block.numel()], [1]).view(torch.uint8).numpy()
+
+
+def digest(tensor: Tensor) -> str:
+    """Of its content, since version counters miss edits through ``data`` and NumPy."""
+    tensor = tensor.detach().to_dense()
+    kept = tuple(slice(None if step else 1) for step in tensor.stride())  # of an expanded tensor
+    hasher = hashlib.sha256(repr((tensor.shape, tensor.dtype, kept)).encode())
+    for part in tensor[kept].reshape(-1).split(2**22):
+        hasher.update(bytes_of(part).data)
+    return hasher.hexdigest()
 
 
 class InMemory:

@@ -1,40 +1,56 @@
 """What a recording is made of: values that have a row for each node."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import NoReturn, Optional
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
 
 from frontgi_torch.ops import Edges
 
+# The fewest nodes for which torch treats their axis as it does for any number.
+SAMPLE_NODES = 2
+
 
 @dataclass(eq=False)
 class Value:
-    """The input, a hop over ``edges``, or a row-wise step. Its blocks have the nodes first."""
+    """The input, a hop over ``edges``, or a row-wise step."""
 
-    row_shape: Sequence[int]
+    shape: Sequence[int]  # for SAMPLE_NODES nodes
     dtype: torch.dtype
+    axis: int = 0  # of the nodes
+    run: int = 1  # a reshape may merge axes: each node has this many entries in a row
     inputs: Sequence["Value"] = ()
+    compute: Any = None  # a block, from a list of the inputs' blocks and the nodes' ids
+    recipe: str = ""  # what ranks compare
     edges: Optional[Edges] = None
-    compute: Optional[Callable[[Sequence[Tensor], Tensor], Tensor]] = None  # of inputs and node ids
-    axis: int = 0  # where the model has the nodes
-    order: int = field(default_factory=count().__next__)
+    order: int = field(init=False, default_factory=count().__next__)
 
     @property
     def width(self) -> int:
-        return math.prod(self.row_shape)
+        return math.prod(self.shape) // SAMPLE_NODES
 
     @property
     def row_bytes(self) -> int:
         return self.width * self.dtype.itemsize
 
+    def shape_for(self, nodes: int) -> list[int]:
+        return [
+            n // SAMPLE_NODES * nodes if a == self.axis else n for a, n in enumerate(self.shape)
+        ]
 
-def refuse(cause: str) -> NoReturn:
-    raise ValueError(f"model cannot be run on blocks of nodes, because {cause}")
+    def as_rows(self, block: Tensor, nodes: int) -> Tensor:
+        after = self.run * math.prod(self.shape[self.axis + 1 :])
+        block = block.reshape(self.width // max(after, 1), nodes, after)
+        return block.transpose(0, 1).reshape(nodes, self.width)
+
+    def as_block(self, rows: Tensor) -> Tensor:
+        after = self.run * math.prod(self.shape[self.axis + 1 :])
+        block = rows.reshape(len(rows), self.width // max(after, 1), after)
+        return block.transpose(0, 1).reshape(self.shape_for(len(rows)))
 
 
 def needed_for(result: Value, source: Value) -> list[Value]:
