@@ -48,6 +48,7 @@ has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook")
 FunctionalTensorMode = _private("torch._subclasses.functional_tensor:FunctionalTensorMode")
 ModuleProxy = _private("torch.fx.experimental.proxy_tensor:_AttrProxy")
 register_namedtuple = _private("torch.utils._pytree:_register_namedtuple")
+dispatch_key = _private("torch._C:_parse_dispatch_key")
 assert_async = _private("torch:_assert_async")
 
 #: The tensor types that add no behaviour of their own: the ordinary ones, and those of tracing.

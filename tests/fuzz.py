@@ -1,8 +1,9 @@
 """Random layers against PyG and DGL, and random searches against brute force.
 
-A case follows from its seed alone. For a long run: ``PYTHONPATH=. python tests/fuzz.py FIRST_SEED COUNT``.
+A case follows from its kind and seed. For a long run: ``PYTHONPATH=. python tests/fuzz.py FIRST_SEED COUNT``.
 """
 
+import importlib.util
 import os
 import random
 import sys
@@ -14,6 +15,7 @@ import torch_geometric.nn as pyg
 from brute_force import POINTS, brute_edges, brute_knn
 from support import FLOATS
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 import frontgi_torch
 import frontgi_torch.nn
@@ -75,16 +77,43 @@ def twins(make, *libraries):
     return layers
 
 
-def compare(theirs, ours, their_call, our_call, inputs, hidden=()):
-    """Ours runs in a random dtype, and the peer in float64 on the same rounded numbers.
+class Kinks(TorchFunctionMode):
+    """Watches the peer's pass in float64, for what decides how closely another precision can follow.
 
-    Rounding is measured against the largest value, which may be one of those ``hidden`` by a tanh.
+    ``largest`` is the largest feature on the way, and ``closest`` the least distance of any ReLU's
+    input from 0, as a share of the largest such input.
     """
+
+    largest, closest = 0, 1
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name = getattr(function, "__name__", "")
+        if name == "relu" and args[0].any():
+            sizes = args[0].detach().abs()
+            self.closest = min(self.closest, float(sizes[sizes > 0].min() / sizes.max()))
+        if name == "tanh" and args[0].numel():
+            self.largest = max(self.largest, float(args[0].detach().abs().max()))
+        return function(*args, **kwargs or {})
+
+
+def roundings_allowed(dtype, edge_index):
+    """In units of the dtype's epsilon times the largest value, since sums cancel.
+
+    A 16-bit type accumulates in float32, and so rounds only where a step stores its result: half a
+    unit each time, for at most eight steps. The wider types also round within their sums. Those over
+    a node's edges may repeat one term, whose errors then add up instead of cancelling.
+    """
+    if dtype.itemsize == 2:
+        return 8 * 0.5
+    return 64 + max(int(ends.bincount(minlength=1).max()) for ends in edge_index) / 4
+
+
+def compare(theirs, ours, their_call, our_call, inputs, edge_index, picks_winners):
+    """Ours runs in a random dtype, and the peer in float64 on the same rounded numbers."""
     dtype = random.choice([*FLOATS, torch.float32, torch.float64])
     inputs = [tensor.to(dtype) for tensor in inputs]
-    training = dtype == torch.float64 and coin(
-        0.8
-    )  # in other types, a near tie may fall either way
+    # A near tie between rounded messages may fall either way, and the gradient follows it.
+    training = coin(0.8) and dtype in ([torch.float64] if picks_winners else FLOATS[:2])
 
     def results(layer, call, tensors):
         leaves = [tensor.requires_grad_(training) for tensor in tensors]
@@ -93,40 +122,47 @@ def compare(theirs, ours, their_call, our_call, inputs, hidden=()):
         if not training:
             return [out]
         outer = torch.arange(out.numel()).sin().view(out.shape).to(out)
-        return [
-            out,
-            *torch.autograd.grad(
-                out, [*leaves, *layer.parameters()], outer, materialize_grads=True
-            ),
-        ]
+        leaves += layer.parameters()
+        return [out, *torch.autograd.grad(out, leaves, outer, materialize_grads=True)]
 
-    with switched(threads=1):  # on more, which of a node's duplicate loops PyG keeps is a race
-        expected = results(
-            theirs.to(dtype).double(), their_call, [t.double().clone() for t in inputs]
-        )
+    # On more threads, which of a node's duplicate loops PyG keeps is a race.
+    with switched(threads=1), Kinks() as kinks:
+        theirs = theirs.to(dtype).double()
+        expected = results(theirs, their_call, [t.double().clone() for t in inputs])
     if dtype == torch.float16 and expected[0].numel() and not 1e-2 < expected[0].abs().max() < 300:
         return  # a step on the way may leave float16's range
     actual = results(ours.to(dtype), our_call, [dressed(tensor.clone()) for tensor in inputs])
     assert actual[0].dtype == dtype
-    for mine, wanted in zip(actual, expected, strict=True):
+    unit = roundings_allowed(dtype, edge_index) * torch.finfo(dtype).eps
+    compared = (
+        1 if kinks.closest < 8 * torch.finfo(dtype).eps else None
+    )  # likewise at a ReLU's kink
+    # A gradient that nearly cancels is rounded as its terms are, which show in the other gradients.
+    scales = [float(wanted.abs().max()) if wanted.numel() else 0 for wanted in expected]
+    for index, (mine, wanted) in enumerate([*zip(actual, expected, strict=True)][:compared]):
         assert mine.shape == wanted.shape
         if wanted.numel():
-            scale = max(wanted.abs().max().item(), 1, *hidden[:1])
-            roundings = {8: 1e6, 4: 1e3, 2: 24}[dtype.itemsize]
+            scale = max(1, kinks.largest, *(scales[1:] if index else scales[:1]))
             error = (mine - wanted).abs().max().item()
-            assert error <= roundings * torch.finfo(dtype).eps * scale, f"off by {error} in {scale}"
+            assert error <= unit * scale, (
+                f"result {index} is off by {error / unit / scale:.2f} tolerances"
+            )
 
 
 def pyg_case():
-    kind, inputs, outputs = random.choice(["gcn", "sgc", "sage", "gin"]), size(150), size(90)
+    kind, inputs, outputs = (
+        random.choice(["gcn", "sgc", "sage", "gin", "graph"]),
+        size(150),
+        size(90),
+    )
     sources = size(300)
-    targets = size(300) if kind in ("sage", "gin") and coin(0.3) else sources
+    targets = size(300) if kind in ("sage", "gin", "graph") and coin(0.3) else sources
     pair, aggr = targets != sources, random.choice(["sum", "mean", "max", "min"])
     edge_index, form = random_edges(sources, targets), random.choice(["list", "Graph", "adj_t"])
     if form == "adj_t":
         edge_index, aggr = edge_index.unique(dim=1), random.choice(["sum", "mean"])
     flow = "target_to_source" if not pair and form != "adj_t" and coin(0.2) else "source_to_target"
-    weighted = kind in ("gcn", "sgc") and form != "adj_t" and coin()
+    weighted = kind in ("gcn", "sgc", "graph") and form != "adj_t" and coin()
 
     def make(library):
         if kind == "gcn":
@@ -150,11 +186,17 @@ def pyg_case():
                 coin(),
                 flow=flow,
             )
+        if kind == "graph":
+            return library.GraphConv(inputs, outputs, aggr, coin(), flow=flow)
         return library.GINConv(mlp(inputs, outputs), random.random(), coin(), aggr=aggr, flow=flow)
 
     def call_on(graph_for):
         def call(layer, x, *rest):
-            return layer((x, rest[0]), graph_for(x)) if pair else layer(x, graph_for(x), *rest)
+            return (
+                layer((x, rest[0]), graph_for(x), *rest[1:])
+                if pair
+                else layer(x, graph_for(x), *rest)
+            )
 
         return call
 
@@ -170,7 +212,14 @@ def pyg_case():
     tensors += [torch.rand(edge_index.size(1), dtype=torch.float64) + 0.1] * weighted
     their_call = call_on(matrix if form == "adj_t" else lambda x: edge_index)
     our_call = call_on(matrix if form == "adj_t" else lambda x: graph)
-    compare(*twins(make, pyg, frontgi_torch.nn), their_call, our_call, tensors)
+    compare(
+        *twins(make, pyg, frontgi_torch.nn),
+        their_call,
+        our_call,
+        tensors,
+        edge_index,
+        aggr in ("max", "min"),
+    )
 
 
 def dgl_case():
@@ -187,23 +236,19 @@ def dgl_case():
         else dgl.create_block(ids, sources, targets)
     )
 
-    hidden = []
-
-    def tanh(x):
-        hidden.append(x.abs().max().item())
-        return x.tanh()
+    aggregator = random.choice(
+        ["mean", "gcn", "pool"] if kind == "sage" else ["sum", "mean", "max"]
+    )
 
     def make(library):
-        activation = random.choice([None, torch.relu, tanh])
+        activation = random.choice([None, torch.relu, torch.tanh])
         if kind == "gcn":
             norm = random.choice(["both", "left", "right", "none"])
             return library.GraphConv(inputs, outputs, norm, True, coin(), activation, True)
         if kind == "sgc":
             return library.SGConv(inputs, outputs, random.randint(1, 3), False, coin(), None, True)
         if kind == "sage":
-            aggregator = random.choice(["mean", "gcn", "pool"])
             return library.SAGEConv(inputs, outputs, aggregator, 0, coin(), None, activation)
-        aggregator = random.choice(["sum", "mean", "max"])
         return library.GINConv(
             mlp(inputs, outputs), aggregator, random.random(), coin(), activation
         )
@@ -216,7 +261,14 @@ def dgl_case():
     def call(layer, x, weight=None):
         return layer(graph, x, edge_weight=weight)
 
-    compare(*twins(make, dgl.nn, our_dgl_layers()), call, call, tensors, hidden)
+    compare(
+        *twins(make, dgl.nn, our_dgl_layers()),
+        call,
+        call,
+        tensors,
+        edge_index,
+        aggregator in ("pool", "max"),
+    )
 
 
 def search_case():
@@ -247,7 +299,10 @@ def search_case():
         assert torch.equal(mine, wanted)
 
 
-def run_case(seed):
+CASES = {"pyg": pyg_case, "dgl": dgl_case, "search": search_case}
+
+
+def run_case(seed, kind):
     random.seed(seed)
     torch.default_generator.manual_seed(seed)
     switches = {
@@ -256,16 +311,13 @@ def run_case(seed):
         "FRONTGI_SLICE": random.choice(["", "", str(size(70))]),
         "FRONTGI_DOMAINS": random.choice(["", f"{CPUS[0]};{CPUS[-1]}"]),
     }
-    threads, case = (
-        torch.get_num_threads(),
-        random.choice([pyg_case, pyg_case, dgl_case, search_case]),
-    )
+    threads = torch.get_num_threads()
     try:
         torch.set_num_threads(random.choice([1, 1, 1, 2, 2, 3]))
         with mock.patch.dict(os.environ, switches):
-            case()
+            CASES[kind]()
     except Exception as error:
-        raise AssertionError(f"seed {seed}, {case.__name__}, {switches}: {error!r}") from error
+        raise AssertionError(f"seed {seed}, {kind}, {switches}: {error!r}") from error
     finally:
         torch.set_num_threads(threads)
 
@@ -273,11 +325,12 @@ def run_case(seed):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     first, count, failures = *map(int, sys.argv[1:]), 0
+    kinds = ["pyg", "search", "pyg", *["dgl"] * bool(importlib.util.find_spec("dgl"))]
     for seed in range(first, first + count):
         try:
-            run_case(seed)
+            run_case(seed, kinds[seed % len(kinds)])
         except AssertionError as error:
             failures += 1
             print(error, flush=True)
-    print(f"{count} cases, {failures} failed")
+    print(f"{count} cases of {', '.join(sorted({*kinds}))}; {failures} failed")
     sys.exit(failures > 0)

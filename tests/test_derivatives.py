@@ -253,7 +253,7 @@ def native_calls(function, inputs):
     return recorder.calls
 
 
-def test_opcheck_every_operator():
+def every_operators_call():
     calls = {}
     for make, *options in CALLS.values():
         function, *inputs = make(*options)
@@ -271,7 +271,11 @@ def test_opcheck_every_operator():
         "auto",
     )
     assert {op.name() for op in calls} == public_operators()
-    for op, args in calls.items():
+    return calls
+
+
+def test_opcheck_every_operator():
+    for op, args in every_operators_call().items():
         leaves = [
             a.detach().clone().requires_grad_(a.is_floating_point() and a.numel() > 0)
             if torch.is_tensor(a)

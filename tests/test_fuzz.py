@@ -1,10 +1,13 @@
 import pytest
 from fuzz import run_case
 
-pytestmark = pytest.mark.cpu_only  # the DGL that pip installs has no CUDA
+pytestmark = pytest.mark.cpu_only
 
 
-@pytest.mark.parametrize("first_seed", range(0, 1500, 250))
-def test_seeded_cases(first_seed):
-    for seed in range(first_seed, first_seed + 250):
-        run_case(seed)
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [("pyg", 750), ("search", 375), pytest.param("dgl", 375, marks=pytest.mark.needs_dgl)],
+)
+def test_seeded_cases(kind, count):
+    for seed in range(count):
+        run_case(seed, kind)

@@ -46,7 +46,7 @@ def test_float16_autocast_is_finite_on_a_hub_where_the_peer_is(outputs, scripted
     for module in (theirs, torch.jit.script(layer) if scripted else layer):
         with torch.autocast(device, torch.float16):
             out = module(x, star_edges(100_000))
-        outcomes.append((out, *torch.autograd.grad(out.mean(), list(module.parameters()))))
+        outcomes.append((out, *torch.autograd.grad(256 * out.mean(), list(module.parameters()))))
     assert all(part.isfinite().all() for part in outcomes[0])
     torch.testing.assert_close(*outcomes, rtol=2e-2, atol=1e-2)
 

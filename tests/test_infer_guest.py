@@ -126,7 +126,7 @@ try:
 except RuntimeError as error:
     print(error)
 """
-    assert "install torch" in run_python(code)
+    assert "pip install" in run_python(code)
 
 
 @pytest.mark.cpu_only

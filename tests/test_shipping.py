@@ -104,3 +104,22 @@ import frontgi_torch.nn, frontgi_torch.transforms
 print("imported")
 """
     assert run_python(code) == "imported\n"
+
+
+@pytest.mark.cpu_only
+def test_aot_inductor_package_runs_at_another_size_without_pyg(tmp_path):
+    model, example, other = EveryLayer().double().eval(), arguments(17, False), arguments(90, False)
+    shapes = tree_map(lambda part: [torch.export.Dim.AUTO] * part.dim(), example)
+    with torch.no_grad():
+        program = torch.export.export(model, example, dynamic_shapes=shapes)
+        package = torch._inductor.aoti_compile_and_package(
+            program, package_path=str(tmp_path / "model.pt2")
+        )
+        torch.save((other, model(*other)), tmp_path / "case.pt")
+    code = """
+import sys, torch, frontgi_torch
+arguments, expected = torch.load(sys.argv[2])
+torch.testing.assert_close(torch._inductor.aoti_load_package(sys.argv[1])(*arguments), expected)
+print("torch_geometric" in sys.modules)
+"""
+    assert run_python(code, package, tmp_path / "case.pt") == "False\n"

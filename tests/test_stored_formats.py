@@ -1,24 +1,20 @@
 """What users have saved must open in every later version.
 
 A schema may gain arguments with defaults, and nothing else. The files in tests/stored are never
-regenerated; running this file as a program writes only those that are missing.
+regenerated; ``stored_models.py`` made them.
 """
 
-import io
 import subprocess
-import zipfile
 
 import pytest
 import torch
-from support import ROOT, public_operators
-from test_shipping import EveryLayer, arguments
-from torch.utils._pytree import tree_map
+from support import public_operators
+from stored_models import STORED, EveryDGLLayer, Searches, outcome
+from test_shipping import EveryLayer
 
 from frontgi_torch.ops import library
 
 pytestmark = pytest.mark.cpu_only
-
-STORED = ROOT / "tests/stored"
 
 
 def schema_of(name):
@@ -26,9 +22,8 @@ def schema_of(name):
 
 
 def test_schemas_are_pinned():
-    pinned = [
-        torch._C.parse_schema(line) for line in (STORED / "schemas.txt").read_text().splitlines()
-    ]
+    lines = [line for path in STORED.glob("schemas*.txt") for line in path.read_text().splitlines()]
+    pinned = list(map(torch._C.parse_schema, lines))
     assert {schema.name for schema in pinned} == public_operators()
     for schema in pinned:
         assert schema_of(schema.name).is_backward_compatible_with(schema), schema.name
@@ -46,6 +41,43 @@ def test_a_saved_model_state_dict_and_graph_give_what_they_gave():
         torch.testing.assert_close(loaded(*inputs), expected)
 
 
+def opened(name):
+    return (
+        torch.export.load(STORED / name).module()
+        if name.endswith("2")
+        else torch.jit.load(STORED / name)
+    )
+
+
+@pytest.mark.parametrize("name", ["scripted.pt", "exported.pt2"])
+def test_a_saved_model_trains_as_it_did(name):
+    """Its calls lack the arguments that the schemas have gained since."""
+    inputs, expected = torch.load(STORED / "case.pt")[0], torch.load(STORED / "backward.pt")
+    torch.testing.assert_close(outcome(opened(name), inputs), expected)
+
+
+@pytest.mark.parametrize("name", ["dgl_scripted.pt", "dgl_exported.pt2"])
+def test_a_saved_dgl_model_runs_and_trains_as_it_did(name):
+    inputs, expected, _ = torch.load(STORED / "dgl_case.pt")
+    torch.testing.assert_close(outcome(opened(name), inputs), expected)
+
+
+@pytest.mark.needs_dgl
+def test_a_dgl_state_dict_and_pickled_layers_open():
+    inputs, expected, state = torch.load(STORED / "dgl_case.pt")
+    model = EveryDGLLayer().double().eval()
+    model.load_state_dict(state)
+    for loaded in (model, torch.load(STORED / "dgl_pickled.pt", weights_only=False)):
+        torch.testing.assert_close(outcome(loaded, inputs), expected)
+
+
+@pytest.mark.parametrize("name", ["searches_scripted.pt", "searches_exported.pt2"])
+def test_a_saved_radius_search_still_keeps_the_nearest(name):
+    x, expected = torch.load(STORED / "searches_case.pt")
+    torch.testing.assert_close(opened(name)(x), expected)
+    assert not torch.equal(Searches()(x)[0], expected[0])
+
+
 @pytest.mark.parametrize(
     "path", sorted(library.CPU_LIBRARY.parent.glob("*.so")), ids=lambda path: path.name
 )
@@ -61,41 +93,3 @@ def test_the_libraries_need_only_the_stable_abi(path):
     ]
     assert unversioned
     assert [name for name in unversioned if not name.startswith(("aoti_torch_", "torch_"))] == []
-
-
-def write_missing():
-    torch.manual_seed(0)
-    model, inputs = EveryLayer().double().eval(), arguments(12, prepared=True)
-    shapes = tree_map(lambda part: [torch.export.Dim.AUTO] * part.dim(), inputs)
-
-    def export(path):
-        program = torch.export.export(model, inputs, dynamic_shapes=shapes)
-        for node in program.graph.nodes:
-            node.meta.pop("stack_trace", None)  # they hold the paths of the machine that made it
-        torch.export.save(program, path)
-
-    def script(path):
-        saved = io.BytesIO()
-        torch.jit.save(torch.jit.script(model), saved)
-        with zipfile.ZipFile(saved) as whole, zipfile.ZipFile(path, "w") as kept:
-            for entry in whole.infolist():
-                if not entry.filename.endswith(".debug_pkl"):  # likewise
-                    kept.writestr(entry.filename, whole.read(entry), entry.compress_type)
-
-    writers = {
-        "schemas.txt": lambda path: path.write_text(
-            "".join(f"{schema_of(name)}\n" for name in sorted(public_operators()))
-        ),
-        "case.pt": lambda path: torch.save(
-            (inputs, model(*inputs).detach(), model.state_dict()), path
-        ),
-        "scripted.pt": script,
-        "exported.pt2": export,
-    }
-    for name, write in writers.items():
-        if not (STORED / name).exists():
-            write(STORED / name)
-
-
-if __name__ == "__main__":
-    write_missing()

@@ -50,12 +50,14 @@ def test_a_touched_layer_gives_what_the_stock_one_gives(case, touch):
 
         def run(layer, x, graph, weight):
             torch.manual_seed(2)
-            with pytest.MonkeyPatch.context() as patch:
-                with touch(layer.train(training), stock_class, patch) or contextlib.nullcontext():
-                    like = next(layer.parameters(), x)
-                    x = x.to(like.dtype).requires_grad_()
-                    out = case.call(layer, x, graph, weight.to(like.dtype))
-                    grads = gradients(layer, out, x) if out.requires_grad else ()
+            with (
+                pytest.MonkeyPatch.context() as patch,
+                touch(layer.train(training), stock_class, patch) or contextlib.nullcontext(),
+            ):
+                like = next(layer.parameters(), x)
+                x = x.to(like.dtype).requires_grad_()
+                out = case.call(layer, x, graph, weight.to(like.dtype))
+                grads = gradients(layer, out, x) if out.requires_grad else ()
             return out, grads, list(layer.buffers())
 
         theirs, mine = each_side(case, run)

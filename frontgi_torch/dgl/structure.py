@@ -93,9 +93,8 @@ def in_csr_order(graph: Graph, edge_weight: Optional[Tensor]) -> Optional[Tensor
 def out_degrees(graph: Graph) -> Tensor:
     if graph.t_rowptr.numel() > 0:
         return graph.t_rowptr.diff()
-    return graph.col.new_zeros(graph.sources.size(0)).index_add_(
-        0, graph.col, torch.ones_like(graph.col)
-    )
+    col = graph.col.long()
+    return col.new_zeros(graph.sources.size(0)).scatter_add_(0, col, torch.ones_like(col))
 
 
 def require_all(holds: Tensor, message: str) -> None:

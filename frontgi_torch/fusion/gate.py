@@ -166,9 +166,10 @@ def why_not_tensor(tensor: Any, shape: Optional[tuple[int, ...]] = None) -> str:
 
 def why_not_linear(module: Any, fuses_bias: bool = True) -> str:
     if why := why_not_module(module, nn.Linear, pyg_class("Linear")):
-        return (
-            LAZY if nn.parameter.is_lazy(getattr(module, "_parameters", {}).get("weight")) else why
-        )
+        weight = getattr(module, "_parameters", {}).get(
+            "weight"
+        )  # without running a parametrisation
+        return LAZY if isinstance(weight, nn.UninitializedParameter) else why
     weight, bias = module.weight, module.bias
     if why := why_not_tensor(weight) or ("" if weight.dim() == 2 else "is not a matrix"):
         return f"has a weight that {why}"

@@ -20,6 +20,9 @@ Gradients = dict[str, Tensor]
 Backward = Callable[[Any, Any, Any, Collection[str]], Gradients]
 Unread = Callable[[Any, Collection[str]], Collection[str]]
 
+# Even where backward does not read these, it asks whether they were given, and for how many rows.
+_ROWS = ("x", "root")
+
 
 def varies(*tensors: Optional[Tensor]) -> bool:
     """Whether the gradient of one of these may be asked for."""
@@ -63,7 +66,9 @@ def node(
         ctx.slots = slots = [slot for slot, value in enumerate(values) if isinstance(value, Tensor)]
         for field in unread(call_of._make(args), ctx.needs):
             value = values[slot_of[field]]
-            values[slot_of[field]] = _hollow(value) if field == "x" else None
+            values[slot_of[field]] = (
+                _hollow(value) if field in _ROWS and value is not None else None
+            )
         ctx.save_for_backward(*[values[slot] for slot in slots])
         for slot in slots:
             values[slot] = None

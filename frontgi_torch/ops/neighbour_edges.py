@@ -1,5 +1,6 @@
 """A neighbour search whose result is an edge list, without padding."""
 
+import math
 from typing import Any, Optional
 
 import torch
@@ -28,7 +29,20 @@ def neighbour_edges(
 
 
 def _fake(call: Any) -> Tensor:
-    return call.x.new_empty(2, torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+    edges = torch.library.get_ctx().new_dynamic_size(min=2 * _finds_several(call))
+    return call.x.new_empty(2, edges, dtype=torch.int64)
+
+
+def _finds_several(call: Any) -> bool:
+    """Whether there are surely two edges or more, which a batch norm over them needs to know."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # it loads sympy
+
+    queries = call.x if call.queries is None else call.queries
+    ungrouped = call.batch is None and call.query_batch is None
+    each_finds_one = call.radius == math.inf and (ungrouped or (call.queries is None and call.loop))
+    if torch.onnx.is_in_onnx_export():  # which knows no size, and keeps no assertion
+        return each_finds_one
+    return each_finds_one and statically_known_true((call.x.size(0) > 1) & (queries.size(0) > 1))
 
 
 def _decompose(call: Any) -> Tensor:
@@ -42,7 +56,7 @@ def _decompose(call: Any) -> Tensor:
         key = key.where(~is_self, -1)
         within = within if call.loop else within & ~is_self
     key, index = standard.ascending(
-        key.where(within, torch.inf), torch.sym_min(call.k, key.size(1))
+        key.where(within, torch.inf), standard.at_most(key.size(1), call.k)
     )
     query, column = (key < torch.inf).nonzero().unbind(1)
     return torch.stack([index[query, column], query][:: 1 if call.neighbour_first else -1])

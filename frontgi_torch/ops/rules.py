@@ -41,7 +41,7 @@ def define(
         differentiable: false if every result is of integers.
         backward: ``backward(call, out, grad, needs)`` gives the gradients named in ``needs``.
         unread: ``unread(call, needs)`` names the tensors that ``backward`` does not read, which are
-            then not kept. ``"out"`` is the first result. Of ``"x"``, the row count remains.
+            then not kept. ``"out"`` is the first result.
         split: where derivatives are recorded, it may compute the result from other operators.
         autocast: the arguments that autocast casts, as it would for a linear layer.
     """
@@ -94,7 +94,17 @@ def _run_cast(op: Any, matrices: Collection[str], device: str, call: Any) -> Ten
 
 
 def _decompose_for_onnx(op: Any, standard: Callable[..., Any]) -> None:
-    """The exporter functionalises the program, so a rule for that mode costs eager calls nothing."""
+    """One exporter functionalises the program and the other traces it, so eager calls pay nothing."""
+    if internals.FunctionalTensorMode is None or internals.dispatch_key is None:
+        return
+    record = torch.library.get_kernel(op, internals.dispatch_key("Tracer"))
+
+    def trace(keys: Any, *args: Any) -> Any:
+        if torch.onnx.is_in_onnx_export():
+            return standard(*args)
+        return record.call_boxed(keys, *call_type(op.overloadpacket.__name__)(*args))
+
+    REGISTRY.impl(op, trace, "Tracer", with_keyset=True)
 
     def functionalise(mode: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if not torch.onnx.is_in_onnx_export():
@@ -102,7 +112,6 @@ def _decompose_for_onnx(op: Any, standard: Callable[..., Any]) -> None:
         with mode:
             return standard(*args)
 
-    if internals.FunctionalTensorMode is not None:
-        torch.library.register_torch_dispatch(
-            op, internals.FunctionalTensorMode, functionalise, lib=REGISTRY
-        )
+    torch.library.register_torch_dispatch(
+        op, internals.FunctionalTensorMode, functionalise, lib=REGISTRY
+    )

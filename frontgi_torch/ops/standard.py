@@ -1,6 +1,6 @@
 """What the decompositions share. Each function uses only operators that ONNX has."""
 
-from typing import Optional
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
@@ -8,6 +8,11 @@ from torch import Tensor
 
 def positions(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, device=like.device)
+
+
+def at_most(size: Any, limit: int) -> Any:
+    """A size is symbolic in an export, and a tensor in a trace."""
+    return size.clamp(max=limit) if isinstance(size, Tensor) else torch.sym_min(size, limit)
 
 
 def diagonal_of(square: Tensor) -> Tensor:
