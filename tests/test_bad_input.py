@@ -168,8 +168,8 @@ def misuses():
         (lambda: native.weight_gradient(x, x[:2]), RuntimeError, "x must have 6 rows"),
         (
             lambda: ops.update(x[:1].expand(2**30, 3), Dense(weight[:1].expand(2**30, 3))),
-            RuntimeError,
-            "out of memory",
+            RuntimeError if x.is_cpu else torch.OutOfMemoryError,
+            "DefaultCPUAllocator: can't allocate memory" if x.is_cpu else r"CUDA out of memory\.",
         ),
     ]
 

@@ -5,6 +5,8 @@ from support import run_python
 
 pytestmark = pytest.mark.cpu_only
 
+NO_MEMORY = "DefaultCPUAllocator: can't allocate memory"
+
 PROGRAM = """
 import resource, torch, frontgi_torch as f
 from benchmarks.measure import proc_bytes
@@ -47,6 +49,6 @@ def test_refusals_under_a_cap_on_memory():
     *messages, grown, rows_afterwards = run_python(PROGRAM).splitlines()
     assert len(messages) == 16
     assert all("the limit is 2147483646" in message for message in messages[:8])
-    assert all(message.startswith("out of memory: cannot allocate") for message in messages[8:])
+    assert all(message.startswith(NO_MEMORY) for message in messages[8:])
     assert int(grown) < 2**26
     assert rows_afterwards == "9"

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstring>
+#include <new>
 
 #include "ops/aggregate.h"
 #include "ops/aggregate_update.h"
@@ -25,25 +26,37 @@ struct Operator {
   std::string name() const { return {schema, std::strchr(schema, '(')}; }
 };
 
+// A container's bad_alloc would reach Python as a MemoryError, which torch never raises.
+template <auto Kernel>
+void guarded(StableIValue* stack, uint64_t inputs, uint64_t outputs) {
+  try {
+    Kernel(stack, inputs, outputs);
+  } catch (const std::bad_alloc&) {
+    throw_out_of_memory("scratch space");
+  }
+}
+
+#define FRONTGI_BOX(function) guarded<TORCH_BOX(function)>
+
 template <class Device>
 std::vector<Operator> operators() {
   return {
-      {kBuildCsrSchema, TORCH_BOX(&build_csr_op<Device>)},
-      {kTransposeCsrSchema, TORCH_BOX(&transpose_csr_op<Device>)},
-      {kGcnNormSchema, TORCH_BOX(&gcn_norm_op<Device>)},
-      {kAggregateSchema, aggregate_op<Device>},
-      {kPickWinnersSchema, TORCH_BOX(&pick_winners_op<Device>)},
-      {kRouteSchema, TORCH_BOX(&route_op<Device>)},
-      {kEdgeDotSchema, TORCH_BOX(&edge_dot_op<Device>)},
-      {kUpdateSchema, TORCH_BOX(&update_op<Device>)},
-      {kWeightGradientSchema, TORCH_BOX(&weight_gradient_op<Device>)},
-      {kAggregateUpdateSchema, aggregate_update_op<Device>},
-      {kSelectKnnSchema, TORCH_BOX(&select_knn_op<Device>)},
-      {kNeighbourEdgesSchema, TORCH_BOX(&neighbour_edges_op<Device>)},
-      {kNeighbourColSchema, TORCH_BOX(&neighbour_col_op<Device>)},
-      {kDifferenceSumSchema, TORCH_BOX(&difference_sum_op<Device>)},
-      {kGravNetReduceSchema, TORCH_BOX(&gravnet_reduce_op<Device>)},
-      {kSearchStatisticsSchema, TORCH_BOX(&search_statistics_op<Device>)},
+      {kBuildCsrSchema, FRONTGI_BOX(&build_csr_op<Device>)},
+      {kTransposeCsrSchema, FRONTGI_BOX(&transpose_csr_op<Device>)},
+      {kGcnNormSchema, FRONTGI_BOX(&gcn_norm_op<Device>)},
+      {kAggregateSchema, guarded<aggregate_op<Device>>},
+      {kPickWinnersSchema, FRONTGI_BOX(&pick_winners_op<Device>)},
+      {kRouteSchema, FRONTGI_BOX(&route_op<Device>)},
+      {kEdgeDotSchema, FRONTGI_BOX(&edge_dot_op<Device>)},
+      {kUpdateSchema, FRONTGI_BOX(&update_op<Device>)},
+      {kWeightGradientSchema, FRONTGI_BOX(&weight_gradient_op<Device>)},
+      {kAggregateUpdateSchema, guarded<aggregate_update_op<Device>>},
+      {kSelectKnnSchema, FRONTGI_BOX(&select_knn_op<Device>)},
+      {kNeighbourEdgesSchema, FRONTGI_BOX(&neighbour_edges_op<Device>)},
+      {kNeighbourColSchema, FRONTGI_BOX(&neighbour_col_op<Device>)},
+      {kDifferenceSumSchema, FRONTGI_BOX(&difference_sum_op<Device>)},
+      {kGravNetReduceSchema, FRONTGI_BOX(&gravnet_reduce_op<Device>)},
+      {kSearchStatisticsSchema, FRONTGI_BOX(&search_statistics_op<Device>)},
   };
 }
 

@@ -38,19 +38,19 @@ Tensor in_huge_pages(Tensor like) {
 // They have no CUDA kernel, and no saved program refers to them.
 std::vector<Operator> private_operators() {
   return {
-      {"_instruction_sets() -> str[]", TORCH_BOX(&instruction_sets)},
-      {"_cache_domains() -> str[]", TORCH_BOX(&cache_domains)},
-      {"_in_huge_pages(Tensor like) -> Tensor", TORCH_BOX(&in_huge_pages)},
-      {"_this_machine() -> int[]", TORCH_BOX(&this_machine_op)},
-      {"_cost_terms() -> str[]", TORCH_BOX(&cost_terms_op)},
-      {"_prices() -> float[]", TORCH_BOX(&prices_op)},
-      {"_set_prices(Tensor prices) -> ()", TORCH_BOX(&set_prices_op)},
-      {kPlanLayerSchema, TORCH_BOX(&plan_layer_op)},
-      {kPlanGcnNormSchema, TORCH_BOX(&plan_gcn_norm_op)},
-      {kPlanPageRankSchema, TORCH_BOX(&plan_pagerank_op)},
-      {kPlanBfsSchema, TORCH_BOX(&plan_bfs_op)},
-      {kBfsSchema, TORCH_BOX(&bfs_op)},
-      {kPageRankSchema, TORCH_BOX(&pagerank_op)},
+      {"_instruction_sets() -> str[]", FRONTGI_BOX(&instruction_sets)},
+      {"_cache_domains() -> str[]", FRONTGI_BOX(&cache_domains)},
+      {"_in_huge_pages(Tensor like) -> Tensor", FRONTGI_BOX(&in_huge_pages)},
+      {"_this_machine() -> int[]", FRONTGI_BOX(&this_machine_op)},
+      {"_cost_terms() -> str[]", FRONTGI_BOX(&cost_terms_op)},
+      {"_prices() -> float[]", FRONTGI_BOX(&prices_op)},
+      {"_set_prices(Tensor prices) -> ()", FRONTGI_BOX(&set_prices_op)},
+      {kPlanLayerSchema, FRONTGI_BOX(&plan_layer_op)},
+      {kPlanGcnNormSchema, FRONTGI_BOX(&plan_gcn_norm_op)},
+      {kPlanPageRankSchema, FRONTGI_BOX(&plan_pagerank_op)},
+      {kPlanBfsSchema, FRONTGI_BOX(&plan_bfs_op)},
+      {kBfsSchema, FRONTGI_BOX(&bfs_op)},
+      {kPageRankSchema, FRONTGI_BOX(&pagerank_op)},
   };
 }
 

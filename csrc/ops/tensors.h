@@ -60,6 +60,16 @@ void dispatch_float(ScalarType type, const Visit& visit) {
   visit.template operator()<Half>();
 }
 
+// The stable ABI reports only that a call failed, so this repeats what torch's allocator said.
+[[noreturn]] inline void throw_no_room(const Tensor& like, const std::vector<int64_t>& sizes,
+                                       ScalarType type) {
+  std::string wanted;
+  for (const int64_t size : sizes) wanted += message(wanted.empty() ? "" : " x ", size);
+  wanted += message(" elements of ", type);
+  if (like.is_cpu()) throw_out_of_memory(wanted);
+  throw std::runtime_error("CUDA out of memory. Tried to allocate " + wanted);
+}
+
 inline Tensor allocate(const Tensor& like, const std::vector<int64_t>& sizes, ScalarType type) {
   try {
     const Tensor tensor = torch::stable::new_empty(like, sizes, type);
@@ -67,10 +77,7 @@ inline Tensor allocate(const Tensor& like, const std::vector<int64_t>& sizes, Sc
       advise_huge_pages(tensor.data_ptr(), tensor.numel() * tensor.element_size());
     return tensor;
   } catch (const std::runtime_error&) {
-    std::string shape;
-    for (const int64_t size : sizes) shape += message(shape.empty() ? "" : " x ", size);
-    throw std::runtime_error(
-        message("out of memory: cannot allocate ", shape, " elements of ", type));
+    throw_no_room(like, sizes, type);
   }
 }
 

@@ -9,6 +9,11 @@
 
 namespace frontgi {
 
+void throw_out_of_memory(const std::string& wanted) {
+  throw std::runtime_error("DefaultCPUAllocator: can't allocate memory: you tried to allocate " +
+                           wanted);
+}
+
 void advise_huge_pages(void* data, int64_t bytes) {
   // Faulting in 4 KiB pages costs several times more than filling them.
   constexpr int64_t kHugePage = 2 << 20;
@@ -26,10 +31,7 @@ void* allocate_untouched(int64_t count, int64_t element_bytes) {
   void* data = countable
                    ? std::aligned_alloc(kAlignment, round_up(count * element_bytes, kAlignment))
                    : nullptr;
-  if (!data) {
-    throw std::runtime_error(message("out of memory: cannot allocate scratch space for ", count,
-                                     " elements of ", element_bytes, " bytes"));
-  }
+  if (!data) throw_out_of_memory(message(count, " elements of ", element_bytes, " bytes"));
   advise_huge_pages(data, count * element_bytes);
   return data;
 }

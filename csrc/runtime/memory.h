@@ -3,10 +3,14 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <string>
 
 namespace frontgi {
 
 inline constexpr int64_t kCacheLine = 64;
+
+// In the words of torch's allocator, which batch-size finders look for.
+[[noreturn]] void throw_out_of_memory(const std::string& wanted);
 
 // Asks for huge pages behind a large allocation that has not been touched yet.
 void advise_huge_pages(void* data, int64_t bytes);
