@@ -1,7 +1,7 @@
 // The queries of a search, cut into runs that one kernel call serves.
 #pragma once
 
-#include <mutex>
+#include <utility>
 
 #include "knn/answers.h"
 #include "knn/grouped_points.h"
@@ -16,9 +16,14 @@ struct QueryRun {
 template <class R>
 class Queries {
  public:
-  Queries(const GroupedPoints<R>& queries, const GroupedPoints<R>& points, const bool* mask,
-          const Answers<R>& answers)
-      : set(queries), answers(answers), points_(points), mask_(mask), answered_(queries.rows.rows) {
+  Queries(const Cpu& cpu, const GroupedPoints<R>& queries, const GroupedPoints<R>& points,
+          const bool* mask, const Answers<R>& answers)
+      : set(queries),
+        answers(answers),
+        cpu_(cpu),
+        points_(points),
+        mask_(mask),
+        answered_(queries.rows.rows) {
     for (int64_t row = 0; row < queries.rows.rows; ++row)
       answered_[row] = answers.out.slot_of(row) < 0;
   }
@@ -59,24 +64,20 @@ class Queries {
 
   // Runs search(worker, run, report) for each run, and adds the reports to `total`.
   template <class SearchRun>
-  static void share(Team& team, const std::vector<QueryRun>& runs, SearchReport& total,
-                    const SearchRun& search) {
-    const int64_t tasks = std::min(std::ssize(runs), 16 * team.task_count());
-    std::mutex mutex;
-    team.run([&](Worker& worker) {
-      SearchReport report;
-      worker.share(tasks, [&](int64_t task) {
-        const Range part = Range{0, std::ssize(runs)}.part(task, tasks);
-        for (int64_t run = part.begin; run < part.end; ++run) search(worker, runs[run], report);
-      });
-      const std::lock_guard lock(mutex);
-      total.edges += report.edges;
-      total.candidates += report.candidates;
-      total.full_rows += report.full_rows;
-    });
+  void share(Team& team, const std::vector<QueryRun>& runs, SearchReport& total,
+             const SearchRun& search) const {
+    struct alignas(kCacheLine) OwnReport : SearchReport {};
+    std::vector<OwnReport> reports(team.size());
+    cpu_.slice.share(
+        team, std::ssize(runs), 16 * team.task_count(),
+        [&](Worker& worker, int64_t run) { search(worker, runs[run], reports[worker.id()]); },
+        [&] {
+          for (OwnReport& report : reports) total.add(std::exchange(report, {}));
+        });
   }
 
  private:
+  const Cpu& cpu_;
   const GroupedPoints<R>& points_;
   const bool* const mask_;
   const Buffer<bool> answered_;

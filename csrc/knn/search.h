@@ -89,6 +89,12 @@ struct SearchReport {
   int64_t full_rows = 0;   // likewise
   int64_t candidates = 0;  // distances computed
   Method method = Method::kAuto;
+
+  void add(const SearchReport& part) {
+    edges += part.edges;
+    full_rows += part.full_rows;
+    candidates += part.candidates;
+  }
 };
 
 // GravNet's [mean, max] of h[neighbour] * exp(-10 * distance). Negative indices are padding.

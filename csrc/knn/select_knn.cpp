@@ -33,7 +33,8 @@ class Searcher {
       : cpu_(cpu),
         points_(points),
         query_points_(queries),
-        queries_(queries, points, job.queries.mask, {out, job.self, job.list_size(), job.reach()}),
+        queries_(cpu, queries, points, job.queries.mask,
+                 {out, job.self, job.list_size(), job.reach()}),
         findable_(points, job.points.mask, job.list_size()),
         costs_{points.rows.width, job.list_size()} {
     for (const Group& group : queries.groups) {

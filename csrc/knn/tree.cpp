@@ -46,6 +46,7 @@ Tree<R>::Tree(const Cpu& cpu, GroupedPoints<R>& points, Matrix<const R> projecte
   const int64_t subtree_points = std::max<int64_t>(points.rows.rows / team.task_count(), 16 * kBin);
   std::vector<int64_t> subtrees, level = roots_;
   while (!level.empty()) {
+    cpu.slice.pause_if_over();
     std::vector<int64_t> large;
     for (const int64_t node : level)
       (size_of(nodes_[node]) > subtree_points ? large : subtrees).push_back(node);
@@ -54,12 +55,9 @@ Tree<R>::Tree(const Cpu& cpu, GroupedPoints<R>& points, Matrix<const R> projecte
     level.clear();
     for (const int64_t node : large) level.insert(level.end(), {node + 1, nodes_[node].right});
   }
-  const int64_t tasks = std::min(std::ssize(subtrees), 4 * team.task_count());
-  team.share(tasks, [&](int64_t task) {
-    const Range run = Range{0, std::ssize(subtrees)}.part(task, tasks);
-    for (int64_t subtree = run.begin; subtree < run.end; ++subtree)
-      split_down_to_bins(subtrees[subtree], scratch);
-  });
+  cpu.slice.share(
+      team, std::ssize(subtrees), 4 * team.task_count(),
+      [&](Worker&, int64_t subtree) { split_down_to_bins(subtrees[subtree], scratch); }, [] {});
 
   // A component on which nothing splits would lengthen every box test and prune almost nothing.
   uint32_t used = 0;
@@ -177,6 +175,7 @@ void Tree<R>::fill(const Cpu& cpu, const Findable& findable) {
   boxes_ = Buffer<R>(nodes * 2 * axes_.size());
   bins_ = Buffer<R>(coordinates + kBin);  // a short bin is read whole
   std::fill_n(bins_.data() + coordinates, kBin, 0);
+  cpu.slice.pause_if_over();
   Team team = cpu.team(4.0 * coordinates);
   team.share(team.task_count(), [&](int64_t task) {
     const Range run = Range{0, nodes}.part(task, team.task_count());

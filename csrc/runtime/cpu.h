@@ -5,12 +5,14 @@
 #include "runtime/planner.h"
 #include "runtime/switches.h"
 #include "runtime/team.h"
+#include "runtime/time_slice.h"
 
 namespace frontgi {
 
 struct Cpu {
   int threads = 1;
   Switches switches = Switches::from_environment();
+  mutable TimeSlice slice = {};
 
   // The domains that the calling thread may run in.
   std::vector<CpuList> domains() const;

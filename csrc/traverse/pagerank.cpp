@@ -40,6 +40,11 @@ struct Sums {
   double change = 0, stranded = 0;  // the rank of nodes without a way out
 };
 
+struct Progress {
+  int64_t sweeps;
+  Sums sums;
+};
+
 struct Sweep {
   const PageRank& job;
   const double* share;  // 1 / a node's outgoing weight, or 0
@@ -141,23 +146,32 @@ Convergence pagerank(const Cpu& cpu, const PageRank& job) {
   constexpr int64_t kUsualIterations = 30;
   Team team = cpu.team(plan_pagerank(graph, kUsualIterations, cpu.machine(), prices(),
                                      Reuse(nodes >> kRanksPerLineLog2)));
-  Convergence result;
-  team.run([&](Worker& worker) {
-    Sums sums = first;
-    int64_t done = 0;
-    for (; done < job.max_iterations && sums.change > job.tolerance; ++done) {
-      const Sweep sweep{job, share, sent[done % 2], sent[1 - done % 2], sums.stranded};
-
-      worker.share(blocks, [&](int64_t block) { parts[block] = sweep(rows[block]); });
-      sums = {};
-      for (int64_t block = 0; block < blocks; ++block) {
-        sums.change += parts[block].change;
-        sums.stranded += parts[block].stranded;
-      }
-    }
-    if (worker.id() == 0) result = {done, sums.change};
-  });
-  return result;
+  const auto goes_on = [&](const Progress& progress) {
+    return progress.sweeps < job.max_iterations && progress.sums.change > job.tolerance;
+  };
+  Progress reached{0, first};
+  while (goes_on(reached)) {
+    cpu.slice.pause_if_over();
+    bool slice_is_over = false;  // one task reads the clock, so that all the workers agree
+    team.run([&, start = reached](Worker& worker) {
+      Progress progress = start;
+      do {
+        const int64_t parity = progress.sweeps++ % 2;
+        const Sweep sweep{job, share, sent[parity], sent[1 - parity], progress.sums.stranded};
+        worker.share(blocks, [&](int64_t block) {
+          parts[block] = sweep(rows[block]);
+          if (block == 0) slice_is_over = cpu.slice.is_over();
+        });
+        progress.sums = {};
+        for (const Sums& part : parts) {
+          progress.sums.change += part.change;
+          progress.sums.stranded += part.stranded;
+        }
+      } while (goes_on(progress) && !slice_is_over);
+      if (worker.id() == 0) reached = progress;
+    });
+  }
+  return {reached.sweeps, reached.sums.change};
 }
 
 }  // namespace frontgi
