@@ -1,8 +1,6 @@
 // The entry points of the CUDA kernels. Each mirrors the CPU function of the same name.
 #pragma once
 
-#include <span>
-
 #include "aggregate/aggregation.h"
 #include "cuda/runtime/gpu.h"
 #include "knn/search.h"
@@ -29,9 +27,7 @@ template <class T>
 void weight_gradient(const Gpu& gpu, Matrix<const T> grad, Matrix<const T> x, Matrix<T> out);
 template <class T>
 void gravnet_reduce(const Gpu& gpu, const GravNetReduction<T>& job);
-void slot_full_rows(const Gpu& gpu, const NeighbourTable& table, int64_t queries, int32_t* slots);
-void list_edges(const Gpu& gpu, std::span<const NeighbourTable> tables, int64_t queries,
-                int64_t* neighbour, int64_t* query);
+void list_edges(const Gpu& gpu, Matrix<const int64_t> table, int64_t* neighbour, int64_t* query);
 void neighbour_col(const Gpu& gpu, Matrix<const int64_t> index, int64_t sources, int32_t* col);
 
 // Waits once.

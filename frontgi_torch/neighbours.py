@@ -1,6 +1,8 @@
 """PyG's neighbour searches, exact and without pyg-lib. ``num_workers`` and ``batch_size`` are unused.
 
-Edges are grouped by ascending query, nearest first, with ties in the order of their indices.
+Edges are grouped by ascending query. A kNN search lists the nearest first, with ties in the order of
+their indices. A radius search lists ascending indices, and a full ball keeps the lowest, as PyG's
+does on CUDA; with ``keep="nearest"`` it keeps and orders them as kNN does.
 """
 
 import math
@@ -67,11 +69,21 @@ def radius(
     max_num_neighbors: int = 32,
     num_workers: int = 1,
     batch_size: Optional[int] = None,
+    keep: str = "lowest",
 ) -> Tensor:
-    """For each row of ``y``, the nearest rows of ``x`` closer than ``r``, as ``[index in y, index in x]``."""
+    """For each row of ``y``, the rows of ``x`` closer than ``r``, as ``[index in y, index in x]``."""
     _require_positive_cap(max_num_neighbors)
     return ops.neighbour_edges(
-        _as_rows(x), _as_rows(y), batch_x, batch_y, max_num_neighbors, float(r), True, False, False
+        _as_rows(x),
+        _as_rows(y),
+        batch_x,
+        batch_y,
+        max_num_neighbors,
+        float(r),
+        True,
+        False,
+        False,
+        keep,
     )
 
 
@@ -84,8 +96,9 @@ def radius_graph(
     flow: str = "source_to_target",
     num_workers: int = 1,
     batch_size: Optional[int] = None,
+    keep: str = "lowest",
 ) -> Tensor:
-    """The ``edge_index`` to each point from its nearest that are closer than ``r``."""
+    """The ``edge_index`` to each point from those that are closer than ``r``."""
     _require_positive_cap(max_num_neighbors)
     return ops.neighbour_edges(
         _as_rows(x),
@@ -97,4 +110,5 @@ def radius_graph(
         loop,
         False,
         _neighbour_first(flow),
+        keep,
     )

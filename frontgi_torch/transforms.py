@@ -32,9 +32,29 @@ class KNNGraph(transforms.KNNGraph):
 class RadiusGraph(transforms.RadiusGraph):
     """Sets ``edge_index`` to the radius graph of ``pos``, and clears ``edge_attr``."""
 
+    keep = "nearest"  # of one that was pickled by 0.1.0
+
+    def __init__(
+        self,
+        r: float,
+        loop: bool = False,
+        max_num_neighbors: int = 32,
+        flow: str = "source_to_target",
+        num_workers: int = 1,
+        keep: str = "lowest",
+    ) -> None:
+        super().__init__(r, loop, max_num_neighbors, flow, num_workers)
+        self.keep = keep
+
     def forward(self, data: Data) -> Data:
         data.edge_index = radius_graph(
-            _positions(data), self.r, data.batch, self.loop, self.max_num_neighbors, self.flow
+            _positions(data),
+            self.r,
+            data.batch,
+            self.loop,
+            self.max_num_neighbors,
+            self.flow,
+            keep=self.keep,
         )
         data.edge_attr = None
         return data

@@ -27,10 +27,11 @@ template <class R>
 [[gnu::always_inline]] inline void write_row(const Answers<R>& answers, int64_t query,
                                              const R* distances, const int32_t* ids, int64_t count,
                                              SearchReport& report) {
-  const int64_t slot = answers.out.slot_of(query);
-  int64_t* const index = answers.out.index[slot];
-  R* const distance = answers.out.distance ? answers.out.distance[slot] : nullptr;
-  const int64_t k = answers.out.index.width;
+  const Neighbours<R>& out = answers.out;
+  const Range places = out.places(query);
+  int64_t* const index = out.index + places.begin;
+  R* const distance = out.distance ? out.distance + places.begin : nullptr;
+  const int64_t k = places.size();
   int64_t written = 0;
   const auto append = [&](int64_t begin, int64_t end) {
     const int64_t length = std::min(end - begin, k - written);
@@ -46,7 +47,7 @@ template <class R>
     index[written++] = query;
     if (distance) distance[0] = 0;
   }
-  int64_t own = answers.self == Self::kNone ? count : 0;
+  int64_t own = is_set_aside(answers.self) ? 0 : count;
   while (own < count && ids[own] != query) ++own;
   if (own > 0) append(0, own);
   if (own < count) append(own + 1, count);
@@ -55,6 +56,15 @@ template <class R>
   report.full_rows += written == k;
   std::fill(index + written, index + k, -1);
   if (distance) std::fill(distance + written, distance + k, std::numeric_limits<R>::infinity());
+  if (out.query) std::fill_n(out.query + places.begin, k, query);
+}
+
+template <class R>
+void write_length(const Answers<R>& answers, int64_t query, int64_t in_ball, SearchReport& report) {
+  const int64_t length = row_length(answers.self, std::min(in_ball, answers.list_size));
+  answers.out.lengths[query] = length;
+  report.edges += length;
+  report.longest_row = std::max(report.longest_row, length);
 }
 
 }  // namespace frontgi

@@ -2,7 +2,14 @@
 //
 // Keeping it sorted would cost a mispredicted branch per candidate. Instead, candidates are
 // appended a vector at a time, the list is cut back to about `size` now and then, and it is sorted
-// once.
+// once. What it calls a distance is a Ball's key.
+
+// Ball::key under Keep::kLowest, by vectors.
+template <class R>
+FRONTGI_INLINE Vector<R> index_keys(Vector<R> distance, R reach, const int32_t* ids) {
+  return distance <= reach ? __builtin_convertvector(load_raw<kLanes<R>>(ids), Vector<R>)
+                           : splat<Vector<R>>(std::numeric_limits<R>::infinity());
+}
 
 template <class R>
 class Candidates {

@@ -1,6 +1,7 @@
 // Brute force at the speed of a GEMM. |q|^2 + |p|^2 - 2 q.p picks a few candidates more than are
 // wanted, and those are measured exactly. A query is answered only if its last neighbour is nearer
-// than every dropped candidate by more than that formula's rounding error.
+// than every dropped candidate by more than that formula's rounding error. For the lowest indices,
+// it picks the first candidates that are in the ball or within that error of it.
 
 // Eight at a time, since each sum is one chain of additions.
 template <class R>
@@ -42,14 +43,22 @@ void measure_exactly(Matrix<const R> points, const R* query, const int32_t* ids,
   }
 }
 
-template <class R>
-void filter_tile(const FilterSearch<R>& job, SearchReport& report) {
+template <class R, Keep Kept>
+void filter_keeping(const FilterSearch<R>& job, SearchReport& report) {
   using List = Candidates<R>;
   const int64_t dimensions = job.points.width, size = job.answers.list_size;
   const Matrix<R> products{job.scratch, job.count, kFilterCandidates, kFilterCandidates};
   const Matrix<R> scaled{products[kFilterQueries], job.count, dimensions, dimensions};
   List lists[kFilterQueries];
   R norms[kFilterQueries];
+  const Ball<R> ball = job.answers.ball;
+  // A point within distance d of the query has a norm of at most 2 |q|^2 + 2 d.
+  const R error = 4 * (2 * dimensions + 16) * std::numeric_limits<R>::epsilon();
+  const R underflow = 16 * (dimensions + 1) * std::numeric_limits<R>::min();
+  const auto largest_estimate = [&](int query, R distance) {
+    return error < 1 ? distance + error * (distance + norms[query]) + underflow
+                     : std::numeric_limits<R>::infinity();
+  };
   for (int query = 0; query < job.count; ++query) {
     lists[query].begin(job.memory, query, kFilterQueries, size + kFilterSpares,
                        std::numeric_limits<R>::max());
@@ -68,6 +77,11 @@ void filter_tile(const FilterSearch<R>& job, SearchReport& report) {
   const Range candidates{0, round_up(job.candidates, kFilterPadding)};
   for (int64_t piece = 0; piece * kFilterCandidates < candidates.end; ++piece) {
     const Range columns = candidates.piece(piece, kFilterCandidates);
+    const auto is_settled = [&](const List& list) {
+      return list.worst() < static_cast<R>(job.order[columns.begin]);
+    };
+    if (Kept == Keep::kLowest && std::all_of(lists, lists + job.count, is_settled)) break;
+    report.candidates += job.count * (std::min(columns.end, job.candidates) - columns.begin);
     multiply_tile<R>({scaled.read_only(),
                       {},
                       job.panels + columns.begin * (1 + dimensions),
@@ -76,38 +90,48 @@ void filter_tile(const FilterSearch<R>& job, SearchReport& report) {
     for (int64_t first = 0; columns.begin + first < std::min(columns.end, job.candidates);
          first += kBin) {
       const Matrix<R> bin = products.columns({first, first + kBin});
+      const int32_t* const ids = job.order + columns.begin + first;
       uint64_t wanting = 0;
       for (int query = 0; query < job.count; ++query) {
         Vector<R> estimate[List::kBinVectors];
         FRONTGI_UNROLL
         for (int v = 0; v < List::kBinVectors; ++v) {
           estimate[v] = relu(load_raw<List::kStep>(bin[query] + v * List::kStep) + norms[query]);
+          if constexpr (Kept == Keep::kLowest)
+            estimate[v] = index_keys<R>(estimate[v], largest_estimate(query, ball.reach),
+                                        ids + v * List::kStep);
           store_raw<List::kStep>(bin[query] + v * List::kStep, estimate[v]);
         }
         wanting |= uint64_t{lists[query].wants(estimate)} << query;
       }
-      offer_bin(lists, wanting, bin, job.order + columns.begin + first);
+      offer_bin(lists, wanting, bin, ids);
     }
   }
-  report.candidates += job.count * job.candidates;
 
-  // A point within distance d of the query has a norm of at most 2 |q|^2 + 2 d.
-  const R error = 4 * (2 * dimensions + 16) * std::numeric_limits<R>::epsilon();
-  const R underflow = 16 * (dimensions + 1) * std::numeric_limits<R>::min();
   for (int query = 0; query < job.count; ++query) {
     List& list = lists[query];
     const int64_t row = job.rows[query];
     if (list.count() > size + 2 * kFilterSpares) list.cut_back();
     const R nearest_dropped = list.worst();
     measure_exactly(job.points, job.queries[row], list.ids(), list.count(), list.distances());
-    list.keep_within(job.answers.reach);
+    if constexpr (Kept == Keep::kLowest) {
+      for (int64_t place = 0; place < list.count(); ++place)
+        list.distances()[place] = ball.key(list.distances()[place], list.ids()[place]);
+    }
+    list.keep_within(ball.largest_key());
     list.sort();
-    const R last = list.count() >= size ? list.distances()[size - 1] : job.answers.reach;
+    const R last = list.count() >= size ? list.distances()[size - 1] : ball.largest_key();
     const bool none_dropped = nearest_dropped == std::numeric_limits<R>::max();
     job.answered[row] =
         none_dropped ||
-        (error < 1 && last + error * (last + norms[query]) + underflow < nearest_dropped);
+        (Kept == Keep::kLowest ? last : largest_estimate(query, last)) < nearest_dropped;
     if (job.answered[row])
       write_row(job.answers, row, list.distances(), list.ids(), list.count(), report);
   }
+}
+
+template <class R>
+void filter_tile(const FilterSearch<R>& job, SearchReport& report) {
+  job.answers.ball.keep == Keep::kLowest ? filter_keeping<R, Keep::kLowest>(job, report)
+                                         : filter_keeping<R, Keep::kNearest>(job, report);
 }

@@ -31,23 +31,18 @@ void validate(const Cpu& cpu, Matrix<const int64_t> index, int64_t sources) {
 
 }  // namespace
 
-void slot_full_rows(const Cpu&, const NeighbourTable& table, int64_t queries, int32_t* slots) {
-  for (int64_t query = 0, next = 0; query < queries; ++query)
-    slots[query] = table.is_full(query) ? next++ : -1;
+void exclusive_sum(const Cpu&, int64_t* values, int64_t count) {
+  std::exclusive_scan(values, values + count, values, int64_t{0});
 }
 
-void list_edges(const Cpu& cpu, std::span<const NeighbourTable> tables, int64_t queries,
-                int64_t* neighbour, int64_t* query) {
-  Team team = cpu.team(2.0 * queries * tables[0].index.width);
+void list_edges(const Cpu& cpu, Matrix<const int64_t> table, int64_t* neighbour, int64_t* query) {
+  Team team = cpu.team(2.0 * table.rows * table.width);
   const int64_t tasks = team.size();
   std::vector<int64_t> start(tasks + 1);
   const auto for_each_row = [&](int64_t task, const auto& visit) {
-    const Range rows = Range{0, queries}.part(task, tasks);
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const NeighbourTable* table = &tables.back();
-      while (table->slot_of(row) < 0) --table;
-      visit(row, table->index[table->slot_of(row)], table->length(table->slot_of(row)));
-    }
+    const Range rows = Range{0, table.rows}.part(task, tasks);
+    for (int64_t row = rows.begin; row < rows.end; ++row)
+      visit(row, table[row], unpadded_length(table[row], table.width));
   };
   team.run([&](Worker& worker) {
     worker.share(tasks - 1, [&](int64_t task) {

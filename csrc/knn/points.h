@@ -77,6 +77,13 @@ inline constexpr SideNames kQueryNames{"queries", "query_splits", "query_batch"}
                                       ", where squared distances could overflow"));
 }
 
+inline void require_countable(int64_t edges) {
+  if (edges <= kMaxCount) return;
+  throw std::invalid_argument(message("the search finds at least ", edges,
+                                      " edges, but the limit is ", kMaxCount,
+                                      ": lower k, r or max_num_neighbors"));
+}
+
 [[noreturn]] inline void throw_bad_split(const SideNames& names, int64_t index, int64_t points) {
   throw std::invalid_argument(message(names.splits, "[", index,
                                       "] is out of order: it must rise from 0 to the point count, ",

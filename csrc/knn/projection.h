@@ -12,7 +12,7 @@ template <class R>
 class Projection {
  public:
   struct Points {
-    Buffer<R> storage;
+    Buffer<R> storage{};
     Matrix<const R> rows;  // the components, then the slack
   };
 

@@ -24,8 +24,7 @@ class Queries {
         points_(points),
         mask_(mask),
         answered_(queries.rows.rows) {
-    for (int64_t row = 0; row < queries.rows.rows; ++row)
-      answered_[row] = answers.out.slot_of(row) < 0;
+    std::fill_n(answered(), queries.rows.rows, false);
   }
 
   const GroupedPoints<R>& set;
@@ -68,15 +67,29 @@ class Queries {
              const SearchRun& search) const {
     struct alignas(kCacheLine) OwnReport : SearchReport {};
     std::vector<OwnReport> reports(team.size());
-    cpu_.slice.share(
-        team, std::ssize(runs), 16 * team.task_count(),
-        [&](Worker& worker, int64_t run) { search(worker, runs[run], reports[worker.id()]); },
-        [&] {
-          for (OwnReport& report : reports) total.add(std::exchange(report, {}));
-        });
+    std::atomic<bool> given_up = gives_up(total);
+    const auto search_run = [&](Worker& worker, int64_t run) {
+      if (given_up.load(std::memory_order_relaxed)) return;
+      search(worker, runs[run], reports[worker.id()]);
+      if (gives_up(reports[worker.id()])) given_up.store(true, std::memory_order_relaxed);
+    };
+    cpu_.slice.share(team, std::ssize(runs), 16 * team.task_count(), search_run, [&] {
+      for (OwnReport& report : reports) total.add(std::exchange(report, {}));
+      if (answers.ball.keep == Keep::kCount) require_room(total.edges);
+    });
+  }
+
+  bool gives_up(const SearchReport& report) const {
+    return answers.gives_up_when_full && report.full_rows > 0;
   }
 
  private:
+  // A count ends as soon as the edges found so far could not be listed.
+  static void require_room(int64_t edges) {
+    const Buffer<int64_t> untouched(2 * std::min(edges, kMaxCount));
+    require_countable(edges);
+  }
+
   const Cpu& cpu_;
   const GroupedPoints<R>& points_;
   const bool* const mask_;

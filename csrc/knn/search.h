@@ -5,6 +5,7 @@
 // margin.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -21,6 +22,36 @@ enum class Self {
   kNone,      // the queries are other points
   kFirst,     // a point is its own first neighbour
   kExcluded,  // a point is not its own neighbour
+  kOrdinary,  // a point is a candidate like any other
+};
+
+// Whether the query is taken out of its own candidates.
+FRONTGI_HOST_DEVICE inline bool is_set_aside(Self self) {
+  return self == Self::kFirst || self == Self::kExcluded;
+}
+
+// Of a query whose list holds this many points. Any ball that holds one holds the query.
+FRONTGI_HOST_DEVICE inline int64_t row_length(Self self, int64_t listed) {
+  return listed > 0 ? listed - (self == Self::kExcluded) : self == Self::kFirst;
+}
+
+// What a query keeps of the points within its reach.
+enum class Keep { kNearest, kLowest, kCount };
+
+// Lists order their candidates by (key, index). The key is the distance, or for the lowest indices
+// the index itself. Rounding that is monotonic, and leaves its ties to the index.
+template <class R>
+struct Ball {
+  R reach;  // the largest distance that counts
+  Keep keep;
+
+  FRONTGI_HOST_DEVICE R key(R distance, int32_t id) const {
+    if (keep != Keep::kLowest) return distance;
+    return distance <= reach ? static_cast<R>(id) : std::numeric_limits<R>::infinity();
+  }
+  FRONTGI_HOST_DEVICE R largest_key() const {
+    return keep == Keep::kLowest ? std::numeric_limits<R>::max() : reach;
+  }
 };
 
 // Points in groups that never see each other, given by `splits`, by `batch` or by neither.
@@ -43,7 +74,9 @@ struct Search {
   double radius;  // strict; may be infinite
   bool cosine;
   Method method;
-  bool counts_candidates = false;  // for the report; a GPU has to wait for it
+  Keep keep = Keep::kNearest;
+  bool gives_up_when_full = false;  // one full row makes the rest of the result useless
+  bool reports_all = false;         // a GPU has to wait for that
 
   // The list holds the query itself as an ordinary candidate, and it is moved or dropped at the
   // end.
@@ -52,47 +85,47 @@ struct Search {
     return wanted < points.x.rows ? wanted : points.x.rows > 0 ? points.x.rows : 1;
   }
 
-  // The largest distance that counts. It is finite, so that an empty box, at infinity, never does.
-  R reach() const {
+  // The reach is finite, so that an empty box, at infinity, is never within it.
+  Ball<R> ball() const {
     constexpr R kLargest = std::numeric_limits<R>::max();
-    return radius * radius > kLargest ? kLargest
-                                      : std::nextafter(static_cast<R>(radius * radius), R(-1));
+    const double square = radius * radius;
+    return {square > kLargest ? kLargest : std::nextafter(static_cast<R>(square), R(-1)), keep};
   }
 };
 
-// A row of k neighbours, padded with -1, for each query or for some of them.
-struct NeighbourTable {
-  Matrix<int64_t> index;
-  const int32_t* slots =
-      nullptr;  // by query: its row, or -1 if it has none; null if each has its own
+// Of a row that is padded with -1.
+FRONTGI_HOST_DEVICE inline int64_t unpadded_length(const int64_t* row, int64_t width) {
+  int64_t count = row[width - 1] >= 0 ? width : 0;
+  while (count < width && row[count] >= 0) ++count;
+  return count;
+}
 
-  FRONTGI_HOST_DEVICE int64_t slot_of(int64_t query) const { return slots ? slots[query] : query; }
-
-  FRONTGI_HOST_DEVICE int64_t length(int64_t slot) const {
-    int64_t count = index[slot][index.width - 1] >= 0 ? index.width : 0;
-    while (count < index.width && index[slot][count] >= 0) ++count;
-    return count;
-  }
-
-  FRONTGI_HOST_DEVICE bool is_full(int64_t query) const {
-    return slot_of(query) >= 0 && index[slot_of(query)][index.width - 1] >= 0;
-  }
-};
-
+// Where each query's row goes: into a padded table, or into an edge list that has just its length.
 template <class R>
-struct Neighbours : NeighbourTable {
-  Matrix<R> distance;  // padded with infinity; may be absent
+struct Neighbours {
+  int64_t* index = nullptr;         // a table is padded with -1
+  int64_t width = 0;                // of a table
+  R* distance = nullptr;            // beside a table, padded with infinity; may be absent
+  const int64_t* starts = nullptr;  // of the rows of an edge list
+  int64_t* query = nullptr;         // the other end of each edge
+  int64_t* lengths = nullptr;       // all that Keep::kCount writes; zero to begin with
+
+  FRONTGI_HOST_DEVICE Range places(int64_t row) const {
+    return starts ? Range{starts[row], starts[row + 1]} : Range{row * width, (row + 1) * width};
+  }
 };
 
 struct SearchReport {
-  int64_t edges = 0;       // found in all, when no mask is given
-  int64_t full_rows = 0;   // likewise
-  int64_t candidates = 0;  // distances computed
+  int64_t edges = 0;        // found in all, when no mask is given
+  int64_t full_rows = 0;    // likewise
+  int64_t longest_row = 0;  // under Keep::kCount
+  int64_t candidates = 0;   // distances computed
   Method method = Method::kAuto;
 
   void add(const SearchReport& part) {
     edges += part.edges;
     full_rows += part.full_rows;
+    longest_row = std::max(longest_row, part.longest_row);
     candidates += part.candidates;
   }
 };

@@ -18,7 +18,7 @@ template <class R>
 constexpr ZerosThenNans<R> kZerosThenNans;
 
 // Dimensions is 0 where it is known only at run time.
-template <class R, int Dimensions>
+template <class R, Keep Kept, int Dimensions>
 class BinWalk {
  public:
   FRONTGI_INLINE explicit BinWalk(const BinSearch<R>& job)
@@ -32,33 +32,50 @@ class BinWalk {
       const int64_t row = job.rows[std::min(query, job.count - 1)];
       for (int axis = 0; axis < box_axes_; ++axis)
         position_[axis][query] = job.projected[row][tree_.axes[axis]];
-      limit_[query] = -1;
+      limit_[query] = reach_[query] = -1;
       last_id_[query] = INT32_MAX;
       if (query >= job.count) continue;
-      lists_[query].begin(job.memory, query, kBin, job.answers.list_size, job.answers.reach);
+      const Ball<R>& ball = job.answers.ball;
+      if constexpr (Kept == Keep::kCount) {
+        in_ball_[query] = 0;
+      } else {
+        lists_[query].begin(job.memory, query, kBin, job.answers.list_size, ball.largest_key());
+      }
       slack_[query] = job.projected ? job.projected[row][job.projected.width - 1] : 0;
-      limit_[query] = job.margin.limit(job.answers.reach, slack_[query]);
+      reach_[query] = job.margin.limit(ball.reach, slack_[query]);
+      limit_[query] = Kept == Keep::kLowest ? ball.largest_key() : reach_[query];
     }
   }
 
   FRONTGI_INLINE void run(SearchReport& report) {
-    // The side of each split that a middle query is on goes first.
+    // The side of each split that a middle query is on goes first, or that with the lowest index.
     const R* const guide = job_.projected ? job_.projected[job_.rows[job_.count / 2]] : nullptr;
     int32_t pending[64] = {static_cast<int32_t>(job_.root)};
     for (int depth = 1; depth > 0;) {
       const int32_t at = pending[--depth];
       const Node& node = tree_.nodes[at];
-      const uint32_t concerned = queries_reaching(tree_.boxes[at], node.first_id);
+      uint32_t concerned = queries_reaching(tree_.boxes[at], node.first_id);
       if (!concerned) continue;
       if (node.right == 0) {
-        for (int64_t begin = node.begin; begin < node.end; begin += kBin)
-          measure(begin, std::min<int64_t>(kBin, node.end - begin), concerned);
-        report.candidates += int64_t{node.end - node.begin} * __builtin_popcount(concerned);
+        for (int64_t begin = node.begin; begin < node.end && concerned; begin += kBin) {
+          const int64_t points = std::min<int64_t>(kBin, node.end - begin);
+          measure(begin, points, concerned);
+          report.candidates += points * __builtin_popcount(concerned);
+          if (Kept != Keep::kNearest && begin + kBin < node.end)
+            concerned = queries_reaching(tree_.boxes[at], tree_.order[begin + kBin]);
+        }
       } else {
-        const bool left_first = guide[node.axis] < node.split;
+        const bool left_first = Kept == Keep::kLowest
+                                    ? tree_.nodes[at + 1].first_id == node.first_id
+                                    : guide[node.axis] < node.split;
         pending[depth++] = left_first ? node.right : at + 1;
         pending[depth++] = left_first ? at + 1 : node.right;
       }
+    }
+    if constexpr (Kept == Keep::kCount) {
+      for (int query = 0; query < job_.count; ++query)
+        write_length(job_.answers, job_.rows[query], in_ball_[query], report);
+      return;
     }
     for (int query = 0; query < std::min(job_.count, 4); ++query) prefetch_row(job_.rows[query]);
     for (int query = 0; query < job_.count; ++query) {
@@ -86,6 +103,11 @@ class BinWalk {
     uint32_t bits = 0;
     FRONTGI_UNROLL
     for (int v = 0; v < kBinVectors; ++v) {
+      if constexpr (Kept == Keep::kLowest) {
+        bound[v] = bound[v] <= load_raw<kStep>(reach_ + v * kStep)
+                       ? splat<V>(static_cast<R>(first_id))
+                       : splat<V>(std::numeric_limits<R>::infinity());
+      }
       const V limit = load_raw<kStep>(limit_ + v * kStep);
       const auto wins_tie =
           (bound[v] == limit) & (load_raw<kStep>(last_id_ + v * kStep) > first_id);
@@ -116,53 +138,85 @@ class BinWalk {
           if constexpr (Dimensions != 0) finish_here(distance[v]);
         }
       }
+      if constexpr (Kept == Keep::kCount) {
+        count(query, distance);
+        continue;
+      }
       FRONTGI_UNROLL
-      for (int v = 0; v < kBinVectors; ++v)
+      for (int v = 0; v < kBinVectors; ++v) {
+        if constexpr (Kept == Keep::kLowest)
+          distance[v] =
+              index_keys<R>(distance[v], job_.answers.ball.reach, tree_.order + begin + v * kStep);
         store_raw<kStep>(distances_[query] + v * kStep, distance[v]);
+      }
       wanting |= uint32_t{lists_[query].wants(distance)} << query;
     }
     const Matrix<R> distances{distances_[0], kBin, kBin, kBin};
     for (uint64_t changed = offer_bin(lists_, wanting, distances, tree_.order + begin); changed;
          changed &= changed - 1) {
       const int query = __builtin_ctzll(changed);
-      limit_[query] = job_.margin.limit(lists_[query].worst(), slack_[query]);
+      const R worst = lists_[query].worst();
+      limit_[query] = Kept == Keep::kLowest ? worst : job_.margin.limit(worst, slack_[query]);
       last_id_[query] = lists_[query].worst_id();
     }
+  }
+
+  FRONTGI_INLINE void count(int query, const V (&distance)[kBinVectors]) {
+    uint32_t bits = 0;
+    FRONTGI_UNROLL
+    for (int v = 0; v < kBinVectors; ++v)
+      bits |= lane_bits(distance[v] <= job_.answers.ball.reach) << (v * kStep);
+    in_ball_[query] += __builtin_popcount(bits);
+    if (in_ball_[query] >= job_.answers.list_size) limit_[query] = -1;
   }
 
   // The rows of one bin's queries are scattered over the output.
   FRONTGI_INLINE void prefetch_row(int64_t query) const {
     const Neighbours<R>& out = job_.answers.out;
-    const int64_t row = out.slot_of(query);
-    const int64_t columns = std::min<int64_t>(out.index.width, 64);
-    for (int64_t column = 0; column < columns; column += kCacheLine / sizeof(int64_t)) {
-      __builtin_prefetch(out.index[row] + column, 1);
-      if (out.distance) __builtin_prefetch(out.distance[row] + column, 1);
+    const Range row = out.places(query).piece(0, 64);
+    for (int64_t place = row.begin; place < row.end; place += kCacheLine / sizeof(int64_t)) {
+      __builtin_prefetch(out.index + place, 1);
+      if (out.distance) __builtin_prefetch(out.distance + place, 1);
     }
-    __builtin_prefetch(out.index[row] + columns - 1, 1);
+    if (row.size() > 0) __builtin_prefetch(out.index + row.end - 1, 1);
   }
 
   const BinSearch<R>& job_;
   const TreeView<R> tree_;
   const int box_axes_;
-  alignas(kCacheLine) R position_[kMaxComponents][kBin],
-      distances_[kBin][kBin], limit_[kBin], slack_[kBin];
+  alignas(kCacheLine) R position_[kMaxComponents][kBin], distances_[kBin][kBin], slack_[kBin];
+  // By query: the largest key that a box may have, and the farthest that it may be.
+  alignas(kCacheLine) R limit_[kBin], reach_[kBin];
   alignas(kCacheLine) Integer<R> last_id_[kBin];
   const R* point_[kBin];
   Candidates<R> lists_[kBin];
+  int64_t in_ball_[kBin];
 };
 
-template <class R, int Dimensions>
+template <class R, Keep Kept, int Dimensions>
 [[gnu::noinline]] void walk(const BinSearch<R>& job, SearchReport& report) {
-  BinWalk<R, Dimensions>(job).run(report);
+  BinWalk<R, Kept, Dimensions>(job).run(report);
 }
 
-template <class R, int Dimensions = 8>
-void search_bin(const BinSearch<R>& job, SearchReport& report) {
+// Each number of dimensions from 2 to `Dimensions` has a walk of its own.
+template <class R, Keep Kept, int Dimensions>
+void walk_unrolled(const BinSearch<R>& job, SearchReport& report) {
   if constexpr (Dimensions < 2) {
-    walk<R, 0>(job, report);
+    walk<R, Kept, 0>(job, report);
   } else {
-    job.tree.dimensions == Dimensions ? walk<R, Dimensions>(job, report)
-                                      : search_bin<R, Dimensions - 1>(job, report);
+    job.tree.dimensions == Dimensions ? walk<R, Kept, Dimensions>(job, report)
+                                      : walk_unrolled<R, Kept, Dimensions - 1>(job, report);
+  }
+}
+
+template <class R>
+void search_bin(const BinSearch<R>& job, SearchReport& report) {
+  switch (job.answers.ball.keep) {
+    case Keep::kNearest:
+      return walk_unrolled<R, Keep::kNearest, 8>(job, report);
+    case Keep::kLowest:
+      return walk_unrolled<R, Keep::kLowest, 3>(job, report);
+    case Keep::kCount:
+      return walk_unrolled<R, Keep::kCount, 0>(job, report);
   }
 }

@@ -34,7 +34,7 @@ class Searcher {
         points_(points),
         query_points_(queries),
         queries_(cpu, queries, points, job.queries.mask,
-                 {out, job.self, job.list_size(), job.reach()}),
+                 {out, job.self, job.list_size(), job.ball(), job.gives_up_when_full}),
         findable_(points, job.points.mask, job.list_size()),
         costs_{points.rows.width, job.list_size()} {
     for (const Group& group : queries.groups) {
@@ -52,27 +52,34 @@ class Searcher {
     if (pairs_ > 0 && method != Method::kBrute &&
         (method != Method::kAuto || worth_a_tree(brute_cycles))) {
       build_tree(method);
-      if (method != Method::kAuto ||
+      if (method != Method::kAuto || keeps(Keep::kCount) ||
           probe(team) * costs_.pruned_pair() < group_size_ * costs_.brute_pair(group_size_)) {
         search_bins(team, queries_.runs(kBin));
         return report_;
       }
+      if (keeps(Keep::kLowest)) drop_tree();
     }
 
     report_.method = Method::kBrute;
-    Filter<R>(cpu_, points_, findable_, costs_.list_size).search(team, queries_, report_);
-    if (queries_.all_answered()) return report_;
+    if (!keeps(Keep::kCount))
+      Filter<R>(cpu_, points_, findable_, costs_.list_size).search(team, queries_, report_);
+    if (queries_.all_answered() || queries_.gives_up(report_)) return report_;
     if (!tree_) tree_.emplace(cpu_, points_, Matrix<const R>{}).fill(cpu_, findable_);
     search_bins(team, queries_.runs(kBin));
     return report_;
   }
 
  private:
+  bool keeps(Keep keep) const { return queries_.answers.ball.keep == keep; }
+
   // In many dimensions the tree may well prune nothing, so trying it must be cheap beside brute
   // force.
   bool worth_a_tree(double brute_cycles) const {
+    // Without a radius only a full list prunes, and a count is complete after the first points.
+    const bool has_radius = queries_.answers.ball.reach < std::numeric_limits<R>::max();
+    if (!has_radius && keeps(Keep::kCount)) return false;
     const bool surely_prunes = costs_.dimensions <= 6;
-    return group_size_ > 2 * (kBin + costs_.list_size) &&
+    return group_size_ > 2 * (kBin + (has_radius ? 0 : costs_.list_size)) &&
            brute_cycles > (surely_prunes ? 1 : 10) * points_.rows.rows * costs_.build_per_point();
   }
 
@@ -85,6 +92,16 @@ class Searcher {
     if (&query_points_ == &points_) return;
     projected_queries_ = projection.apply(cpu_, query_points_.rows);
     Tree<R>(cpu_, query_points_, projected_queries_.rows);  // only to put near queries in one bin
+  }
+
+  // In ascending order, a scan ends as soon as it has the lowest indices.
+  void drop_tree() {
+    tree_.reset();
+    projected_points_ = {};
+    projected_queries_ = {};
+    for (const Group& group : points_.groups)
+      std::sort(points_.order.data() + group.positions.begin,
+                points_.order.data() + group.positions.end);
   }
 
   // Answers a few bins through the tree, and returns their candidates per query.
@@ -104,7 +121,7 @@ class Searcher {
 
   void search_bins(Team& team, const std::vector<QueryRun>& runs) {
     const auto search_bin = kernels_for<R>(cpu_).search.search_bin;
-    const ListMemory<R> lists(team, kBin, costs_.list_size);
+    const ListMemory<R> lists(team, kBin, keeps(Keep::kCount) ? 0 : costs_.list_size);
     const TreeView<R> tree = tree_->view();
     const Margin<R> margin(costs_.dimensions);
     queries_.share(

@@ -8,7 +8,7 @@ namespace frontgi {
 // In preorder, so a node's left child follows it.
 struct Node {
   int32_t begin, end;  // positions in the order of the points
-  int32_t right = 0;   // 0 in a leaf, which without a tree is a whole group
+  int32_t right = 0;   // 0 in a leaf, which without a tree is a whole group in ascending order
   int32_t axis = 0;
   int32_t first_id = INT32_MAX;  // the lowest that may be found
   double split = 0;
@@ -32,7 +32,8 @@ struct Answers {
   Neighbours<R> out;
   Self self;
   int64_t list_size;
-  R reach;
+  Ball<R> ball;
+  bool gives_up_when_full;
 };
 
 // The room that a list of `size` candidates needs, in distances and in ids.
@@ -77,7 +78,7 @@ struct FilterSearch {
   const R* centre;
   const R*
       panels;  // the group's centred points as a TileProduct's weights, their norms as its bias
-  const int32_t* order;
+  const int32_t* order;  // ascending under Keep::kLowest
   int64_t candidates;
   const int32_t* rows;
   int count;

@@ -60,9 +60,11 @@ struct SearchArguments {
   PointArguments points, queries;
   Self self;
   int64_t k;
-  double radius;
+  double radius = INFINITY;
   bool cosine;
   Method method;
+  Keep keep = Keep::kNearest;
+  bool gives_up_when_full = false, reports_all = false;
 
   SearchArguments(PointArguments points_given, OptionalTensor query_x, OptionalTensor query_splits,
                   OptionalTensor query_batch, OptionalTensor can_query, int64_t k, bool cosine,
@@ -71,7 +73,6 @@ struct SearchArguments {
         queries{query_x.value_or(points.x), query_splits, query_batch, can_query},
         self(query_x ? Self::kNone : Self::kFirst),
         k(k),
-        radius(INFINITY),
         cosine(cosine),
         method(parse_method(method)) {
     require_value(k > 0, "k must be positive, but it is ", k);
@@ -82,38 +83,33 @@ struct SearchArguments {
     queries.check(kQueryNames, "can_query", points.x);
   }
 
-  struct Result {
-    Tensor index, distance;
-    OptionalTensor slots;
-    SearchReport report;
-
-    NeighbourTable table() const { return {matrix<int64_t>(index), pointer<const int32_t>(slots)}; }
-  };
-
-  struct Wanted {
-    int64_t rows, columns;
-    bool distances = false, candidates = false;
-    OptionalTensor slots = {};  // as in NeighbourTable
+  // Neighbours<R>, before R is known.
+  struct Destination {
+    int64_t* index = nullptr;
+    int64_t width = 0;
+    void* distance = nullptr;
+    const int64_t* starts = nullptr;
+    int64_t *query = nullptr, *lengths = nullptr;
   };
 
   template <class Device>
-  Result run(const Device& device, const Wanted& wanted) const {
-    const int64_t rows = wanted.rows, columns = wanted.columns;
-    const bool with_distance = wanted.distances;
-    require_value(columns <= kMaxCount, "k is ", columns, ", but the limit is ", kMaxCount);
-    const ScalarType type = points.x.scalar_type();
-    Result result{allocate(points.x, {rows, columns}, ScalarType::Long),
-                  allocate(points.x, {with_distance ? rows : 0, columns}, real_type(type)),
-                  wanted.slots,
-                  {}};
-    dispatch_float(type, [&]<class T>() {
-      const Search<T> job{points.view<T>(), queries.view<T>(), self, columns, radius, cosine,
-                          method,           wanted.candidates};
-      const Neighbours<Real<T>> out{
-          result.table(), with_distance ? matrix<Real<T>>(result.distance) : Matrix<Real<T>>{}};
-      result.report = select_knn(device, job, out);
+  SearchReport run(const Device& device, const Destination& to) const {
+    SearchReport report;
+    dispatch_float(points.x.scalar_type(), [&]<class T>() {
+      using R = Real<T>;
+      const Search<T> job{
+          points.view<T>(),   queries.view<T>(), self, k, radius, cosine, method, keep,
+          gives_up_when_full, reports_all};
+      report = select_knn(device, job,
+                          Neighbours<R>{to.index, to.width, static_cast<R*>(to.distance), to.starts,
+                                        to.query, to.lengths});
     });
-    return result;
+    return report;
+  }
+
+  Tensor new_table(ScalarType type) const {
+    require_value(k <= kMaxCount, "k is ", k, ", but the limit is ", kMaxCount);
+    return allocate(points.x, {queries.x.size(0), k}, type);
   }
 };
 
@@ -132,9 +128,10 @@ std::tuple<Tensor, Tensor> select_knn_op(Tensor x, OptionalTensor queries,
   const Device device(x);
   const SearchArguments search({x, row_splits, batch, can_be_found}, queries, query_splits,
                                query_batch, can_query, k, cosine, method);
-  const auto result =
-      search.run(device, {.rows = search.queries.x.size(0), .columns = k, .distances = true});
-  return {result.distance, result.index};
+  const Tensor index = search.new_table(ScalarType::Long),
+               distance = search.new_table(real_type(search.points.x.scalar_type()));
+  search.run(device, {pointer<int64_t>(index), k, distance.data_ptr()});
+  return {distance, index};
 }
 
 // For benchmarks and tests.
@@ -146,10 +143,10 @@ template <class Device>
 std::tuple<int64_t, std::string> search_statistics_op(Tensor x, OptionalTensor row_splits,
                                                       int64_t k, Text method) {
   const Device device(x);
-  const SearchReport report =
-      SearchArguments({x, row_splits, {}}, {}, {}, {}, {}, k, false, method)
-          .run(device, {.rows = x.size(0), .columns = k, .candidates = true})
-          .report;
+  SearchArguments search({x, row_splits, {}}, {}, {}, {}, {}, k, false, method);
+  search.reports_all = true;
+  const Tensor index = search.new_table(ScalarType::Long);
+  const SearchReport report = search.run(device, {pointer<int64_t>(index), k});
   return {report.candidates, kMethodNames[static_cast<int>(report.method)]};
 }
 

@@ -7,30 +7,19 @@
 namespace frontgi::gpu {
 namespace {
 
-__global__ void mark_full_rows(NeighbourTable table, int64_t queries, int64_t* marks) {
-  if (thread_index() < queries) marks[thread_index()] = table.is_full(thread_index());
-}
-
-__global__ void write_slots(NeighbourTable table, int64_t queries, const int64_t* before,
-                            int32_t* slots) {
-  const int64_t query = thread_index();
-  if (query < queries) slots[query] = table.is_full(query) ? before[query] : -1;
-}
-
-__global__ void count_neighbours(NeighbourTable table, int64_t queries, int64_t* counts) {
-  const int64_t query = thread_index();
-  if (query < queries && table.slot_of(query) >= 0)
-    counts[query] = table.length(table.slot_of(query));
+__global__ void measure_rows(Matrix<const int64_t> table, int64_t* lengths) {
+  const int64_t row = thread_index();
+  if (row < table.rows) lengths[row] = unpadded_length(table[row], table.width);
 }
 
 // A warp per query.
-__global__ void write_edges(NeighbourTable table, int64_t queries, const int64_t* starts,
-                            int64_t* neighbour, int64_t* query) {
-  const int64_t row = thread_index() / kWarp, slot = row < queries ? table.slot_of(row) : -1;
-  if (slot < 0) return;
-  for (int64_t column = lane_index(); column < table.index.width && table.index[slot][column] >= 0;
+__global__ void write_edges(Matrix<const int64_t> table, const int64_t* starts, int64_t* neighbour,
+                            int64_t* query) {
+  const int64_t row = thread_index() / kWarp;
+  if (row >= table.rows) return;
+  for (int64_t column = lane_index(); column < table.width && table[row][column] >= 0;
        column += kWarp) {
-    neighbour[starts[row] + column] = table.index[slot][column];
+    neighbour[starts[row] + column] = table[row][column];
     query[starts[row] + column] = row;
   }
 }
@@ -71,24 +60,12 @@ __global__ void reduce_neighbours(GravNetReduction<T> job) {
 
 }  // namespace
 
-void slot_full_rows(const Gpu& gpu, const NeighbourTable& table, int64_t queries, int32_t* slots) {
-  const DeviceBuffer<int64_t> marks(gpu, queries);
-  FRONTGI_LAUNCH(gpu, Grid::of_threads(queries), mark_full_rows, table, queries, marks.data());
-  exclusive_sum(gpu, marks.data(), queries);
-  FRONTGI_LAUNCH(gpu, Grid::of_threads(queries), write_slots, table, queries, marks.data(), slots);
-}
-
-// A later table's row begins with the earlier one's, so it may simply overwrite it.
-void list_edges(const Gpu& gpu, std::span<const NeighbourTable> tables, int64_t queries,
-                int64_t* neighbour, int64_t* query) {
-  const DeviceBuffer<int64_t> starts(gpu, queries);
-  for (const NeighbourTable& table : tables)
-    FRONTGI_LAUNCH(gpu, Grid::of_threads(queries), count_neighbours, table, queries, starts.data());
-  exclusive_sum(gpu, starts.data(), queries);
-  for (const NeighbourTable& table : tables) {
-    FRONTGI_LAUNCH(gpu, Grid::of_threads(queries * kWarp), write_edges, table, queries,
-                   starts.data(), neighbour, query);
-  }
+void list_edges(const Gpu& gpu, Matrix<const int64_t> table, int64_t* neighbour, int64_t* query) {
+  const DeviceBuffer<int64_t> starts(gpu, table.rows);
+  FRONTGI_LAUNCH(gpu, Grid::of_threads(table.rows), measure_rows, table, starts.data());
+  exclusive_sum(gpu, starts.data(), table.rows);
+  FRONTGI_LAUNCH(gpu, Grid::of_threads(table.rows * kWarp), write_edges, table, starts.data(),
+                 neighbour, query);
 }
 
 void neighbour_col(const Gpu& gpu, Matrix<const int64_t> index, int64_t sources, int32_t* col) {

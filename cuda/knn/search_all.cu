@@ -35,7 +35,7 @@ __device__ void search_tile(const BruteSearch<R>& job, Range tile, int64_t part)
   __syncwarp();
   Range any{job.bins.points, 0};
   for (int query = 0; query < kTileQueries; ++query) {
-    list(query).clear(queries.reach);
+    list(query).clear(queries.ball.largest_key());
     if (findable[query].begin == findable[query].end) continue;
     any = {lesser<int64_t>(any.begin, findable[query].begin),
            greater<int64_t>(any.end, findable[query].end)};
@@ -66,7 +66,7 @@ __device__ void search_tile(const BruteSearch<R>& job, Range tile, int64_t part)
     FRONTGI_UNROLL
     for (int query = 0; query < kTileQueries; ++query) {
       list(query).offer(
-          {distance[query],
+          {queries.ball.key(distance[query], id),
            position >= findable[query].begin && position < findable[query].end ? id : -1});
     }
   }
@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp)
   const int64_t entries = job.parts * queries.list_size;
   for (int64_t position = thread_index() / kWarp; position < queries.rows.rows;
        position += warp_count()) {
-    list.clear(queries.reach);
+    list.clear(queries.ball.largest_key());
     // Every part's best first, which soon leaves the rest nothing to add.
     for (int64_t entry = lane_index(); entry < round_up(entries, kWarp); entry += kWarp) {
       const int64_t at =

@@ -18,7 +18,7 @@ struct Faults {
 // All that the host reads, in its one wait.
 struct Census {
   Faults points, queries;
-  unsigned long long pairs = 0, edges = 0, full_rows = 0, candidates = 0;
+  unsigned long long pairs = 0, edges = 0, full_rows = 0, longest_row = 0, candidates = 0;
   FrameChoice choice;
 };
 
@@ -68,13 +68,13 @@ struct Queries {
   const bool* mask;
   Self self;
   int32_t list_size;
-  R reach;
+  Ball<R> ball;
   Neighbours<R> out;
   Census* tally;  // null unless the host will read it again
   bool tallies_edges;
 
   __device__ Positions positions(int64_t row, int64_t points) const {
-    if ((mask && !mask[row]) || out.slot_of(row) < 0) return {0, 0};
+    if (mask && !mask[row]) return {0, 0};
     return findable ? findable[row] : Positions{0, static_cast<int32_t>(points)};
   }
 };
@@ -116,6 +116,7 @@ template <class R>
 void search_tree(const Gpu& gpu, const Queries<R>& queries, Matrix<const R> projected,
                  const Bins<R>& bins, const Boxes<R>& boxes);
 
+// Not for Keep::kCount.
 template <class R>
 void search_all(const Gpu& gpu, const Queries<R>& queries, const Bins<R>& query_bins,
                 const Bins<R>& bins, double group_size);

@@ -19,10 +19,12 @@ struct TreeSearch {
 };
 
 // Dimensions is 0 where it is known only at run time; otherwise the frame has as many components.
-template <class R, int Dimensions>
+template <class R, Keep Kept, int Dimensions>
 class Walk {
  public:
-  __device__ Walk(const TreeSearch<R>& job, int32_t query, WarpList<R> list)
+  using List = std::conditional_t<Kept == Keep::kCount, WarpCount<R>&, const WarpList<R>>;
+
+  __device__ Walk(const TreeSearch<R>& job, int32_t query, List list)
       : job_(job),
         point_(job.queries.rows[query]),
         position_(job.projected[query]),
@@ -32,7 +34,8 @@ class Walk {
 
   // Returns the number of bins measured.
   __device__ int run() const {
-    const R slack = position_[components()];
+    // Only a distance needs a margin.
+    const R slack = Kept == Keep::kLowest ? 0 : position_[components()];
     int level = job_.boxes.depth - 1, measured = 0;  // the children at level 0 are bins
     uint32_t node = 0, family = 0;
     bound_children(level, node, family);
@@ -83,6 +86,10 @@ class Walk {
                       position;
         bound += gap * gap;
       }
+      if constexpr (Kept == Keep::kLowest) {
+        const R reach = job_.margin.limit(job_.queries.ball.reach, position_[components()]);
+        bound = Ball<R>{reach, Kept}.key(bound, first_id);
+      }
     }
     bounds_[level * kWarp] = {bound, first_id};
   }
@@ -99,34 +106,58 @@ class Walk {
       const R difference = point_[axis] - coordinates[int64_t{axis} * kBin];
       distance += difference * difference;
     }
-    list_.offer({distance, position >= findable_.begin && position < findable_.end ? id : -1});
+    list_.offer({Ball<R>{job_.queries.ball.reach, Kept}.key(distance, id),
+                 position >= findable_.begin && position < findable_.end ? id : -1});
   }
 
   const TreeSearch<R>& job_;
   const R *const point_, *const position_;
   const Positions findable_;
-  const WarpList<R> list_;
+  List list_;
   // [level][lane]: the best that each lane's child could hold, or infinity once it has been visited
   Candidate<R>* const bounds_;
 };
 
-template <class R, int Dimensions, bool Spilled>
-__global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp, sizeof(R) == 4 ? 8 : 4)
+template <class R, Keep Kept, int Dimensions, bool Spilled>
+__global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp, sizeof(R) == 4 && !Spilled ? 8 : 4)
     walk_tree(const __grid_constant__ TreeSearch<R> job) {
   const Queries<R>& queries = job.queries;
-  const WarpList<R> list = job.space.template list<Spilled>(0, queries.list_size);
   unsigned long long measured = 0;
   for (int64_t task = thread_index() / kWarp; task * job.queries_per_warp < queries.rows.rows;
        task += warp_count()) {
     const Range positions = Range{0, queries.rows.rows}.piece(task, job.queries_per_warp);
     for (int64_t position = positions.begin; position < positions.end; ++position) {
       const int32_t query = queries.order[position];
-      list.clear(queries.reach);
-      measured += Walk<R, Dimensions>(job, query, list).run();
+      // A short row of an edge list does not pay for the longest. The one more is for the query.
+      const int32_t size = lesser<int64_t>(queries.list_size, queries.out.places(query).size() + 1);
+      const WarpList<R> list = job.space.template list<Spilled>(0, size);
+      list.clear(queries.ball.largest_key());
+      measured += Walk<R, Kept, Dimensions>(job, query, list).run();
       list.answer(queries, query);
     }
   }
   if (queries.tally && lane_index() == 0) atomicAdd(&queries.tally->candidates, measured * kBin);
+}
+
+template <class R, Keep Kept>
+auto walk_for(int64_t dimensions, bool spilled) {
+  void (*const by_dimensions[])(TreeSearch<R>) = {
+      walk_tree<R, Kept, 0, false>, walk_tree<R, Kept, 0, false>, walk_tree<R, Kept, 2, false>,
+      walk_tree<R, Kept, 3, false>, walk_tree<R, Kept, 4, false>, walk_tree<R, Kept, 5, false>};
+  return spilled ? walk_tree<R, Kept, 0, true> : by_dimensions[dimensions <= 5 ? dimensions : 0];
+}
+
+// A warp per query. They stop counting once there are more edges than could be listed.
+template <class R>
+__global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp)
+    count_in_tree(const __grid_constant__ TreeSearch<R> job) {
+  const Queries<R>& queries = job.queries;
+  const int64_t position = thread_index() / kWarp;
+  const volatile unsigned long long& edges = queries.tally->edges;
+  if (position >= queries.rows.rows || __ballot_sync(kAllLanes, edges > kMaxCount)) return;
+  WarpCount<R> count(queries);
+  Walk<R, Keep::kCount, 0>(job, queries.order[position], count).run();
+  count.answer(queries, queries.order[position]);
 }
 
 }  // namespace
@@ -134,21 +165,25 @@ __global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp, sizeof(R) == 4 ? 
 template <class R>
 void search_tree(const Gpu& gpu, const Queries<R>& queries, Matrix<const R> projected,
                  const Bins<R>& bins, const Boxes<R>& boxes) {
-  // Fewer than a bin each where there would be too few warps to fill the GPU several times over.
+  constexpr int kBoundBytes = kMostLevels * kWarp * sizeof(Candidate<R>);
   const int64_t count = queries.rows.rows;
+  const Margin<R> margin(bins.dimensions);
+  if (queries.ball.keep == Keep::kCount) {
+    const ListLaunch<R> no_lists(gpu, count, 0, kBoundBytes);
+    FRONTGI_LAUNCH(gpu, no_lists.grid, count_in_tree<R>,
+                   TreeSearch<R>{queries, projected, bins, boxes, margin, no_lists.space, 1});
+    return;
+  }
+
+  // Fewer than a bin each where there would be too few warps to fill the GPU several times over.
   const int queries_per_warp =
       std::clamp<int64_t>(count / (256 * gpu.limits.multiprocessors), 1, kBin);
-  const ListLaunch<R> lists(gpu, ceil_div(count, queries_per_warp), queries.list_size,
-                            kMostLevels * kWarp * sizeof(Candidate<R>));
-  void (*const by_dimensions[])(TreeSearch<R>) = {walk_tree<R, 0, false>, walk_tree<R, 0, false>,
-                                                  walk_tree<R, 2, false>, walk_tree<R, 3, false>,
-                                                  walk_tree<R, 4, false>, walk_tree<R, 5, false>};
-  const auto kernel = lists.space.spilled
-                          ? walk_tree<R, 0, true>
-                          : by_dimensions[bins.dimensions <= 5 ? bins.dimensions : 0];
+  const ListLaunch<R> lists(gpu, ceil_div(count, queries_per_warp), queries.list_size, kBoundBytes);
+  const auto kernel = queries.ball.keep == Keep::kLowest
+                          ? walk_for<R, Keep::kLowest>(bins.dimensions, lists.space.spilled)
+                          : walk_for<R, Keep::kNearest>(bins.dimensions, lists.space.spilled);
   launch(gpu, "walk_tree", lists.grid, kernel,
-         TreeSearch<R>{queries, projected, bins, boxes, Margin<R>(bins.dimensions), lists.space,
-                       queries_per_warp});
+         TreeSearch<R>{queries, projected, bins, boxes, margin, lists.space, queries_per_warp});
 }
 
 template void search_tree(const Gpu&, const Queries<float>&, Matrix<const float>,

@@ -22,8 +22,7 @@ struct RowLength {
 
 __global__ void locate_groups(const uint32_t* query_groups, int64_t queries,
                               const uint32_t* sorted_groups, int64_t points, RowLength length,
-                              bool counts_edges, NeighbourTable table, Positions* findable,
-                              Census* census) {
+                              bool counts_edges, Positions* findable, Census* census) {
   const int64_t row = thread_index();
   unsigned long long size = 0, edges = 0;
   if (row < queries) {
@@ -33,7 +32,7 @@ __global__ void locate_groups(const uint32_t* query_groups, int64_t queries,
     };
     findable[row] = {below(group), below(group + 1)};
     size = findable[row].end - findable[row].begin;
-    edges = counts_edges && table.slot_of(row) >= 0 ? length(size) : 0;
+    edges = counts_edges ? length(size) : 0;
   }
   const unsigned long long full_rows =
       __popc(__ballot_sync(kAllLanes, static_cast<int64_t>(edges) == length.k));
@@ -104,39 +103,44 @@ class Searcher {
         query_count_(job.queries.x.rows),
         dimensions_(job.points.x.width),
         // A radius search has to wait at its end, to count its edges, so it chooses by shape alone.
-        waits_first_(std::isinf(job.radius)),
+        waits_first_(std::isinf(job.radius) && job.keep != Keep::kCount),
         census_(gpu, 1),
         frame_(Frame::for_points(point_count_, dimensions_)) {}
 
   SearchReport run(Neighbours<R> out) {
-    Census census = take_census(out);
-    const bool may_prune = job_.method != Method::kBrute && census.pairs > 0 &&
-                           (job_.method != Method::kAuto ||
-                            !brute_force_is_cheap(census.pairs, point_count_, dimensions_));
+    Census census = take_census();
+    const bool counts = job_.keep == Keep::kCount;  // which only the tree does
+    const bool must_prune = counts || job_.method == Method::kPca || job_.method == Method::kAxes;
+    const auto tree_may_pay = [&] {
+      return job_.method == Method::kAuto &&
+             !brute_force_is_cheap(census.pairs, point_count_, dimensions_);
+    };
+    const bool may_prune = census.pairs > 0 && (must_prune || tree_may_pay());
     if (may_prune && needs_estimate(dimensions_, job_.method)) {
       frame_memory_ = {gpu_, frame_.doubles()};
       frame_.memory = frame_memory_.data();
       FRONTGI_LAUNCH(gpu_, (Grid{1, 512}), estimate_frame<R>, frame_, points_.rows, query_count_,
-                     job_.method, job_.method != Method::kAuto || !waits_first_, census_.data());
+                     job_.method, must_prune || !waits_first_, census_.data());
     }
     if (waits_first_) census = wait_for_census();
 
     // A dozen dimensions prune well enough even if they are isotropic.
     const bool prunes =
-        may_prune && (job_.method != Method::kAuto ||
-                      (!brute_force_is_cheap(census.pairs, point_count_, dimensions_) &&
-                       (dimensions_ <= 12 || census.choice.prunes)));
-    const bool waits_last = !waits_first_ || job_.counts_candidates;
+        may_prune &&
+        (must_prune || (tree_may_pay() && (dimensions_ <= 12 || census.choice.prunes)));
+    const bool waits_last = !waits_first_ || job_.reports_all;
     const Queries<R> queries{queries_side().rows, nullptr,   findable_.data(),
                              job_.queries.mask,   job_.self, static_cast<int32_t>(job_.list_size()),
-                             job_.reach(),        out,       waits_last ? census_.data() : nullptr,
+                             job_.ball(),         out,       waits_last ? census_.data() : nullptr,
                              !waits_first_};
-    if (query_count_ > 0)
-      prunes ? search_by_tree(queries)
-             : search_by_brute_force(queries, 1.0 * census.pairs / query_count_);
+    if (prunes) {
+      search_by_tree(queries);
+    } else if (query_count_ > 0 && !counts) {
+      search_by_brute_force(queries, 1.0 * census.pairs / query_count_);
+    }
     if (waits_last) census = wait_for_census();
     return {static_cast<int64_t>(census.edges), static_cast<int64_t>(census.full_rows),
-            static_cast<int64_t>(census.candidates),
+            static_cast<int64_t>(census.longest_row), static_cast<int64_t>(census.candidates),
             !prunes                 ? Method::kBrute
             : census.choice.rotated ? Method::kPca
                                     : Method::kAxes};
@@ -147,12 +151,12 @@ class Searcher {
   const SortedPoints<R>& queries_side() const { return is_bipartite() ? others_ : points_; }
 
   // Starts the census on the device, and returns what it would be if there were no groups.
-  Census take_census(const NeighbourTable& table) {
+  Census take_census() {
     const RowLength length{job_.k, job_.self == Self::kExcluded && point_count_ > 0};
     Census ungrouped;
     ungrouped.pairs = point_count_ * query_count_;
-    ungrouped.edges = waits_first_ ? table.index.rows * length(point_count_) : 0;
-    ungrouped.full_rows = waits_first_ && length(point_count_) == job_.k ? table.index.rows : 0;
+    ungrouped.edges = waits_first_ ? query_count_ * length(point_count_) : 0;
+    ungrouped.full_rows = waits_first_ && length(point_count_) == job_.k ? query_count_ : 0;
     const bool grouped =
         job_.points.splits || job_.points.batch || job_.queries.splits || job_.queries.batch;
     FRONTGI_LAUNCH(gpu_, (Grid{1, 1}), start_census, census_.data(),
@@ -165,7 +169,7 @@ class Searcher {
       findable_ = {gpu_, query_count_};
       FRONTGI_LAUNCH(gpu_, Grid::of_threads(query_count_), locate_groups,
                      queries_side().group_of_row.data(), query_count_, points_.sorted_groups.data(),
-                     point_count_, length, waits_first_, table, findable_.data(), census_.data());
+                     point_count_, length, waits_first_, findable_.data(), census_.data());
     }
     return ungrouped;
   }

@@ -8,7 +8,7 @@ namespace frontgi::gpu {
 
 template <class R>
 struct alignas(2 * sizeof(R)) Candidate {
-  R distance;
+  R distance;  // or the Ball's key in its place
   int32_t id;
 
   __device__ bool operator<(const Candidate& other) const {
@@ -32,10 +32,10 @@ class WarpList {
   __device__ WarpList(Candidate<R>* entries, int32_t size, Arrivals<R>* arrivals)
       : entries_(entries), size_(size), arrivals_(arrivals) {}
 
-  __device__ void clear(R reach) const {
+  __device__ void clear(R largest_key) const {
     __syncwarp();
     for (int64_t place = lane_index(); place < size_; place += kWarp)
-      entries_[place] = {reach, kVacant};
+      entries_[place] = {largest_key, kVacant};
     __syncwarp();
   }
 
@@ -75,33 +75,33 @@ class WarpList {
 
   // Writes the row of `query`, which may itself be among the candidates.
   __device__ void answer(const Queries<R>& queries, int32_t query) const {
-    const int64_t slot = queries.out.slot_of(query);
-    if (slot < 0) return;
     uint32_t own = kNone;
-    for (int64_t place = lane_index(); place < size_ && queries.self != Self::kNone;
+    for (int64_t place = lane_index(); place < size_ && is_set_aside(queries.self);
          place += kWarp) {
       if (entries_[place].id == query) own = place;
     }
     own = warp_least(own);
 
     const Neighbours<R>& out = queries.out;
+    const Range row = out.places(query);
     uint32_t written = 0;
-    for (int64_t column = lane_index(); column < out.index.width; column += kWarp) {
+    for (int64_t column = lane_index(); column < row.size(); column += kWarp) {
       int64_t place = column - (queries.self == Self::kFirst);
       place += place >= own;
       const Candidate<R> entry = place < 0       ? Candidate<R>{0, query}
                                  : place < size_ ? entries_[place]
                                                  : Candidate<R>{0, kVacant};
       const bool found = entry.id != kVacant;
-      out.index[slot][column] = found ? entry.id : -1;
-      if (out.distance) out.distance[slot][column] = found ? entry.distance : kInfinity<R>;
+      out.index[row.begin + column] = found ? entry.id : -1;
+      if (out.distance) out.distance[row.begin + column] = found ? entry.distance : kInfinity<R>;
+      if (out.query) out.query[row.begin + column] = query;
       written += found;
     }
     if (!queries.tallies_edges) return;
     written = sum_lanes(written);
     if (lane_index() != 0) return;
     atomicAdd(&queries.tally->edges, static_cast<unsigned long long>(written));
-    if (written == out.index.width) atomicAdd(&queries.tally->full_rows, 1ull);
+    if (written == row.size()) atomicAdd(&queries.tally->full_rows, 1ull);
   }
 
  private:
@@ -118,6 +118,33 @@ class WarpList {
   Candidate<R>* const entries_;
   const int32_t size_;
   Arrivals<R>* const arrivals_;
+};
+
+// Stands in for a WarpList under Keep::kCount.
+template <class R>
+class WarpCount {
+ public:
+  __device__ explicit WarpCount(const Queries<R>& queries)
+      : reach_(queries.ball.reach), size_(queries.list_size) {}
+
+  __device__ Candidate<R> worst() const { return {in_ball_ < size_ ? reach_ : R(-1), kVacant}; }
+
+  __device__ void offer(Candidate<R> mine) {
+    in_ball_ += __popc(__ballot_sync(kAllLanes, mine.id >= 0 && mine.distance <= reach_));
+  }
+
+  __device__ void answer(const Queries<R>& queries, int32_t query) const {
+    if (lane_index() != 0) return;
+    const unsigned long long length = row_length(queries.self, lesser(in_ball_, size_));
+    queries.out.lengths[query] = length;
+    atomicAdd(&queries.tally->edges, length);
+    atomicMax(&queries.tally->longest_row, length);
+  }
+
+ private:
+  const R reach_;
+  const int32_t size_;
+  int32_t in_ball_ = 0;
 };
 
 // Where a kernel's warps keep their lists: in shared memory, or for a large k in global memory.

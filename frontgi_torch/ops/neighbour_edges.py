@@ -21,10 +21,14 @@ def neighbour_edges(
     loop: bool,
     cosine: bool,
     neighbour_first: bool,
+    keep: str = "nearest",
 ) -> Tensor:
-    """``[2, edges]``: for each query in turn, its nearest ``k`` that are closer than ``radius``."""
+    """``[2, edges]``: for each query in turn, at most ``k`` points closer than ``radius``.
+
+    ``keep`` says which, and their order: the ``"nearest"``, or those of the ``"lowest"`` indices.
+    """
     return torch.ops.frontgi.neighbour_edges(
-        x, queries, batch, query_batch, k, radius, loop, cosine, neighbour_first, "auto"
+        x, queries, batch, query_batch, k, radius, loop, cosine, neighbour_first, "auto", keep
     )
 
 

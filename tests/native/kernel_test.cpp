@@ -197,7 +197,7 @@ std::vector<int64_t> search(const Cpu& cpu, const Table<T>& x, int64_t k, Method
   std::vector<int64_t> index(x.rows * k);
   const PointSet<T> points{x.in(), {}, 0, {}, nullptr};
   select_knn(cpu, Search<T>{points, points, Self::kFirst, k, INFINITY, false, method},
-             Neighbours<Real<T>>{{{index.data(), x.rows, k, k}}, {}});
+             Neighbours<Real<T>>{index.data(), k});
   return index;
 }
 
