@@ -27,6 +27,8 @@ template <class T>
 void weight_gradient(const Gpu& gpu, Matrix<const T> grad, Matrix<const T> x, Matrix<T> out);
 template <class T>
 void gravnet_reduce(const Gpu& gpu, const GravNetReduction<T>& job);
+void subtract_origin(const Gpu& gpu, Matrix<const int64_t> points, const int64_t* origin,
+                     Matrix<double> out);
 void list_edges(const Gpu& gpu, Matrix<const int64_t> table, int64_t* neighbour, int64_t* query);
 void neighbour_col(const Gpu& gpu, Matrix<const int64_t> index, int64_t sources, int32_t* col);
 

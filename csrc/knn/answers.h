@@ -40,6 +40,8 @@ template <class R>
       for (int64_t next = 0; next < length; ++next)
         distance[written + next] = distances[begin + next];
     }
+    if constexpr (std::is_same_v<R, double>)
+      report.found_far |= length > 0 && distances[begin + length - 1] >= kWholeLimit;
     written += length;
   };
 

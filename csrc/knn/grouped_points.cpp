@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "graph/validate.h"
+#include "knn/select_knn.h"
 #include "simd/kernel_table.h"
 
 namespace frontgi {
@@ -70,6 +71,12 @@ std::vector<Group> groups_of_batch(const Cpu& cpu, Ids batch, int64_t points,
 }
 
 }  // namespace
+
+void subtract_origin(const Cpu&, Matrix<const int64_t> points, const int64_t* origin,
+                     Matrix<double> out) {
+  for (int64_t row = 0; row < points.rows; ++row)
+    std::transform(points[row], points[row] + points.width, origin, out[row], offset_of);
+}
 
 template <class R>
 int64_t GroupedPoints<R>::find(int64_t id) const {

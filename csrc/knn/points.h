@@ -23,6 +23,11 @@ FRONTGI_HOST_DEVICE bool is_usable(const R* point, int64_t dimensions, R limit) 
   return usable;
 }
 
+// The difference wraps, so it is right for unsigned values above the range of int64 too.
+FRONTGI_HOST_DEVICE inline double offset_of(int64_t value, int64_t origin) {
+  return static_cast<int64_t>(static_cast<uint64_t>(value) - static_cast<uint64_t>(origin));
+}
+
 // Cosine distance is the distance between unit vectors. Zero stays zero.
 template <class R>
 FRONTGI_HOST_DEVICE void scale_to_unit(R* point, int64_t dimensions) {

@@ -16,6 +16,9 @@ namespace frontgi {
 // The points of a bin: four AVX2 vectors, or one warp.
 inline constexpr int kBin = 32;
 
+// Doubles hold every whole number below this.
+inline constexpr double kWholeLimit = 0x1p53;
+
 enum class Method { kAuto, kPca, kAxes, kBrute };
 
 enum class Self {
@@ -120,6 +123,7 @@ struct SearchReport {
   int64_t full_rows = 0;    // likewise
   int64_t longest_row = 0;  // under Keep::kCount
   int64_t candidates = 0;   // distances computed
+  bool found_far = false;   // some neighbour is at kWholeLimit or beyond
   Method method = Method::kAuto;
 
   void add(const SearchReport& part) {
@@ -127,6 +131,7 @@ struct SearchReport {
     full_rows += part.full_rows;
     longest_row = std::max(longest_row, part.longest_row);
     candidates += part.candidates;
+    found_far |= part.found_far;
   }
 };
 

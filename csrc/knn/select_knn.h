@@ -8,6 +8,10 @@ namespace frontgi {
 template <class T>
 SearchReport select_knn(const Cpu& cpu, const Search<T>& job, Neighbours<Real<T>> out);
 
+// Integer points as seen from `origin`.
+void subtract_origin(const Cpu& cpu, Matrix<const int64_t> points, const int64_t* origin,
+                     Matrix<double> out);
+
 // From the lengths of rows to their starts.
 void exclusive_sum(const Cpu& cpu, int64_t* values, int64_t count);
 

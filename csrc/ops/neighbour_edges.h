@@ -64,12 +64,18 @@ Tensor neighbour_edges_op(Tensor x, OptionalTensor queries, OptionalTensor batch
                           bool cosine, bool neighbour_first, Text method, Text keep) {
   const Device device(x);
   require_value(radius >= 0, "r must not be negative or NaN, but it is ", radius);
-  SearchArguments search({x, {}, batch}, queries, {}, query_batch, {}, k, cosine, method);
+  SearchArguments search(device, {x, {}, batch}, queries, {}, query_batch, {}, k, cosine, method);
   search.k = std::clamp<int64_t>(x.size(0), 1, k);
   search.radius = radius;
   search.keep = parse_keep(keep);
   if (!queries && search.keep == Keep::kLowest) search.self = Self::kOrdinary;
   if (!queries && (!loop || radius == 0)) search.self = Self::kExcluded;
+  // On a line, squares may be rounded but keep their order, and only that shows in the edges.
+  search.may_round &= x.size(1) > 1;
+  require_value(!search.may_round || radius * radius <= kWholeLimit || std::isinf(radius), "r is ",
+                radius,
+                ", but x holds integer points, whose squared distances are exact only below 2^53: "
+                "convert x to float64 to accept rounding");
 
   // A generous k is a cap rather than a count, so a narrow table will usually do. One beyond half a
   // gigabyte takes long enough to fill that it is worth knowing first whether the result fits.

@@ -5,6 +5,7 @@
 
 #include "knn/points.h"
 #include "ops/arguments.h"
+#include "ops/integer_points.h"
 
 namespace frontgi::ops {
 
@@ -23,10 +24,15 @@ struct PointArguments {
   OptionalTensor splits, batch, mask = {};
 
   void check(const SideNames& names, const char* mask_name, const Tensor& first) {
-    x = features(names.x, x);
-    require_like(names.x, x, first);
+    const ScalarType type = x.scalar_type();
+    require(is_float(type) || is_integer(type), names.x,
+            " must be float32, float64, bfloat16, float16 or of an integer type, but it is ", type);
+    require_same_device(names.x, x, first);
+    if (is_float(type) && is_float(first.scalar_type())) require_like(names.x, x, first);
+    require_matrix(names.x, x, kAny, kAny);
     require_matrix(names.x, x, kAny, first.size(1));
     require_value(x.size(1) > 0, names.x, " must have at least one column");
+    x = readable(x, type);
     require_value(!(splits && batch), names.splits, " and ", names.batch, " cannot both be given");
     if (splits) {
       splits = id_vector(names.splits, *splits, x);
@@ -65,10 +71,12 @@ struct SearchArguments {
   Method method;
   Keep keep = Keep::kNearest;
   bool gives_up_when_full = false, reports_all = false;
+  bool may_round = false;  // a distance between integers, which then must not be used
 
-  SearchArguments(PointArguments points_given, OptionalTensor query_x, OptionalTensor query_splits,
-                  OptionalTensor query_batch, OptionalTensor can_query, int64_t k, bool cosine,
-                  const std::string& method)
+  template <class Device>
+  SearchArguments(const Device& device, PointArguments points_given, OptionalTensor query_x,
+                  OptionalTensor query_splits, OptionalTensor query_batch, OptionalTensor can_query,
+                  int64_t k, bool cosine, const std::string& method)
       : points(points_given),
         queries{query_x.value_or(points.x), query_splits, query_batch, can_query},
         self(query_x ? Self::kNone : Self::kFirst),
@@ -81,6 +89,8 @@ struct SearchArguments {
     points.check(kPointNames, "can_be_found", points.x);
     if (!query_x) queries = {points.x, points.splits, points.batch, can_query};
     queries.check(kQueryNames, "can_query", points.x);
+    if (is_integer(points.x.scalar_type()) || is_integer(queries.x.scalar_type()))
+      may_round = widen_integers(device, points.x, queries.x, cosine);
   }
 
   // Neighbours<R>, before R is known.
@@ -98,12 +108,15 @@ struct SearchArguments {
     dispatch_float(points.x.scalar_type(), [&]<class T>() {
       using R = Real<T>;
       const Search<T> job{
-          points.view<T>(),   queries.view<T>(), self, k, radius, cosine, method, keep,
-          gives_up_when_full, reports_all};
+          points.view<T>(),   queries.view<T>(),       self, k, radius, cosine, method, keep,
+          gives_up_when_full, reports_all || may_round};
       report = select_knn(device, job,
                           Neighbours<R>{to.index, to.width, static_cast<R*>(to.distance), to.starts,
                                         to.query, to.lengths});
     });
+    require_value(!(may_round && report.found_far),
+                  "x holds integer points, and a neighbour's squared distance is 2^53 or more, "
+                  "which cannot be exact: convert x to float64 to accept rounding");
     return report;
   }
 
@@ -126,7 +139,7 @@ std::tuple<Tensor, Tensor> select_knn_op(Tensor x, OptionalTensor queries,
                                          OptionalTensor can_be_found, OptionalTensor can_query,
                                          int64_t k, bool cosine, Text method) {
   const Device device(x);
-  const SearchArguments search({x, row_splits, batch, can_be_found}, queries, query_splits,
+  const SearchArguments search(device, {x, row_splits, batch, can_be_found}, queries, query_splits,
                                query_batch, can_query, k, cosine, method);
   const Tensor index = search.new_table(ScalarType::Long),
                distance = search.new_table(real_type(search.points.x.scalar_type()));
@@ -143,7 +156,7 @@ template <class Device>
 std::tuple<int64_t, std::string> search_statistics_op(Tensor x, OptionalTensor row_splits,
                                                       int64_t k, Text method) {
   const Device device(x);
-  SearchArguments search({x, row_splits, {}}, {}, {}, {}, {}, k, false, method);
+  SearchArguments search(device, {x, row_splits, {}}, {}, {}, {}, {}, k, false, method);
   search.reports_all = true;
   const Tensor index = search.new_table(ScalarType::Long);
   const SearchReport report = search.run(device, {pointer<int64_t>(index), k});

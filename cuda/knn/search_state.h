@@ -19,6 +19,7 @@ struct Faults {
 struct Census {
   Faults points, queries;
   unsigned long long pairs = 0, edges = 0, full_rows = 0, longest_row = 0, candidates = 0;
+  uint32_t found_far = 0;
   FrameChoice choice;
 };
 

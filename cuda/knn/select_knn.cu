@@ -139,8 +139,11 @@ class Searcher {
       search_by_brute_force(queries, 1.0 * census.pairs / query_count_);
     }
     if (waits_last) census = wait_for_census();
-    return {static_cast<int64_t>(census.edges), static_cast<int64_t>(census.full_rows),
-            static_cast<int64_t>(census.longest_row), static_cast<int64_t>(census.candidates),
+    return {static_cast<int64_t>(census.edges),
+            static_cast<int64_t>(census.full_rows),
+            static_cast<int64_t>(census.longest_row),
+            static_cast<int64_t>(census.candidates),
+            census.found_far != 0,
             !prunes                 ? Method::kBrute
             : census.choice.rotated ? Method::kPca
                                     : Method::kAxes};

@@ -2,11 +2,18 @@
 
 #include <utility>
 
+#include "cuda/kernels.h"
 #include "cuda/knn/search_state.h"
 #include "graph/csr.h"
 
 namespace frontgi::gpu {
 namespace {
+
+__global__ void write_offsets(Matrix<const int64_t> points, const int64_t* origin,
+                              Matrix<double> out) {
+  const int64_t row = thread_index() / points.width, axis = thread_index() % points.width;
+  if (row < points.rows) out[row][axis] = offset_of(points[row][axis], origin[axis]);
+}
 
 template <class T>
 struct Preparation {
@@ -92,6 +99,12 @@ __global__ void mark_findable(Matrix<const R> rows, const uint32_t* group, const
 }
 
 }  // namespace
+
+void subtract_origin(const Gpu& gpu, Matrix<const int64_t> points, const int64_t* origin,
+                     Matrix<double> out) {
+  FRONTGI_LAUNCH(gpu, Grid::of_threads(points.rows * points.width), write_offsets, points, origin,
+                 out);
+}
 
 template <class T>
 SortedPoints<Real<T>> sort_by_group(const Gpu& gpu, const PointSet<T>& set, bool cosine,

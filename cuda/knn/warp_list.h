@@ -95,6 +95,10 @@ class WarpList {
       out.index[row.begin + column] = found ? entry.id : -1;
       if (out.distance) out.distance[row.begin + column] = found ? entry.distance : kInfinity<R>;
       if (out.query) out.query[row.begin + column] = query;
+      if constexpr (std::is_same_v<R, double>) {
+        if (found && entry.distance >= kWholeLimit && queries.tally)
+          atomicMax(&queries.tally->found_far, 1u);
+      }
       written += found;
     }
     if (!queries.tallies_edges) return;

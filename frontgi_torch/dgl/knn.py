@@ -40,6 +40,7 @@ def segmented_knn_graph(
         )
         k = int(lengths.min()) - exclude_self
     if dist.lower() == "cosine":
+        x = x if x.is_floating_point() else x.double()
         x = x / (x.norm(dim=1, keepdim=True) + 1e-5)
 
     lengths = lengths.to(x.device)
