@@ -30,19 +30,25 @@ def brute_knn(
     cosine=False,
     radius=None,
     loop=True,
+    keep="nearest",
 ):
     """Returns what ``select_knn`` must, on the device of ``x``."""
     device, own = x.device, queries is None
     with torch.device("cpu"):
-        x, queries = (
-            side.detach().cpu().to(torch.promote_types(x.dtype, torch.float32))
-            for side in (x, x if own else queries)
-        )
+        x, queries = (side.detach().cpu() for side in (x, x if own else queries))
+        if x.is_floating_point() and queries.is_floating_point():
+            dtype = torch.promote_types(x.dtype, torch.float32)
+        elif x.is_floating_point() or queries.is_floating_point() or cosine:
+            dtype = torch.float64
+        else:
+            dtype = torch.int64
+        x, queries = x.to(dtype), queries.to(dtype)
         if cosine:
             x, queries = unit_rows(x), unit_rows(queries)
         distance = ordered_sum(
             (queries[:, axis, None] - x[:, axis]).square() for axis in range(x.size(1))
         )
+        distance = distance.double() if dtype == torch.int64 else distance
         groups = [
             torch.zeros(len(side)) if ids is None else ids.cpu()
             for side, ids in ((x, batch), (queries, batch if own else query_batch))
@@ -54,8 +60,10 @@ def brute_knn(
             allowed &= can_be_found.cpu()
         if radius is not None:
             allowed &= distance < radius * radius
+        if keep == "lowest":
+            distance = torch.zeros_like(distance)
         distance = distance.where(allowed, torch.inf)
-        if own:
+        if own and not (loop and keep == "lowest"):
             distance.fill_diagonal_(-1 if loop else torch.inf)
         distance, index = torch.nn.functional.pad(distance, (0, k), value=torch.inf).sort(
             dim=1, stable=True

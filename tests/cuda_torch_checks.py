@@ -21,6 +21,11 @@ def test_every_operator_has_a_native_cuda_kernel():
         assert "register_cuda.cpp" in registration
 
 
+def test_every_operator_can_raise_torchs_out_of_memory_error():
+    for name in public_operators():
+        assert torch._C._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect"), name
+
+
 def test_without_the_library_a_cuda_call_says_how_to_build_it(tmp_path):
     shutil.copytree(
         ROOT / "frontgi_torch",

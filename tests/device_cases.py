@@ -247,15 +247,42 @@ def edge_lists(on_device):
     )
 
 
-def widening_tables(on_device):
+def full_balls(on_device):
+    for x, radius in [(torch.rand(150, 2), 0.3), (torch.rand(90, 7, dtype=torch.float64), 1.0)]:
+        for method, loop in [("pca", True), ("axes", False), ("brute", True)]:
+            arguments = (x, None, None, None, 5, radius, loop, False, True, method, "lowest")
+            assert_same(on_device, lambda: native.neighbour_edges(*arguments))
+    x = torch.rand(1100, 3)
+    for method in ("pca", "brute"):
+        arguments = (x, x[:9], None, None, 6, 0.4, True, False, False, method, "lowest")
+        assert_same(on_device, lambda: native.neighbour_edges(*arguments))
+
+
+def integer_points(on_device):
+    x = torch.randint(50, (70, 2)) + 2**62
+    assert_same(
+        on_device, lambda: [frontgi_torch.select_knn(x, 4), frontgi_torch.radius_graph(x, 9)], 0
+    )
+    x[0] += 2**40
+    message = ""
+    with on_device():
+        try:
+            frontgi_torch.knn_graph(x, 1)
+        except ValueError as error:
+            message = str(error)
+    assert "cannot be exact" in message
+
+
+def counted_rows(on_device):
     x = torch.cat([torch.rand(30, 2), torch.rand(70, 2) / 100, torch.rand(30, 2)])
-    for method in ("axes", "brute"):
-        assert_same(
-            on_device,
-            lambda: native.neighbour_edges(
-                x, None, None, None, 999, 0.1, False, False, True, method
-            ),
-        )
+    for method, k, loop, keep in [
+        ("axes", 999, False, "nearest"),
+        ("brute", 66, True, "nearest"),
+        ("pca", 66, False, "lowest"),
+        ("brute", 999, True, "lowest"),
+    ]:
+        arguments = (x, None, None, None, k, 0.1, loop, False, True, method, keep)
+        assert_same(on_device, lambda: native.neighbour_edges(*arguments))
     x, batch = torch.rand(300, 2), (torch.arange(300) % 10 > 0).long()
     assert_same(on_device, lambda: frontgi_torch.knn(x, x[:12], 290, batch, batch[:12]))
 
@@ -281,7 +308,9 @@ CASES = [
     pruned_search,
     brute_search,
     edge_lists,
-    widening_tables,
+    full_balls,
+    integer_points,
+    counted_rows,
     gravnet,
 ]
 

@@ -275,6 +275,8 @@ def search_case():
     count, dimensions, k = size(700), size(40), size(70)
     make, dtype = random.choice(list(POINTS.values())), random.choice([*FLOATS, torch.float32])
     points = make(count + 50, dimensions).to(dtype).nan_to_num(0, 1e4, -1e4)
+    if coin(0.15):
+        points = points.double().clamp(-1e6, 1e6).long()
     x, queries = points[:count], points[count : count + size(50)] if coin(0.3) else None
     options = {"cosine": coin(0.2)}
     if coin(0.4):
@@ -287,8 +289,12 @@ def search_case():
     if queries is None and not options["cosine"] and coin(0.25):
         radius, loop = float(x.double().std(correction=0)) * random.random() + 1e-3, coin()
         radius = 2.0 ** round(torch.tensor(radius).log2().item())  # so that its square is exact
-        actual = frontgi_torch.radius_graph(dressed(x), radius, options.get("batch"), loop, k)
-        assert torch.equal(actual.flip(0), brute_edges(x, k, radius=radius, loop=loop, **options))
+        keep, k = random.choice(["lowest", "nearest"]), random.choice([k, size(700)])
+        actual = frontgi_torch.radius_graph(
+            dressed(x), radius, options.get("batch"), loop, k, keep=keep
+        )
+        expected = brute_edges(x, k, radius=radius, loop=loop, keep=keep, **options)
+        assert torch.equal(actual.flip(0), expected)
         return
     if coin(0.2):
         options["can_be_found"] = torch.rand(count) < random.random()

@@ -81,6 +81,8 @@ def test_the_intended_kernels_ran_and_agreed_with_the_cpu(report):
     assert {"estimate_frame", "walk_tree"} <= set(report["pruned_search"])
     assert {"search_tiles", "merge_parts"} <= set(report["brute_search"])
     assert "walk_tree" not in report["brute_search"]
+    assert {"walk_tree", "search_tiles", "merge_parts"} <= set(report["full_balls"])
+    assert {"count_in_tree", "walk_tree", "search_tiles"} <= set(report["counted_rows"])
 
 
 def test_waits_for_the_host(report):

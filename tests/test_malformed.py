@@ -42,7 +42,8 @@ def sound_arguments():
         "edge_index": edge_index, "targets": graph.sources, "second_weight": torch.randn(OUTPUTS, OUTPUTS),
         "winner": torch.zeros(NODES, WIDTH, dtype=torch.int32), "source": torch.tensor([0, 1]),
         "index": torch.randint(NODES, (NODES, K)), "distance": torch.rand(NODES, K),
-        "reduce": "max", "loops": "keep", "method": "pca", "dtype": torch.float32, "fill": 1.0,
+        "reduce": "max", "loops": "keep", "method": "pca", "keep": "lowest",
+        "dtype": torch.float32, "fill": 1.0,
         "radius": 2.0, "damping": 0.85, "tol": 1e-6, "machine": machine, "prices": prices,
     }  # fmt: skip
 
@@ -60,10 +61,11 @@ OPERATORS = sorted(
 )
 # Only backward reads a layer's transpose, and a search may not. Of the others, only the shape is read.
 UNREAD = {"t_rowptr", "t_col", "t_position", "sources", "targets", "like"}
+SEARCHES = {"select_knn", "neighbour_edges", "_search_statistics"}
 INDICES = {"edge_index", "rowptr", "col", "t_rowptr", "t_col", "source", "row_splits"}
 
 
-def malformed(name, value):
+def malformed(name, value, takes_integers=False):
     """Versions that no call may accept."""
     if isinstance(value, str):
         return ["", "no such thing"]
@@ -76,7 +78,8 @@ def malformed(name, value):
     if not isinstance(value, torch.Tensor):
         return [-1.0, torch.nan] if name == "radius" else []
     wrong = [value[None], value.new_zeros(()), value.to(torch.complex64), value.to_sparse()]
-    wrong.append(value.long() if value.is_floating_point() else value.float())
+    other_kind = torch.bool if takes_integers else torch.int64
+    wrong.append(value.to(other_kind) if value.is_floating_point() else value.float())
     if name in INDICES:
         extremes = (-2, torch.iinfo(value.dtype).min, torch.iinfo(value.dtype).max)
         wrong += [torch.full_like(value, extreme) for extreme in extremes]
@@ -99,7 +102,14 @@ def doubtful(value):
         value.to("meta"),
     ]
     if value.is_floating_point():
-        return [*versions, value.double(), value.half(), value * torch.nan, value * torch.inf]
+        return [
+            *versions,
+            value.double(),
+            value.half(),
+            value.long(),
+            value * torch.nan,
+            value * torch.inf,
+        ]
     scrambled = torch.randint_like(value.long(), -3, 2 * EDGES).to(value.dtype)
     return [*versions, scrambled, torch.full_like(value.int(), 2**31 - 1)]
 
@@ -121,7 +131,7 @@ def test_one_spoiled_argument(name, strategy):
             "x",
         )
         for must_raise, versions in (
-            (not unread, malformed(argument, value)),
+            (not unread, malformed(argument, value, name in SEARCHES)),
             (False, doubtful(value)),
         ):
             for index, version in enumerate(versions):

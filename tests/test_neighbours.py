@@ -1,6 +1,8 @@
 """PyG's signatures and transforms."""
 
 import inspect
+import pickle
+import random
 
 import pytest
 import torch
@@ -13,7 +15,10 @@ from torch_geometric.utils import is_undirected
 
 import frontgi_torch.nn
 from frontgi_torch import knn, knn_graph, radius, radius_graph
+from frontgi_torch.ops.library import native
 from frontgi_torch.transforms import KNNGraph, RadiusGraph
+
+KEEPS = ["lowest", "nearest"]
 
 
 @pytest.mark.parametrize("name", ["knn", "knn_graph", "radius", "radius_graph"])
@@ -24,7 +29,8 @@ def test_signatures_are_pygs(name):
             for each in inspect.signature(getattr(module, name)).parameters.values()
         ]
 
-    assert arguments(frontgi_torch) == arguments(frontgi_torch.nn) == arguments(pyg)
+    added = [("keep", "lowest")] * name.startswith("radius")
+    assert arguments(frontgi_torch) == arguments(frontgi_torch.nn) == arguments(pyg) + added
 
 
 @pytest.mark.parametrize("kind", ["normal", "integer grid"])
@@ -45,24 +51,104 @@ def test_each_equals_brute_force(kind, points, groups, dimensions, k, scripted):
     assert torch.equal(
         wrap(knn)(x, y, k, batch, batch_y, True), brute_edges(x, most, cosine=True, **pair)
     )
-    assert torch.equal(
-        wrap(radius)(x, y, r, batch, batch_y, k), brute_edges(x, most, radius=r, **pair)
-    )
     for loop in (False, True):
         assert torch.equal(
             wrap(knn_graph)(x, k, batch, loop), brute_edges(x, most, batch=batch, loop=loop).flip(0)
         )
-        expected = brute_edges(x, most, radius=r, loop=loop)
-        assert torch.equal(wrap(radius_graph)(x, r, None, loop, k, "target_to_source"), expected)
+    for keep in KEEPS:
+        expected = brute_edges(x, most, radius=r, keep=keep, **pair)
+        assert torch.equal(wrap(radius)(x, y, r, batch, batch_y, k, keep=keep), expected)
+        for loop in (False, True):
+            actual = wrap(radius_graph)(x, r, None, loop, k, "target_to_source", keep=keep)
+            assert torch.equal(actual, brute_edges(x, most, radius=r, loop=loop, keep=keep))
 
 
-def test_a_radius_search_through_the_tree():
-    x = torch.rand(30_000, 3)
-    edges = radius(x, x[:100], 0.05, max_num_neighbors=20)
-    assert torch.equal(edges, brute_edges(x, 20, queries=x[:100], radius=0.05))
+@pytest.mark.parametrize("seed", range(60))
+def test_every_method_keeps_the_same_ball(isa, seed):
+    chance = random.Random(seed)
+    torch.manual_seed(seed)
+    make, count = chance.choice(list(POINTS.values())), chance.randint(1, 1200)
+    points = make(count + 90, chance.choice([1, 2, 3, 5, 13, 40]))
+    points = points.to(chance.choice([torch.float32, torch.float64]))
+    x, queries = points[:count], chance.choice([None, None, points[count:]])
+    batch = query_batch = None
+    if chance.random() < 0.3:
+        batch = torch.randint(3, (count,))
+        query_batch = None if queries is None else torch.randint(4, (90,))
+    spread = (points[0] - points).double().norm(dim=1).quantile(chance.choice([0.01, 0.1, 0.9]))
+    r = 2.0 ** round(spread.clamp(min=1e-9).log2().item())  # so that its square is exact
+    k, loop = chance.choice([1, 5, 32, 64, 65, 150, 1200]), chance.random() < 0.5
+    for keep in KEEPS:
+        expected = brute_edges(
+            x,
+            k,
+            queries=queries,
+            batch=batch,
+            query_batch=query_batch,
+            radius=r,
+            loop=loop,
+            keep=keep,
+        )
+        for method in ("auto", "pca", "axes", "brute"):
+            actual = native.neighbour_edges(
+                x, queries, batch, query_batch, k, r, loop, False, False, method, keep
+            )
+            assert torch.equal(actual, expected), (keep, method)
+
+
+@pytest.mark.parametrize("keep", KEEPS)
+@pytest.mark.parametrize(
+    ("dimensions", "r", "cap"), [(3, 0.0625, 20), (3, 0.125, 500), (24, 1.25, 20), (24, 1.5, 70)]
+)
+def test_a_radius_search_large_enough_for_every_automatic_path(keep, dimensions, r, cap):
+    x = torch.rand(20_000, dimensions)
+    edges = radius(x, x[:100], r, max_num_neighbors=cap, keep=keep)
+    assert torch.equal(edges, brute_edges(x, cap, queries=x[:100], radius=r, keep=keep))
+    whole = radius_graph(x, r, loop=True, max_num_neighbors=cap, keep=keep)
+    assert torch.equal(whole.flip(0)[:, : edges.size(1)], edges)
+
+
+def test_a_full_ball_keeps_the_lowest_indices():
+    line, origin = torch.tensor([9, 8, 7, 1, 0.5]), torch.zeros(1)
+    assert radius(line, origin, 8.5, max_num_neighbors=2)[1].tolist() == [1, 2]
+    assert radius(line, origin, 8.5, max_num_neighbors=2, keep="nearest")[1].tolist() == [4, 3]
+    assert radius_graph(line[:3], 9, None, True, 2)[0].tolist() == [0, 1, 0, 1, 0, 1]
+    assert radius_graph(line[:3], 9, None, False, 2)[0].tolist() == [1, 2, 0, 2, 0, 1]
+
+
+@pytest.mark.parametrize("dimensions", [3, 32])
+def test_a_ball_that_holds_a_million_points(dimensions):
+    """All pairs would take longer than any test may."""
+    x = torch.rand(1_000_000, dimensions)
+    assert (radius_graph(x, 9.0, None, True, 3)[0].view(-1, 3) == torch.arange(3)).all()
+
+
+def test_a_table_too_large_to_try_first():
+    x = torch.arange(1_100_000.0)
+    target, source = radius_graph(x, 1.5, None, False, 64, "target_to_source")
+    assert torch.equal(target, torch.arange(len(x)).repeat_interleave(2)[1:-1])
     assert torch.equal(
-        radius_graph(x, 0.05, loop=True, max_num_neighbors=20).flip(0)[:, : edges.size(1)], edges
+        source, (torch.arange(len(x))[:, None] + torch.tensor([-1, 1])).flatten()[1:-1]
     )
+
+
+def test_a_program_saved_without_keep_gets_the_nearest():
+    line, origin = torch.tensor([[9], [8], [7], [1], [0.5]]), torch.zeros(1, 1)
+    saved = torch.jit.CompilationUnit("""
+def search(x, y):
+    return torch.ops.frontgi.neighbour_edges(x, y, None, None, 2, 8.5, True, False, False, "auto")
+""")
+    assert saved.search(line, origin)[1].tolist() == [4, 3]
+
+
+@pytest.mark.parametrize("keep", KEEPS)
+def test_keep_is_exported(keep):
+    class Search(torch.nn.Module):
+        def forward(self, x):
+            return radius_graph(x, 1.0, max_num_neighbors=3, keep=keep)
+
+    x = torch.randn(50, 2)
+    assert torch.equal(torch.export.export(Search(), (x,)).module()(x), Search()(x))
 
 
 def test_small_hard_cases():
@@ -82,6 +168,7 @@ def test_bad_arguments():
     x = torch.ones(3, 2)
     for call, text in [
         (lambda: knn_graph(x, 1, flow="both"), "flow is 'both'"),
+        (lambda: radius_graph(x, 1, keep="first"), "keep is 'first'"),
         (lambda: radius_graph(x, -1), "r must not be negative"),
         (lambda: radius(x, x, torch.nan), "r must not be negative or NaN"),
         (lambda: radius(x, x, 1, max_num_neighbors=0), "max_num_neighbors"),
@@ -99,10 +186,17 @@ def test_transforms():
     assert made.edge_attr is None
     assert data.edge_index is None
     assert is_undirected(KNNGraph(4, force_undirected=True)(data).edge_index)
-    assert torch.equal(
-        RadiusGraph(0.9, max_num_neighbors=3)(data).edge_index,
-        radius_graph(data.pos, 0.9, data.batch, False, 3),
-    )
+    for options in ({}, {"keep": "nearest"}):
+        assert torch.equal(
+            RadiusGraph(1.5, max_num_neighbors=3, **options)(data).edge_index,
+            radius_graph(data.pos, 1.5, data.batch, False, 3, **options),
+        )
+
+
+def test_a_transform_pickled_without_keep_gets_the_nearest():
+    old = RadiusGraph(1.5)
+    del old.keep
+    assert pickle.loads(pickle.dumps(old)).keep == "nearest"
 
 
 @pytest.mark.cpu_only

@@ -208,7 +208,7 @@ def test_malformed_arguments():
         ({"k": 0}, ValueError, "k must be positive"),
         ({"k": 2**31}, ValueError, "the limit is"),
         ({"method": "fast"}, ValueError, "method is 'fast'"),
-        ({"x": x.long()}, RuntimeError, "x must be float32"),
+        ({"x": x.bool()}, RuntimeError, "x must be float32"),
         ({"x": x[0]}, RuntimeError, "x must have two dimensions"),
         ({"x": x[:, :0]}, ValueError, "at least one column"),
         ({"queries": x[:, :1]}, RuntimeError, "queries must have 2 columns"),
