@@ -101,3 +101,12 @@ def test_dgl_graphs(dist):
     assert_equal(
         dgl_knn_graph(x, 4, dist=dist).edges(), dgl_knn_graph(x.double(), 4, dist=dist).edges()
     )
+
+
+def test_float_queries_of_integer_points_have_a_gradient():
+    x, queries = (
+        torch.tensor([[0], [10]]),
+        torch.tensor([[3.0]], dtype=torch.float64, requires_grad=True),
+    )
+    distance = select_knn(x, 1, queries=queries)[1]
+    assert torch.autograd.grad(distance.sum(), queries)[0].tolist() == [[6]]

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 import torch
-from support import public_operators
 from stored_models import STORED, EveryDGLLayer, Searches, outcome
+from support import public_operators
 from test_shipping import EveryLayer
 
 from frontgi_torch.ops import library

@@ -64,6 +64,7 @@ Tensor neighbour_edges_op(Tensor x, OptionalTensor queries, OptionalTensor batch
                           bool cosine, bool neighbour_first, Text method, Text keep) {
   const Device device(x);
   require_value(radius >= 0, "r must not be negative or NaN, but it is ", radius);
+  if (std::isinf(radius * radius)) radius = INFINITY;
   SearchArguments search(device, {x, {}, batch}, queries, {}, query_batch, {}, k, cosine, method);
   search.k = std::clamp<int64_t>(x.size(0), 1, k);
   search.radius = radius;

@@ -4,12 +4,14 @@ import warnings
 from typing import Sequence
 
 import dgl
+import dgl.nn
 import torch
 from dgl import DGLError, DGLGraph
 from dgl.base import DGLWarning
 from torch import Tensor
 
 from frontgi_torch import neighbours
+from frontgi_torch.dgl.drop_in import DropIn
 
 _ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
 
@@ -66,12 +68,8 @@ def knn_graph(
     return segmented_knn_graph(x.flatten(0, -2), k, segs, algorithm, dist, exclude_self)
 
 
-class KNNGraph(torch.nn.Module):
+class KNNGraph(DropIn, dgl.nn.KNNGraph):
     """:func:`knn_graph` as a module."""
-
-    def __init__(self, k: int) -> None:
-        super().__init__()
-        self.k = k
 
     def forward(
         self,
@@ -80,15 +78,13 @@ class KNNGraph(torch.nn.Module):
         dist: str = "euclidean",
         exclude_self: bool = False,
     ) -> DGLGraph:
+        if self._is_patched():
+            return self._peer.forward(self, x, algorithm, dist, exclude_self)
         return knn_graph(x, self.k, algorithm, dist, exclude_self)
 
 
-class SegmentedKNNGraph(torch.nn.Module):
+class SegmentedKNNGraph(DropIn, dgl.nn.SegmentedKNNGraph):
     """:func:`segmented_knn_graph` as a module."""
-
-    def __init__(self, k: int) -> None:
-        super().__init__()
-        self.k = k
 
     def forward(
         self,
@@ -98,4 +94,6 @@ class SegmentedKNNGraph(torch.nn.Module):
         dist: str = "euclidean",
         exclude_self: bool = False,
     ) -> DGLGraph:
+        if self._is_patched():
+            return self._peer.forward(self, x, segs, algorithm, dist, exclude_self)
         return segmented_knn_graph(x, self.k, segs, algorithm, dist, exclude_self)

@@ -5,7 +5,7 @@ and compiles only the branch that it chooses.
 """
 
 import sys
-from typing import Any, ClassVar, Dict, List, Optional, Tuple
+from typing import TYPE_CHECKING, Any, ClassVar, Dict, List, Optional, Tuple
 
 from torch import Tensor, nn
 
@@ -31,6 +31,10 @@ class Layer(nn.Module):
 
     _peer: ClassVar[Any] = None
     _library = ""
+
+    if TYPE_CHECKING:  # the peers have no types
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -80,6 +84,10 @@ class Layer(nn.Module):
         if why:
             notes.add(self, self._handed_over(why))
         return why != ""
+
+    def _is_patched(self) -> bool:
+        """Whether the peer's class is. Only then does a layer that searches run the peer's search."""
+        return gate.replaced_in(self._peer, ("forward",)) != "" and self._decide("")
 
     # Whether the linear layers are fused, or called around the aggregation.
 

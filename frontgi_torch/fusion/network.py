@@ -18,7 +18,7 @@ class Step(NamedTuple):
     kind: str  # "linear", "norm", "dropout", "call", or the name of an activation
     path: str  # of `module`, within the layer
     module: Any  # holds the step's weights, and its mode
-    call: Callable[[Tensor], Tensor]  # does the step as the peer would
+    call: Any  # does the step as the peer would
     why: str = ""  # of a step that is called although its kind can be fused
 
 

@@ -28,6 +28,6 @@ def differs(first: Optional[int], second: Optional[int], message: str) -> bool:
         return False
     if not torch.jit.is_scripting():
         if isinstance(first == second, Tensor):  # as sizes are in a trace
-            keep_check(first == second, message)  # type: ignore[arg-type]
+            keep_check(first == second, message)
             return False
     return first != second

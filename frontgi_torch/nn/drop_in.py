@@ -87,9 +87,7 @@ class DropIn(Layer, MessagePassing):
         return is_ours and gate.replaced_in(self._peer, ("propagate",)) != ""
 
     def _is_patched(self) -> bool:
-        """Whether PyG's class is, so that a layer which makes its own graph must run PyG's search too."""
-        patched = self._inherits_a_patch() or gate.replaced_in(self._peer, ("forward",))
-        return bool(patched) and self._decide("")
+        return (self._inherits_a_patch() and self._decide("")) or super()._is_patched()
 
     @property
     def _reduce(self) -> str:

@@ -35,7 +35,7 @@ class GCNConv(DropIn, pyg.GCNConv):
     def __setattr__(self, name: str, value: Any) -> None:
         # PyG's cache is the one that counts. Whoever changes it, or how it is read, ours is made again.
         if name in ("_cached_edge_index", "aggr_module", "flow"):
-            super().__setattr__("_cached_edges", None)
+            self._cached_edges = None
         super().__setattr__(name, value)
 
     def _finish_conversion(self) -> None:

@@ -1,6 +1,5 @@
 """Typed wrappers of the native operators. Importing this registers their fakes and derivatives."""
 
-from frontgi_torch.ops import native_errors  # noqa: F401
 from frontgi_torch.ops.aggregate import aggregate
 from frontgi_torch.ops.aggregate_update import aggregate_update
 from frontgi_torch.ops.build_csr import build_csr, transpose_csr

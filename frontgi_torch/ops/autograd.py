@@ -82,12 +82,12 @@ def node(
         values = list(ctx.constants)
         for slot, tensor in zip(ctx.slots, ctx.saved_tensors, strict=True):
             values[slot] = tensor
-        call, out = call_of._make(values[: len(fields)]), values[len(fields) :]
-        arguments = (call, out[0], grads[0]) if len(grads) == 1 else (call, out, grads)
+        call = call_of._make(values[: len(fields)])
+        out, grad = (values[-1], grads[0]) if len(grads) == 1 else (values[len(fields) :], grads)
         if torch.is_grad_enabled() or in_forward_mode() or in_transform():
-            return tuple(map(backward(*arguments, ctx.needs).get, fields))
+            return tuple(map(backward(call, out, grad, ctx.needs).get, fields))
         with below_autograd():  # spares each operator its Python kernel
-            return tuple(map(backward(*arguments, ctx.needs).get, fields))
+            return tuple(map(backward(call, out, grad, ctx.needs).get, fields))
 
     if internals.MISSING:
         return _refuse_derivatives
@@ -142,4 +142,4 @@ class _InferenceOnly(torch.autograd.Function):
             result = op(*args)
         return result.clone() if isinstance(result, Tensor) else tuple(map(torch.clone, result))
 
-    backward = jvp = staticmethod(_refuse_derivatives)
+    backward = jvp = staticmethod(_refuse_derivatives)  # type: ignore[assignment]

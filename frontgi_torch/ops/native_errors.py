@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from frontgi_torch.ops.interrupts import INTERRUPTED, INTERRUPTIBLE, take_interruption
-from frontgi_torch.ops.library import HAS_CUDA_KERNELS, REGISTRY, native
+from frontgi_torch.ops.library import REGISTRY, native
 
-_LAST_STOP = torch._C.DispatchKey.BackendSelect
+_LAST_STOP = torch.DispatchKey.BackendSelect
 
 
 def true_error(error: RuntimeError) -> BaseException:
@@ -31,14 +31,6 @@ def restore_errors(op: Any, registry: torch.library.Library = REGISTRY) -> None:
     registry.impl(op, kernel, _LAST_STOP.name, with_keyset=True)
 
 
-def _names_with_cuda_kernels() -> set[str]:
-    return {
-        name.removeprefix("frontgi::")
-        for name in torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
-        if name.startswith("frontgi::")
-    }
-
-
-# A kernel in Python costs microseconds, so only the operators that can need it get one.
-for _name in {*INTERRUPTIBLE, *(_names_with_cuda_kernels() if HAS_CUDA_KERNELS else ())}:
+# A kernel in Python costs microseconds, so the other operators get one only beside CUDA kernels.
+for _name in INTERRUPTIBLE:
     restore_errors(getattr(native, _name).default)

@@ -27,6 +27,10 @@ def neighbour_edges(
 
     ``keep`` says which, and their order: the ``"nearest"``, or those of the ``"lowest"`` indices.
     """
+    if radius == math.inf:
+        radius = (
+            1e308  # AOTInductor cannot store an infinity, and this one's square is infinite too
+        )
     return torch.ops.frontgi.neighbour_edges(
         x, queries, batch, query_batch, k, radius, loop, cosine, neighbour_first, "auto", keep
     )
@@ -43,7 +47,8 @@ def _finds_several(call: Any) -> bool:
 
     queries = call.x if call.queries is None else call.queries
     ungrouped = call.batch is None and call.query_batch is None
-    each_finds_one = call.radius == math.inf and (ungrouped or (call.queries is None and call.loop))
+    unbounded = call.radius * call.radius == math.inf
+    each_finds_one = unbounded and (ungrouped or (call.queries is None and call.loop))
     if torch.onnx.is_in_onnx_export():  # which knows no size, and keeps no assertion
         return each_finds_one
     return each_finds_one and statically_known_true((call.x.size(0) > 1) & (queries.size(0) > 1))
@@ -52,12 +57,13 @@ def _finds_several(call: Any) -> bool:
 def _decompose(call: Any) -> Tensor:
     own = call.queries is None
     query_batch = call.batch if own else call.query_batch
-    distance = all_distances(call.x, call.queries, call.batch, query_batch, call.cosine)
+    distance = all_distances(call, call.batch, query_batch)
     within = distance < call.radius * call.radius
-    key = distance
+    nearest = call.keep == "nearest"
+    key = distance if nearest else torch.zeros_like(distance)
     if own:
         is_self = standard.diagonal_of(distance)
-        key = key.where(~is_self, -1)
+        key = key.where(~is_self, -1) if nearest else key
         within = within if call.loop else within & ~is_self
     key, index = standard.ascending(
         key.where(within, torch.inf), standard.at_most(key.size(1), call.k)

@@ -10,7 +10,9 @@ from torch import Tensor
 from frontgi_torch import internals
 from frontgi_torch.ops import autograd
 from frontgi_torch.ops.autograd import Backward, Unread
+from frontgi_torch.ops.interrupts import INTERRUPTIBLE
 from frontgi_torch.ops.library import HAS_CUDA_KERNELS, REGISTRY, call_type, native, refuse_cuda
+from frontgi_torch.ops.native_errors import restore_errors
 
 Rule = Callable[[Any], Any]
 
@@ -58,6 +60,8 @@ def define(
         REGISTRY.impl(name, standard, device)
     if torch.version.cuda and not HAS_CUDA_KERNELS:
         REGISTRY.impl(name, refuse_cuda, "CUDA")
+    if HAS_CUDA_KERNELS and name not in INTERRUPTIBLE:
+        restore_errors(op)
     _decompose_for_onnx(op, standard)
     if differentiable:
         kernel = autograd.kernel(op, call_of, decompose, backward, unread, split)

@@ -66,8 +66,8 @@ def select_knn(
 class _Measured:
     """Points as the search measures them, and the derivative of that, which is its own adjoint."""
 
-    def __init__(self, points: Tensor, cosine: bool) -> None:
-        self.points, self.cosine = points.to(real_dtype(points.dtype)), cosine
+    def __init__(self, points: Tensor, dtype: torch.dtype, cosine: bool) -> None:
+        self.points, self.cosine = points.to(dtype), cosine
         if cosine:
             largest = self.points.detach().abs().amax(1, keepdim=True)
             is_zero = largest == 0
@@ -82,9 +82,15 @@ class _Measured:
         return (change - self.points * (self.points * change).sum(1, keepdim=True)) * self.stretch
 
 
+def _distance_dtype(call: Any) -> torch.dtype:
+    floats = all(side.is_floating_point() for side in (call.x, call.queries) if side is not None)
+    return real_dtype(call.x.dtype) if floats else torch.float64
+
+
 def _sides(call: Any) -> tuple[_Measured, _Measured]:
-    x = _Measured(call.x, call.cosine)
-    return x, x if call.queries is None else _Measured(call.queries, call.cosine)
+    dtype = _distance_dtype(call)
+    x = _Measured(call.x, dtype, call.cosine)
+    return x, x if call.queries is None else _Measured(call.queries, dtype, call.cosine)
 
 
 def _backward(call: Any, out: Any, grads: Any, needs: Collection[str]) -> Gradients:
@@ -125,7 +131,7 @@ def _decompose(call: Any) -> tuple[Tensor, Tensor]:
     own = call.queries is None
     batch = _groups(call.x, call.row_splits, call.batch)
     query_batch = batch if own else _groups(call.queries, call.query_splits, call.query_batch)
-    distance = all_distances(call.x, call.queries, batch, query_batch, call.cosine)
+    distance = all_distances(call, batch, query_batch)
     if call.can_be_found is not None:
         distance = distance.where(call.can_be_found, torch.inf)
     if call.can_query is not None:
@@ -138,18 +144,15 @@ def _decompose(call: Any) -> tuple[Tensor, Tensor]:
     return distance.clamp(min=0), index.where(distance < torch.inf, -1)
 
 
-def all_distances(
-    x: Tensor,
-    queries: Optional[Tensor],
-    batch: Optional[Tensor],
-    query_batch: Optional[Tensor],
-    cosine: bool,
-) -> Tensor:
+def all_distances(call: Any, batch: Optional[Tensor], query_batch: Optional[Tensor]) -> Tensor:
     """``[queries, points]``, summed in the kernels' order, and infinite between different graphs."""
-    points = _Measured(x, cosine).points
-    queries = points if queries is None else _Measured(queries, cosine).points
+    points, queries = call.x, call.x if call.queries is None else call.queries
+    if call.cosine or points.is_floating_point() or queries.is_floating_point():
+        points, queries = (side.points for side in _sides(call))
+    else:  # integers are subtracted first, since they may be too large for a double
+        points, queries = points.long(), queries.long()
     offsets = (queries[:, axis, None] - points[:, axis] for axis in range(points.size(1)))
-    distance = reduce(torch.add, (offset * offset for offset in offsets))
+    distance = reduce(torch.add, (offset.to(_distance_dtype(call)).square() for offset in offsets))
     if batch is None and query_batch is None:
         return distance
     together = (0 if query_batch is None else query_batch[:, None]) == (
@@ -160,9 +163,8 @@ def all_distances(
 
 def _fake(call: Any) -> tuple[Tensor, Tensor]:
     shape = ((call.x if call.queries is None else call.queries).size(0), call.k)
-    return call.x.new_empty(shape, dtype=real_dtype(call.x.dtype)), call.x.new_empty(
-        shape, dtype=torch.int64
-    )
+    index = call.x.new_empty(shape, dtype=torch.int64)
+    return torch.empty_like(index, dtype=_distance_dtype(call)), index
 
 
 define("select_knn", fake=_fake, decompose=_decompose, backward=_backward, split=_split)
