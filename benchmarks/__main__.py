@@ -11,6 +11,7 @@ from benchmarks import report
 SUITES = {
     name: importlib.import_module(f"benchmarks.{name}")
     for name in [
+        "models",
         "layers",
         "blocks",
         "threads",

@@ -12,8 +12,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from benchmarks import graphs, report
+from benchmarks.layer_sides import Forms, dgl_style
 from benchmarks.measure import compare
-from benchmarks.models import Forms, dgl_style
 from benchmarks.peers import import_dgl, our_dgl_layers
 
 SEEDS, FANOUTS = 1024, [15, 10]

@@ -12,8 +12,8 @@ from tqdm import tqdm
 
 from benchmarks import graphs, report
 from benchmarks.ceilings import ceilings
+from benchmarks.layer_sides import HOPS, MODELS, PRODUCTS, SIDES, Forms
 from benchmarks.measure import compare, free_bytes
-from benchmarks.models import HOPS, MODELS, PRODUCTS, SIDES, Forms
 
 # Our side, then its peers.
 INPUTS = {

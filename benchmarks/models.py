@@ -1,152 +1,151 @@
-"""One layer of each model in each library, with the same weights, on that library's best form of a graph."""
+"""Whole training steps and whole inference of stock models, before and after ``convert``."""
 
-from collections.abc import Callable
-from functools import cached_property
-from types import ModuleType
+import copy
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import torch
-import torch_geometric.nn as pyg
-from torch import Tensor, nn
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.utils import to_torch_csr_tensor
+import torch.nn.functional as F
+from torch import nn
+from torch.utils._pytree import tree_map
+from tqdm import tqdm
 
-import frontgi_torch.nn
-from benchmarks.graphs import EdgeList
-from benchmarks.peers import import_dgl, our_dgl_layers
-from frontgi_torch import Graph
+import frontgi_torch
+from benchmarks import report
+from benchmarks.measure import timed, timed_with_peak
+from benchmarks.workloads import CASES, Workload
 
-MODELS = ["GCN", "SAGE", "GIN", "SGC"]
-PRODUCTS = {"GCN": 1, "SAGE": 2, "GIN": 2, "SGC": 1}
-HOPS = {"GCN": 1, "SAGE": 1, "GIN": 1, "SGC": 2}
-
-Side = tuple[nn.Module, Callable[[Tensor], Tensor]]
+#: With each one's dropout rate.
+MODES = {"training": 0.5, "no-dropout": 0.0, "inference": 0.5}
+LEAST_ROUNDS = 3
 
 
-class Forms:
-    """A graph as each library likes it, prepared on first use."""
-
-    def __init__(self, graph: EdgeList, device: str) -> None:
-        self.edge_index, self.nodes = graph.edge_index.to(device), graph.nodes
-
-    @cached_property
-    def graph(self) -> Graph:
-        return Graph.from_edge_index(self.edge_index, self.nodes)
-
-    def _csr(self, edge_index: Tensor, weight: Tensor | None) -> Tensor:
-        adj_t = to_torch_csr_tensor(edge_index.flip(0), weight, self.nodes)
-        # MKL and cuSPARSE take 32-bit indices; torch would convert them at each call.
-        return torch.sparse_csr_tensor(
-            adj_t.crow_indices().int(), adj_t.col_indices().int(), adj_t.values(), adj_t.shape
-        )
-
-    @cached_property
-    def csr(self) -> Tensor:
-        return self._csr(self.edge_index, None)
-
-    @cached_property
-    def csr_for_mean(self) -> Tensor:
-        """With 32-bit indices, torch's sparse mean gives wrong gradients."""
-        return to_torch_csr_tensor(self.edge_index.flip(0), size=self.nodes)
-
-    @cached_property
-    def normalised_csr(self) -> Tensor:
-        return self._csr(*gcn_norm(self.edge_index, num_nodes=self.nodes))
-
-    @cached_property
-    def dgl(self) -> Any:
-        graph = import_dgl().graph(tuple(self.edge_index.int()), num_nodes=self.nodes)
-        graph.create_formats_()
-        return graph
-
-    @cached_property
-    def dgl_with_loops(self) -> Any:
-        graph = self.dgl.add_self_loop()
-        graph.create_formats_()
-        return graph
-
-
-def mlp(width: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Linear(width, width), nn.BatchNorm1d(width), nn.ReLU(), nn.Linear(width, width)
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--modes", nargs="+", choices=list(MODES), default=list(MODES))
+    parser.add_argument(
+        "--no-compile", action="store_true", help="leave torch.compile out of the peers"
     )
 
 
-def pyg_style(library: ModuleType, model: str, width: int) -> nn.Module:
-    torch.manual_seed(0)
-    if model == "GIN":
-        return library.GINConv(mlp(width))
-    if model == "SGC":
-        return library.SGConv(width, width, K=2)
-    return getattr(library, f"{model}Conv")(width, width)
+def step_of(
+    model: nn.Module, run: Any, work: Workload, arguments: Any, trains: bool
+) -> Callable[[], Any]:
+    if not trains:
+        model.eval()
+        return torch.no_grad()(lambda: run(*arguments))
+    optimiser, labels = torch.optim.Adam(model.parameters(), lr=1e-3), []
+
+    def step() -> None:
+        optimiser.zero_grad()
+        logits = work.logits(run(*arguments))
+        if not labels:
+            labels.append(torch.arange(len(logits), device=logits.device) % logits.size(1))
+        F.cross_entropy(logits, labels[0]).backward()
+        optimiser.step()
+
+    return step
 
 
-def dgl_style(library: ModuleType, model: str, width: int) -> nn.Module:
-    state = pyg_style(pyg, model, width).state_dict()
-    if model == "GCN":
-        layer, state = (
-            library.GraphConv(width, width),
-            {"weight": state["lin.weight"].t(), "bias": state["bias"]},
+def require_agreement(name: str, work: Workload, forms: dict[str, Any], device: str) -> None:
+    """Of the outputs and gradients of a training step without dropout, and of inference."""
+    stock = work.model(0.0).to(device)
+
+    def outcome(model: nn.Module, arguments: Any) -> torch.Tensor:
+        logits = work.logits(model(*arguments))
+        grads = torch.autograd.grad(
+            logits.square().mean(), [*model.parameters()], materialize_grads=True
         )
-    elif model == "SAGE":
-        layer = library.SAGEConv(width, width, "mean")
-        state = {
-            "fc_neigh.weight": state["lin_l.weight"],
-            "fc_self.weight": state["lin_r.weight"],
-            "fc_self.bias": state["lin_l.bias"],
-        }
-    elif model == "GIN":
-        layer, state = (
-            library.GINConv(mlp(width)),
-            {key.replace("nn.", "apply_func."): value for key, value in state.items()},
-        )
-    else:
-        layer, state = (
-            library.SGConv(width, width, k=2),
-            {key.replace("lin.", "fc."): value for key, value in state.items()},
-        )
-    layer.load_state_dict(state)
-    return layer
+        with torch.no_grad():
+            inferred = work.logits(model.eval()(*arguments))
+        parts = [logits.detach(), torch.cat([grad.flatten() for grad in grads]), inferred]
+        return torch.cat([part.flatten() / part.norm() for part in parts])
+
+    ours = outcome(frontgi_torch.convert(copy.deepcopy(stock)), next(iter(forms.values())))
+    for form, arguments in forms.items():
+        # A ReLU that rounds the other way changes a gradient by more than rounding.
+        if not (error := (outcome(copy.deepcopy(stock), arguments) - ours).norm()) < 2e-2:
+            raise AssertionError(f"{name}: ours differs from the peer on {form} by {error:.1e}")
 
 
-def ours(model: str, width: int, forms: Forms) -> Side:
-    layer, graph = pyg_style(frontgi_torch.nn, model, width), forms.graph
-    return layer, lambda x: layer(x, graph)
+def best_times(steps: dict[str, Callable[[], Any]], options: Namespace) -> dict[str, float]:
+    """In milliseconds. The sides run in turn, and short steps in bursts of 50 ms."""
+    best = {name: timed(step, options.device)[0] for name, step in steps.items()}
+    start, rounds = time.perf_counter(), 0
+    while rounds < LEAST_ROUNDS or time.perf_counter() - start < options.seconds:
+        for name, step in steps.items():
+            burst = [timed(step, options.device)[0] for _ in range(max(2, int(0.05 / best[name])))]
+            best[name] = min(best[name], *burst)
+        rounds += 1
+    return {name: 1e3 * seconds for name, seconds in best.items()}
 
 
-def on_edge_index(library: ModuleType, model: str, width: int, forms: Forms) -> Side:
-    layer = pyg_style(library, model, width)
-    return layer, lambda x: layer(x, forms.edge_index)
+def run_case(
+    work: Workload, forms: dict[str, Any], mode: str, options: Namespace
+) -> dict[str, Any]:
+    stock, first = work.model(MODES[mode]).to(options.device), next(iter(forms))
+
+    def side(
+        form: str, prepare: Callable[[nn.Module], Any] = lambda model: model
+    ) -> Callable[[], Any]:
+        model = copy.deepcopy(stock)
+        step = step_of(model, prepare(model), work, forms[form], mode != "inference")
+        step()  # makes the optimiser's state and any cache
+        return step
+
+    steps = {"ours": side(first, frontgi_torch.convert)} | {form: side(form) for form in forms}
+    if first == "edge_index" and not options.no_compile:  # it cannot trace a CSR matrix or DGL
+        torch.compiler.reset()
+        steps["compiled"] = side(first, torch.compile)
+    peaks = {name: timed_with_peak(step, options.device)[2] / 2**20 for name, step in steps.items()}
+    times = best_times(steps, options)
+
+    peer = min((name for name in times if name != "ours"), key=times.__getitem__)
+    leanest_form = list(forms)[-1]
+    return {f"{name} ms": ms for name, ms in times.items()} | {
+        "speed-up": times[peer] / times["ours"],
+        "ours MiB": peaks["ours"],
+        "peer MiB": peaks[leanest_form],
+    }
 
 
-def pyg_csr(model: str, width: int, forms: Forms) -> Side:
-    layer = pyg_style(pyg, model, width)
-    adj_t = getattr(forms, {"SAGE": "csr_for_mean", "GIN": "csr"}.get(model, "normalised_csr"))
-    if model == "GCN":
-        layer.normalize = False
-    if model != "SGC":
-        return layer, lambda x: layer(x, adj_t)
-
-    def hop(x: Tensor) -> Tensor:
-        return layer.propagate(adj_t, x=x, edge_weight=None)
-
-    return layer, lambda x: layer.lin(hop(hop(x)))  # its forward would normalise again
-
-
-def on_dgl_graph(library: ModuleType, model: str, width: int, forms: Forms) -> Side:
-    layer, graph = (
-        dgl_style(library, model, width),
-        forms.dgl_with_loops if model in ("GCN", "SGC") else forms.dgl,
-    )
-    return layer, lambda x: layer(graph, x)
+def run(options: Namespace) -> Iterator[dict[str, Any]]:
+    chosen = {
+        name: case for name, case in CASES.items() if not options.only or name in options.only
+    }
+    if options.device == "cuda":  # the DGL that pip installs has no CUDA
+        chosen = {name: case for name, case in chosen.items() if case.style != "DGL"}
+    for name, case in (progress := tqdm(chosen.items(), unit="model")):
+        progress.set_description(name)
+        work = case.make(options)
+        forms = tree_map(lambda part: part.to(options.device), work.forms)
+        require_agreement(name, work, forms, options.device)
+        for mode in options.modes:
+            about = {"case": name, "input": case.kind, "model": case.family, "style": case.style}
+            yield about | {"mode": mode} | run_case(work, forms, mode, options)
 
 
-SIDES: dict[str, Callable[[str, int, Forms], Side]] = {
-    "ours": ours,
-    "ours bfloat16": ours,
-    "DGL": lambda *case: on_dgl_graph(import_dgl().nn, *case),
-    "ours DGLGraph": lambda *case: on_dgl_graph(our_dgl_layers(), *case),
-    "PyG CSR": pyg_csr,
-    "ours edge_index": lambda *case: on_edge_index(frontgi_torch.nn, *case),
-    "PyG edge_index": lambda *case: on_edge_index(pyg, *case),
-}
+def summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    table = report.speed_ups(rows, ["mode", "input"]) + report.speed_ups(rows, ["mode"])
+    for line in table:
+        large = [
+            r
+            for r in rows
+            if (r["mode"], r["input"]) == (line["mode"], "large") and r["style"] != "DGL"
+        ]
+        if (
+            line.get("input") == "large"
+            and large
+            and all(r["ours MiB"] > 0 < r["peer MiB"] for r in large)
+        ):
+            line["memory against CSR"] = geometric_mean(
+                r["ours MiB"] / r["peer MiB"] for r in large
+            )
+    return table
+
+
+def plot(rows: list[dict[str, Any]], path: Path) -> None:
+    report.plot_speed_ups(rows, path, ["case"], "mode", [])

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from benchmarks import graphs
+from benchmarks.layer_sides import Forms, ours
 from benchmarks.measure import compare, switched
-from benchmarks.models import Forms, ours
 
 
 def add_arguments(parser: ArgumentParser) -> None:

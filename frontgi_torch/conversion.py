@@ -9,7 +9,12 @@ import torch
 Model = TypeVar("Model", bound=torch.nn.Module)
 
 _PACKAGE_OF_PEER = {"torch_geometric.nn": "frontgi_torch.nn", "dgl.nn": "frontgi_torch.dgl"}
-_HOMES_OF_GRAPH_LAYERS = ("torch_geometric.nn.conv.message_passing", "dgl.nn.pytorch.conv")
+_OUR_LAYERS = "frontgi_torch.fusion.layer"
+_HOMES_OF_GRAPH_LAYERS = (
+    "torch_geometric.nn.conv.message_passing",
+    "dgl.nn.pytorch.conv",
+    "dgl.nn.pytorch.factory",
+)
 
 
 def _drop_ins() -> dict[type, type]:
@@ -17,7 +22,7 @@ def _drop_ins() -> dict[type, type]:
     for peer, ours in _PACKAGE_OF_PEER.items():
         if peer in sys.modules:
             importlib.import_module(ours)
-    return importlib.import_module("frontgi_torch.fusion.layer").DROP_INS
+    return importlib.import_module(_OUR_LAYERS).DROP_INS
 
 
 def _modules_of(model: Any) -> list[tuple[str, Any]]:
@@ -26,17 +31,45 @@ def _modules_of(model: Any) -> list[tuple[str, Any]]:
     return list(model.named_modules())
 
 
-def convert(model: Model, verbose: bool = False) -> Model:
-    """Turns each supported PyG or DGL layer of ``model`` into ours, in place, and returns ``model``.
+def _is_graph_layer(module: Any) -> bool:
+    homes = [base.__module__ for base in type(module).__mro__]
+    return _OUR_LAYERS in homes or any(home.startswith(_HOMES_OF_GRAPH_LAYERS) for home in homes)
 
-    Only the layers' classes change. Their parameters, hooks, ties and mode are the same objects, so
-    optimisers and checkpoints go on working. ``verbose`` prints the :func:`conversion_report`.
+
+def _takes_a_scope(module: Any) -> bool:
+    """Torch's own wrappers, such as DDP's or a compiled model, only lead to the modules within."""
+    homes = [base.__module__ for base in type(module).__mro__]
+    is_torchs = homes[0].startswith("torch.")
+    return _OUR_LAYERS not in homes and (
+        not is_torchs or isinstance(module, (torch.nn.Sequential, torch.fx.GraphModule))
+    )
+
+
+def convert(model: Model, verbose: bool = False, *, dropout: bool = True) -> Model:
+    """Makes ``model`` run on our kernels, in place, and returns it.
+
+    Each supported PyG or DGL layer becomes ours. While the model's ``forward`` runs on the CPU, its
+    dropout, activations, norms and linear layers go to our operators too, and its layers share one
+    conversion of the graph. Only classes change: parameters, hooks, ties and modes are the same
+    objects, so optimisers and checkpoints go on working.
+
+    Args:
+        model: any module.
+        verbose: prints the :func:`conversion_report`.
+        dropout: with False, dropout stays torch's, and so draws what it drew before.
     """
-    drop_ins = _drop_ins()
-    for _, module in _modules_of(model):
+    drop_ins, modules = _drop_ins(), [module for _, module in _modules_of(model)]
+    scope = importlib.import_module("frontgi_torch.fusion.scope")
+    for module in modules:
         if type(module) in drop_ins:
             module.__class__ = drop_ins[type(module)]
             module._finish_conversion()
+        elif not isinstance(module, scope.Scoped) and _takes_a_scope(module):
+            # A training loop may call a part of the model, such as an encoder, and not the whole.
+            if module is model or any(map(_is_graph_layer, list(module.modules())[1:])):
+                module.__class__ = scope.scoped_class(type(module))
+        if isinstance(module, scope.Scoped) and module._frontgi_dropout != dropout:
+            module._frontgi_dropout = bool(dropout)
     if verbose:
         for entry in conversion_report(model):
             print(f"{entry.name or '(model)'}: {entry.layer}: {entry.status}")
@@ -58,17 +91,16 @@ def conversion_report(model: torch.nn.Module) -> list[Entry]:
     """
     drop_ins, entries = _drop_ins(), []
     for name, module in _modules_of(model):
-        homes = [base.__module__ for base in type(module).__mro__]
-        swapped = "frontgi_torch.fusion.layer" in homes
+        if not _is_graph_layer(module):
+            continue
+        swapped = any(base.__module__ == _OUR_LAYERS for base in type(module).__mro__)
         if swapped:
             status = module._status()
         elif type(module) in drop_ins:
             status = "not swapped yet"
         elif isinstance(module, tuple(drop_ins)):
             status = "not swapped: it is a subclass; derive it from ours instead"
-        elif any(home.startswith(_HOMES_OF_GRAPH_LAYERS) for home in homes):
-            status = "not swapped: there is no drop-in for it"
         else:
-            continue
+            status = "not swapped: there is no drop-in for it"
         entries.append(Entry(name, type(module).__name__, swapped, status))
     return entries

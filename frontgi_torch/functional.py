@@ -11,12 +11,16 @@ from torch import Tensor
 
 from frontgi_torch import ops
 from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
-from frontgi_torch.ops import Dense, Edges
+from frontgi_torch.graph.checks import differs
+from frontgi_torch.ops import Dense, Edges, Norm
 
 __all__ = [
     "Dense",
     "Edges",
+    "Norm",
     "aggregate",
+    "dropout",
+    "epilogue",
     "fold_batch_norm",
     "gather",
     "gcn",
@@ -25,6 +29,7 @@ __all__ = [
     "linear",
     "plain_edges",
     "propagate",
+    "readout",
     "sage",
     "scatter",
     "sgc",
@@ -107,13 +112,63 @@ def gather(x: Tensor, index: Tensor) -> Tensor:
     return ops.aggregate(x, Edges(rowptr, index))
 
 
+def _one_edge_each(index: Tensor, targets: Tensor, reduce: str) -> Edges:
+    """From row ``i`` to ``index[i]``. The transpose of such edges is at hand."""
+    ids = torch.arange(index.size(0) + 1, dtype=index.dtype, device=index.device)
+    rowptr, col, _ = ops.build_csr(torch.stack([ids[:-1], index]), index, targets, False, False)
+    position = ids[:-1].scatter(0, col.long(), ids[:-1]) if reduce in ["max", "min"] else None
+    return Edges(rowptr, col, ids, index, position, reduce)
+
+
 def scatter(messages: Tensor, index: Tensor, targets: Tensor, reduce: str) -> Tensor:
     """Reduces each message into row ``index`` of as many rows as ``targets`` has."""
-    ids = torch.arange(index.size(0) + 1, dtype=index.dtype, device=index.device)
-    rowptr, col, _ = ops.build_csr(torch.stack([ids[:-1], index]), messages, targets, False, False)
-    # Each message has one edge, so the transpose is at hand.
-    position = ids[:-1].scatter(0, col.long(), ids[:-1]) if reduce in ["max", "min"] else None
-    return ops.aggregate(messages, Edges(rowptr, col, ids, index, position, reduce))
+    if differs(index.size(0), messages.size(0), "index must have an entry for each message"):
+        raise RuntimeError(f"index has {index.size(0)} entries for {messages.size(0)} messages")
+    return ops.aggregate(messages, _one_edge_each(index, targets, reduce))
+
+
+def readout(x: Tensor, batch: Tensor, reduce: str, size: Optional[int] = None) -> Tensor:
+    """Reduces the nodes of each graph. ``batch`` gives each node's graph, of ``size`` graphs."""
+    if size is None:
+        size = int(batch.max()) + 1 if batch.numel() > 0 else 0
+    if differs(batch.size(0), x.size(-2), "batch must have an entry for each node"):
+        raise RuntimeError(f"batch has {batch.size(0)} entries, but x has {x.size(-2)} nodes")
+    return propagate(x, _one_edge_each(batch, x.new_empty((size, 0)), reduce))
+
+
+def epilogue(
+    x: Tensor,
+    norm: Optional[Norm] = None,
+    activation: str = "none",
+    alpha: Optional[float] = None,
+    p: float = 0.0,
+    residual: Optional[Tensor] = None,
+) -> Tensor:
+    """``dropout(activation(norm(x)), p) + residual``, for ``x`` of shape ``[..., channels]``.
+
+    ``activation`` is ``"none"``, ``"relu"``, ``"leaky_relu"``, ``"elu"``, ``"gelu"``, ``"gelu_tanh"``
+    or ``"silu"``. ``alpha`` is the slope of a leaky ReLU or the depth of an ELU, by default torch's.
+    """
+    if norm is None:
+        norm = Norm("none")
+    if alpha is None:
+        alpha = 0.01 if activation == "leaky_relu" else 1.0
+    if x.dim() == 2:
+        return ops.epilogue(x, norm, activation, alpha, p, residual)[0]
+    if residual is not None:
+        residual = _as_matrix(residual.expand_as(x))
+    return ops.epilogue(_as_matrix(x), norm, activation, alpha, p, residual)[0].view_as(x)
+
+
+def _as_matrix(x: Tensor) -> Tensor:
+    return x.flatten(0, -2) if x.dim() >= 2 else x.reshape(1, -1)
+
+
+def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """As torch's, but on the CPU it stores no mask, and has draws of its own from torch's seed."""
+    if x.is_cpu and training and p > 0 and p < 1:
+        return epilogue(x, None, "none", 0.0, p)
+    return torch.nn.functional.dropout(x, p, training)
 
 
 def promoted(out: Tensor, operand: Optional[Tensor]) -> Tensor:

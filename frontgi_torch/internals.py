@@ -5,7 +5,7 @@ say which version to install.
 """
 
 import pkgutil
-from typing import Any
+from typing import Any, Optional
 
 import torch
 
@@ -38,6 +38,7 @@ _private("torch.autograd.forward_ad:_current_level")
 
 # For telling an ordinary eager call from one that is watched or captured.
 saved_tensor_hooks = _private("torch._C:_autograd._top_saved_tensors_default_hooks")
+forward_mode_is_allowed = _private("torch._C:_is_fwd_grad_enabled")
 count_dispatch_modes = _private("torch._C:_len_torch_dispatch_stack")
 is_legacy_batched = _private("torch._C:_functorch.is_legacy_batchedtensor")
 count_function_modes = _private("torch._C:_len_torch_function_stack")
@@ -60,8 +61,15 @@ PLAIN_TENSORS = [
 ]
 
 #: The torch function modes that change no result: the default device's, and those of export.
-NEUTRAL_MODES = ("DeviceContext", "AutogradStateOpsFailSafeguard", "PreDispatchTorchFunctionMode",
-                 "TorchFunctionMetadataMode", "_NonStrictTorchFunctionHandler")  # fmt: skip
+NEUTRAL_MODES = {
+    ("torch.utils._device", "DeviceContext"),
+    ("torch.export._safeguard", "AutogradStateOpsFailSafeguard"),
+    ("torch._export.non_strict_utils", "_NonStrictTorchFunctionHandler"),
+    ("torch.fx.experimental.proxy_tensor", "PreDispatchTorchFunctionMode"),
+    ("torch.fx.experimental.proxy_tensor", "TorchFunctionMetadataMode"),
+}
+
+function_apply_code = torch.autograd.Function.apply.__code__
 
 #: The attributes in which a module keeps the hooks that run when it is called.
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -74,3 +82,14 @@ def in_forward_mode() -> bool:
 def arguments_of(op: Any) -> list[Any]:
     """The entries of an operator's schema, each with a name and perhaps a default."""
     return op.default._schema.arguments
+
+
+def checkpointed_in(frame: Any) -> Optional[tuple[Any, str]]:
+    """Where a frame of ``torch.utils.checkpoint`` keeps the function that backward will run."""
+    if frame.f_globals.get("__name__") != "torch.utils.checkpoint":
+        return None
+    names = frame.f_locals
+    if hasattr(names.get("ctx"), "run_function"):
+        return names["ctx"], "run_function"
+    state = getattr(getattr(names.get("gen"), "gi_frame", None), "f_locals", {}).get("new_frame")
+    return (state, "recompute_fn") if hasattr(state, "recompute_fn") else None

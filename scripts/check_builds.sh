@@ -37,7 +37,7 @@ run_kernel_test() {
 cross() {
   local compiler=$1-linux-gnu-g++ out=build/$1
   mkdir -p "$out"
-  ls csrc/{simd,runtime,graph,aggregate,update,knn,traverse}/*.cpp tests/native/kernel_test.cpp |
+  ls csrc/{simd,runtime,graph,aggregate,update,epilogue,knn,traverse}/*.cpp tests/native/kernel_test.cpp |
     xargs -P "$(nproc)" -I{} sh -c "$compiler ${flags[*]} -O2 -c {} -o $out/\$(basename {}).o"
   "$compiler" -fopenmp "$out"/*.o -Wl,--wrap=aligned_alloc -o "$out/kernel_test"
   run_kernel_test "qemu-$1" -L "/usr/$1-linux-gnu" "$out/kernel_test"

@@ -5,6 +5,7 @@ import pytest
 import torch
 from brute_force import brute_edges
 
+from frontgi_torch.fusion.epilogues import LEAST
 from frontgi_torch.ops.library import native
 
 INSTRUCTION_SETS = native._instruction_sets()[1:]
@@ -94,3 +95,9 @@ def reference_search(monkeypatch):
 
     monkeypatch.setattr("torch_geometric.typing.WITH_KNN", True)
     monkeypatch.setattr(torch.ops.pyg, "knn", knn, raising=False)
+
+
+@pytest.fixture
+def no_size_is_too_small(monkeypatch):
+    """Small tensors then take the kernels that only large ones otherwise do."""
+    monkeypatch.setattr("frontgi_torch.fusion.epilogues.LEAST", dict.fromkeys(LEAST, 1))

@@ -63,7 +63,7 @@ def test_ties_nans_and_infinities_have_the_same_winner(reduce):
 
 
 def test_an_unknown_activation_is_refused():
-    with pytest.raises(ValueError, match="activation is 'swish'; expected 'none' or"):
+    with pytest.raises(ValueError, match="activation is 'swish'; expected one of 'none'"):
         activation_named("swish")
 
 

@@ -156,7 +156,25 @@ def gravnet():
     )
 
 
+def epilogue(kind, activation):
+    def call(x, residual, weight, bias):
+        given = (torch.zeros_like(bias), torch.ones_like(bias)) if kind == "fixed" else (None, None)
+        affine = (None, None) if kind == "none" else (weight, bias)
+        rest = (1e-5, activation, 0.3, 0.25, torch.tensor(7), residual)
+        return native.epilogue(x, *given, kind, *affine, *rest)[0] + weight * bias
+
+    return call, normal(NODES, WIDTH), normal(NODES, WIDTH), normal(WIDTH), normal(WIDTH)
+
+
 CALLS = {
+    **{
+        f"epilogue-{kind}-{activation}": (epilogue, kind, activation)
+        for kind, activation in zip(
+            ["none", "none", "batch", "layer", "fixed", "batch", "layer"],
+            ops.ACTIVATIONS,
+            strict=True,
+        )
+    },
     **{
         f"{make.__name__}-{reduce}": (make, reduce)
         for make in (all_coefficients, bipartite, self_term, fused)

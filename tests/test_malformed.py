@@ -42,13 +42,19 @@ def sound_arguments():
         "edge_index": edge_index, "targets": graph.sources, "second_weight": torch.randn(OUTPUTS, OUTPUTS),
         "winner": torch.zeros(NODES, WIDTH, dtype=torch.int32), "source": torch.tensor([0, 1]),
         "index": torch.randint(NODES, (NODES, K)), "distance": torch.rand(NODES, K),
-        "reduce": "max", "loops": "keep", "method": "pca", "keep": "lowest",
+        "reduce": "max", "loops": "keep", "method": "pca", "keep": "lowest", "spare_x": False,
+        **dict.fromkeys(["mean", "variance"], torch.rand(WIDTH)),
+        **dict.fromkeys(["eps", "alpha", "p"], 0.25), "norm": "fixed", "seed": torch.tensor(1),
+        "residual": rows, "signs": torch.zeros(NODES, 0, dtype=torch.int16), "moments": torch.rand(2, WIDTH),
+        "now": graph.col.long(), "copy": graph.col,
         "dtype": torch.float32, "fill": 1.0,
         "radius": 2.0, "damping": 0.85, "tol": 1e-6, "machine": machine, "prices": prices,
     }  # fmt: skip
 
 
 OVERRIDES = {
+    "epilogue": dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)),
+    "epilogue_backward": dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)),
     "aggregate": {"bias": torch.ones(WIDTH)},
     "_search_statistics": {"row_splits": torch.tensor([0, 9, NODES])},
     "_bfs": {"max_depth": 99},
@@ -73,10 +79,12 @@ def malformed(name, value, takes_integers=False):
         return [-1, -(2**63)]
     if name == "machine":
         return [[], value[:-1], [0] * 5, [-1] * 5, [2**62] * 5]
+    if name == "seed":
+        return [value[None], value.float()]
     if name == "dtype":
         return [torch.int32]
     if not isinstance(value, torch.Tensor):
-        return [-1.0, torch.nan] if name == "radius" else []
+        return [-1.0, torch.nan] if name in ("radius", "p") else []
     wrong = [value[None], value.new_zeros(()), value.to(torch.complex64), value.to_sparse()]
     other_kind = torch.bool if takes_integers else torch.int64
     wrong.append(value.to(other_kind) if value.is_floating_point() else value.float())
@@ -94,6 +102,8 @@ def doubtful(value):
     if not isinstance(value, torch.Tensor):
         extremes = [torch.nan, torch.inf, -1.0] if isinstance(value, float) else [2**31, 2**63 - 1]
         return [type(value)(0), *extremes]
+    if value.dim() == 0:
+        return [None, -value, value.to("meta")]
     versions = [None, value[:0], value[:1], value[:-1], value[..., :0], value[..., :-1]]
     versions += [
         torch.cat([value, value]),

@@ -147,7 +147,7 @@ def test_inference_adds_little_memory_beyond_its_output():
 import torch
 from benchmarks.measure import timed_with_peak
 from frontgi_torch.nn import GINConv, SAGEConv
-from benchmarks.models import mlp
+from benchmarks.layer_sides import mlp
 x, edge_index = torch.randn(200_000, 128), torch.randint(200_000, (2, 1_000_000))
 for layer in (SAGEConv(128, 128), GINConv(mlp(128)).eval()):
     print(timed_with_peak(torch.no_grad()(lambda: layer(x, edge_index)), "cpu")[2] / x.nbytes)

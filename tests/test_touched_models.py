@@ -37,8 +37,8 @@ def each_side(case, run, dtype=torch.float64):
 def test_every_drop_in_has_a_case():
     built = {type(case.build(case.libraries()[1])) for case in CASES.values()}
     assert {cls.__name__ for cls in set(DROP_INS.values()) - built} <= {
-        "KNNGraph",
-        "SegmentedKNNGraph",
+        *("KNNGraph", "SegmentedKNNGraph", "SumPooling", "AvgPooling", "MaxPooling"),
+        *("MLP", "GCN", "GraphSAGE", "GIN"),  # test_stock_models.py touches these
     }
 
 

@@ -30,6 +30,14 @@ bool rises(const Id* ids, Range steps) {
   return signs >> (8 * sizeof signs - 1) == 0;
 }
 
+template <class Id>
+bool matches(const Id* ids, const int32_t* copy, Range range) {
+  Id differences = 0;
+  for (int64_t index = range.begin; index < range.end; ++index)
+    differences |= ids[index] ^ copy[index];
+  return differences == 0;
+}
+
 // The first index whose id is outside [0, limit), or `count`.
 int64_t first_outside(const Cpu& cpu, Ids ids, int64_t count, int64_t limit) {
   const auto below = kernel_table(cpu).ids.below;
@@ -56,6 +64,13 @@ bool is_ascending(const Cpu& cpu, Ids ids, int64_t count) {
   constexpr int64_t kGlance = 1024;
   return rise({0, std::min(count - 1, kGlance)}) &&
          (count <= kGlance + 1 || holds_throughout(cpu, count - 1, rise));
+}
+
+bool are_equal(const Cpu& cpu, Ids ids, const int32_t* copy, int64_t count) {
+  return holds_throughout(cpu, count, [&](Range range) {
+    return ids.step == 1 ? matches(ids.words, copy, range)
+                         : matches(reinterpret_cast<const int64_t*>(ids.words), copy, range);
+  });
 }
 
 void validate_rowptr(const Cpu& cpu, const Csr& graph) {

@@ -12,4 +12,7 @@ void validate_rowptr(const Cpu& cpu, const Csr& graph);
 
 bool is_ascending(const Cpu& cpu, Ids ids, int64_t count);
 
+// `copy` is of int32, and `ids` of either type.
+bool are_equal(const Cpu& cpu, Ids ids, const int32_t* copy, int64_t count);
+
 }  // namespace frontgi

@@ -17,7 +17,8 @@ Tensor edge_dot_op(Tensor at_target, Tensor at_source, Tensor rowptr, Tensor col
   graph.check(at_source);
   const int64_t width = at_source.size(1);
   at_target = features_like("at_target", at_target, at_source, graph.targets(), width);
-  if (winner) winner = int32_matrix("winner", *winner, at_source, graph.targets(), width);
+  if (winner)
+    winner = typed_matrix("winner", *winner, at_source, ScalarType::Int, graph.targets(), width);
 
   const Tensor out = allocate(at_source, {graph.edges()}, real_type(at_source.scalar_type()));
   dispatch_float(at_source.scalar_type(), [&]<class T>() {

@@ -3,8 +3,10 @@
 #include "aggregate/aggregate.h"
 #include "graph/build_csr.h"
 #include "graph/gcn_norm.h"
+#include "graph/validate.h"
 #include "knn/select_knn.h"
 #include "ops/bfs.h"
+#include "ops/epilogue.h"
 #include "ops/operators.h"
 #include "ops/pagerank.h"
 #include "ops/planning.h"
@@ -35,12 +37,30 @@ Tensor in_huge_pages(Tensor like) {
   return allocate(like, like.sizes().vec(), like.scalar_type());
 }
 
+// Whether an index tensor still holds what an int32 copy of it does.
+bool same_ids(Tensor now, Tensor copy) {
+  require(now.is_cpu(), "now must be on the CPU");
+  now = id_vector("now", now, now);
+  copy = id_vector("copy", copy, now);
+  require(copy.scalar_type() == ScalarType::Int, "copy must be int32");
+  return now.size(0) == copy.size(0) &&
+         are_equal(calling_thread(), ids(now), pointer<const int32_t>(copy), now.size(0));
+}
+
+std::vector<Operator> cpu_operators() {
+  std::vector<Operator> all = operators<CpuDevice>();
+  all.push_back({kEpilogueSchema, FRONTGI_BOX(&epilogue_op)});
+  all.push_back({kEpilogueBackwardSchema, FRONTGI_BOX(&epilogue_backward_op)});
+  return all;
+}
+
 // They have no CUDA kernel, and no saved program refers to them.
 std::vector<Operator> private_operators() {
   return {
       {"_instruction_sets() -> str[]", FRONTGI_BOX(&instruction_sets)},
       {"_cache_domains() -> str[]", FRONTGI_BOX(&cache_domains)},
       {"_in_huge_pages(Tensor like) -> Tensor", FRONTGI_BOX(&in_huge_pages)},
+      {"_same_ids(Tensor now, Tensor copy) -> bool", FRONTGI_BOX(&same_ids)},
       {"_this_machine() -> int[]", FRONTGI_BOX(&this_machine_op)},
       {"_cost_terms() -> str[]", FRONTGI_BOX(&cost_terms_op)},
       {"_prices() -> float[]", FRONTGI_BOX(&prices_op)},
@@ -57,12 +77,12 @@ std::vector<Operator> private_operators() {
 }  // namespace
 
 STABLE_TORCH_LIBRARY(frontgi, library) {
-  for (const Operator& op : operators<CpuDevice>()) library.def(op.schema);
+  for (const Operator& op : cpu_operators()) library.def(op.schema);
   for (const Operator& op : private_operators()) library.def(op.schema);
 }
 
 STABLE_TORCH_LIBRARY_IMPL(frontgi, CPU, library) {
-  for (const Operator& op : operators<CpuDevice>()) library.impl(op.name().c_str(), op.kernel);
+  for (const Operator& op : cpu_operators()) library.impl(op.name().c_str(), op.kernel);
 }
 
 STABLE_TORCH_LIBRARY_IMPL(frontgi, CompositeExplicitAutograd, library) {

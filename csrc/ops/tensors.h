@@ -128,13 +128,13 @@ inline Tensor features_like(const char* name, const Tensor& tensor, const Tensor
   return readable(tensor, tensor.scalar_type());
 }
 
-inline Tensor int32_matrix(const char* name, const Tensor& tensor, const Tensor& first,
-                           int64_t rows, int64_t width) {
+inline Tensor typed_matrix(const char* name, const Tensor& tensor, const Tensor& first,
+                           ScalarType type, int64_t rows, int64_t width) {
   require_same_device(name, tensor, first);
-  require(tensor.scalar_type() == ScalarType::Int, name, " must be int32, but it is ",
+  require(tensor.scalar_type() == type, name, " must have dtype ", type, ", but it has ",
           tensor.scalar_type());
   require_matrix(name, tensor, rows, width);
-  return readable(tensor, ScalarType::Int);
+  return readable(tensor, type);
 }
 
 // One factor per edge, node or column, converted to the type of the arithmetic.

@@ -44,7 +44,7 @@ Tensor route_op(Tensor grad, Tensor winner, Tensor t_rowptr, Tensor t_col, Tenso
   Neighbourhood call{
       .x = grad, .graph = {t_rowptr, t_col}, .reduce = "sum", .edge_weight = t_weight};
   call.check();
-  winner = int32_matrix("winner", winner, grad, grad.size(0), grad.size(1));
+  winner = typed_matrix("winner", winner, grad, ScalarType::Int, grad.size(0), grad.size(1));
   t_position = id_vector("t_position", t_position, grad);
   require(t_position.size(0) == call.graph.edges(), "t_position must have shape [",
           call.graph.edges(), "], but it has ", Shape{t_position});

@@ -6,12 +6,15 @@
 #include "simd/column_blocks.h"
 #include "simd/compress.h"
 #include "simd/convert.h"
+#include "simd/exponential.h"
+#include "simd/spans.h"
 
 #include "graph/ids_simd.h"
 
 #include "aggregate/aggregate_simd.h"
 #include "aggregate/edge_dot_simd.h"
 #include "aggregate/slice_simd.h"
+#include "epilogue/epilogue_simd.h"
 #include "update/gemm_simd.h"
 
 #include "knn/search_simd.h"
@@ -32,6 +35,7 @@ constexpr Kernels<T> kKernels{
     .multiply_and_narrow = multiply_tile<Real<T>, T>,
     .pack_panels = pack_panels<T>,
     .add_outer_products = add_outer_products<Real<T>>,
+    .epilogue = {block_moments<T>, epilogue_rows<T>, epilogue_backward_rows<T>},
     .search = {split, search_bin<Real<T>>, filter_tile<Real<T>>},
     .gravnet_rows = gravnet_rows<T>,
 };

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "aggregate/hubs.h"
+#include "epilogue/tasks.h"
 #include "knn/answers.h"
 #include "runtime/cpu.h"
 #include "update/tile_product.h"
@@ -30,6 +31,7 @@ struct Kernels {
   void (*pack_panels)(Matrix<const T>, R* panels);
   void (*add_outer_products)(Matrix<const R> left, const R* panels, Matrix<R> total, Upcoming);
 
+  EpilogueKernels<T> epilogue;
   SearchKernels<R> search;
   void (*gravnet_rows)(const GravNetReduction<T>&, Range rows, R* weights);
 };

@@ -57,6 +57,13 @@ FRONTGI_INLINE V splat(E value) {
   return value - V{};
 }
 
+// 0, 1, 2 and so on.
+template <class E, int Lanes>
+FRONTGI_INLINE Vector<E, Lanes> lane_numbers() {
+  static constexpr E kNumbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load_raw<Lanes>(kNumbers);
+}
+
 // a * b + c. The build forbids contraction, so this is the only fused operation, and it is fused at
 // every vector width or at none: a column's bits do not depend on the block that it falls in.
 template <class V>

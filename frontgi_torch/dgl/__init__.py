@@ -4,17 +4,21 @@ from frontgi_torch.dgl.gin_conv import GINConv
 from frontgi_torch.dgl.graph_conv import GraphConv
 from frontgi_torch.dgl.gravnet_conv import GravNetConv
 from frontgi_torch.dgl.knn import KNNGraph, SegmentedKNNGraph, knn_graph, segmented_knn_graph
+from frontgi_torch.dgl.readout import AvgPooling, MaxPooling, SumPooling
 from frontgi_torch.dgl.sage_conv import SAGEConv
 from frontgi_torch.dgl.sg_conv import SGConv
 
 __all__ = [
+    "AvgPooling",
     "GINConv",
     "GraphConv",
     "GravNetConv",
     "KNNGraph",
+    "MaxPooling",
     "SAGEConv",
     "SGConv",
     "SegmentedKNNGraph",
+    "SumPooling",
     "knn_graph",
     "segmented_knn_graph",
 ]

@@ -6,7 +6,7 @@ import dgl
 from torch import Tensor
 
 from frontgi_torch.dgl import structure
-from frontgi_torch.fusion import gate, notes
+from frontgi_torch.fusion import gate, network, running, scope
 from frontgi_torch.fusion.layer import Layer
 from frontgi_torch.graph import is_matrix, original_form
 
@@ -38,10 +38,11 @@ class DropIn(Layer):
     def _fused_activation(self) -> str:
         """What the kernels apply. With "none", any activation that the layer has is to be called."""
         activation = getattr(self, self._activation_name, None)
-        name = "none" if activation is None else gate.activation_of(activation)
-        if not name:
-            notes.add(self, "calls its activation, because it is not a plain ReLU", expected=True)
-        return name or "none"
+        return "relu" if activation is not None and gate.is_relu(activation) else "none"
+
+    def _run(self, part: Any, x: Tensor) -> Tensor:
+        """Calls a dropout, activation or norm of the layer's, or does the same on the kernels."""
+        return running.run(network.steps_of(part, ""), x)
 
     def _hands_over(self, graph: Any, feat: Any, **weights: Any) -> bool:
         """Starts an eager call."""
@@ -70,4 +71,4 @@ class DropIn(Layer):
                 graph = dgl.graph(tuple(ends), num_nodes=made.num_sources)
             else:
                 graph = dgl.create_block(tuple(ends), made.num_sources, made.num_targets)
-        return self._peer.forward(self, graph, feat, **weights)
+        return scope.resumed(self._peer.forward, self, graph, feat, **weights)

@@ -8,7 +8,7 @@ from frontgi_torch import functional
 from frontgi_torch.dgl import messages, structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.dgl.structure import Features
-from frontgi_torch.fusion import network
+from frontgi_torch.fusion import network, running
 from frontgi_torch.graph import GraphLike
 
 
@@ -46,7 +46,7 @@ class GINConv(DropIn, dgl.nn.GINConv):
             own = root_scale * (x if root is None else root)
             out = self._applied(messages.reduce_neighbours(x, edges) + own)
         elif not torch.jit.is_scripting():
-            out = network.aggregate_into(self._steps(), x, edges, root_scale, root)
+            out = running.aggregate_into(self._steps(), x, edges, root_scale, root)
             fused = self._fused_activation
         else:
             layers = self._scripted_dense_layers()
@@ -56,10 +56,19 @@ class GINConv(DropIn, dgl.nn.GINConv):
             else:
                 out = self._applied(out)
         if self._has_activation:
-            out = self.activation(out) if fused == "none" else out
+            if fused == "none":
+                out = (
+                    self.activation(out)
+                    if torch.jit.is_scripting()
+                    else self._run(self.activation, out)
+                )
         return out
 
     def _applied(self, out: Tensor) -> Tensor:
         if self._has_function:
-            out = self.apply_func(out)
+            out = (
+                self.apply_func(out)
+                if torch.jit.is_scripting()
+                else self._run(self.apply_func, out)
+            )
         return out

@@ -74,5 +74,10 @@ class GraphConv(DropIn, dgl.nn.GraphConv):
             functional.promoted(out, None if target_scale is None else x), bias
         )
         if self._has_activation:
-            out = self._activation(out) if fused == "none" else out
+            if fused == "none":
+                out = (
+                    self._activation(out)
+                    if torch.jit.is_scripting()
+                    else self._run(self._activation, out)
+                )
         return out

@@ -17,13 +17,12 @@ def edges_of(
     source_scale: Optional[Tensor] = None,
     target_scale: Optional[Tensor] = None,
 ) -> Edges:
-    t_position = graph.t_position if graph.t_position.numel() > 0 else None  # DGL has none
     return Edges(
         graph.rowptr,
         graph.col,
         graph.t_rowptr,
         graph.t_col,
-        t_position,
+        graph.t_position,
         reduce,
         weights,
         source_scale,

@@ -33,9 +33,9 @@ class SAGEConv(DropIn, dgl.nn.SAGEConv):
                 return self._call_peer(graph, feat, edge_weight=edge_weight)
 
         x, root = structure.split_features(feat)
-        x = self.feat_drop(x)
+        x = self._dropped(x)
         if root is not None:
-            root = self.feat_drop(root)
+            root = self._dropped(root)
         made = structure.read_graph(graph, x, root, edge_weight is not None)
         weights = structure.in_csr_order(made, edge_weight)
         if hasattr(self, "fc_self"):
@@ -43,10 +43,18 @@ class SAGEConv(DropIn, dgl.nn.SAGEConv):
         else:
             out, fused = self._with_self(made, x, root, weights)
         if self._has_activation:
-            out = self.activation(out) if fused == "none" else out
+            if fused == "none":
+                out = (
+                    self.activation(out)
+                    if torch.jit.is_scripting()
+                    else self._run(self.activation, out)
+                )
         if self._has_norm:
-            out = self.norm(out)
+            out = self.norm(out) if torch.jit.is_scripting() else self._run(self.norm, out)
         return out
+
+    def _dropped(self, x: Tensor) -> Tensor:
+        return self.feat_drop(x) if torch.jit.is_scripting() else self._run(self.feat_drop, x)
 
     # Each of the next two also returns the activation that it has applied.
 

@@ -6,6 +6,7 @@ import torch
 from dgl import DGLError, DGLGraph
 from torch import Tensor
 
+from frontgi_torch.fusion.scope import shared_graph
 from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
 from frontgi_torch.graph.checks import differs, keep_check
 
@@ -58,6 +59,9 @@ def read_graph(
                 raise DGLError(
                     f"feat has {x.size(0)} rows, but the graph has {graph.num_sources} source nodes"
                 )
+        else:
+            targets = None if root is None else root.size(0)
+            return shared_graph(graph, x.size(0), targets, weighted, False, False)
     return as_graph(graph, x.size(0), None if root is None else root.size(0), weighted)
 
 

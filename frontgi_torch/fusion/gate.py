@@ -13,10 +13,10 @@ from typing import Any, Optional
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
 from frontgi_torch import internals
-from frontgi_torch.internals import PLAIN_TENSORS
+from frontgi_torch.internals import NEUTRAL_MODES, PLAIN_TENSORS
 from frontgi_torch.ops.activations import ACTIVATIONS
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
@@ -30,7 +30,8 @@ _CALL = ("forward", "__call__")
 # The functions of torch.nn.functional that a module's forward looks up when it runs.
 _FUNCTIONS_OF = {
     "Linear": "linear",
-    "ReLU": "relu",
+    **{each.module.__name__: each.function for each in ACTIVATIONS.values() if each.function},
+    "LayerNorm": "layer_norm",
     "BatchNorm1d": "batch_norm",
     "BatchNorm": "batch_norm",
     "Dropout": "dropout",
@@ -47,9 +48,27 @@ def is_proxy(module: Any) -> bool:
     return internals.ModuleProxy is not None and isinstance(module, internals.ModuleProxy)
 
 
-def class_of(module: Any) -> type:
+def _own_class(module: Any) -> type:
     """``torch.export`` wraps every module in a proxy subclass once one of them is shared."""
     return type(module).__bases__[-1] if is_proxy(module) else type(module)
+
+
+def class_of(module: Any) -> type:
+    """For one of our classes that does just what a peer's does, it is the peer's."""
+    cls = _own_class(module)
+    return cls.__dict__.get("_stands_for", cls)
+
+
+def _names_of(cls: type) -> tuple[str, ...]:
+    return tuple([f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in cls.__mro__])
+
+
+_remembered_names = lru_cache(maxsize=512)(_names_of)
+
+
+def known_names(cls: type) -> tuple[str, ...]:
+    """The package and name of a class and each of its bases, which can be told without importing."""
+    return _names_of(cls) if torch.compiler.is_dynamo_compiling() else _remembered_names(cls)
 
 
 def _is_as_written(owner: Any, name: str, function: Any) -> bool:
@@ -71,7 +90,7 @@ def _is_as_written(owner: Any, name: str, function: Any) -> bool:
         expected = f"{definer.__name__}.{name}"
     # Module's __call__ goes by another name, and export puts its tracer's in its place.
     has_its_name = expected in (function.__qualname__, "Module.__call__")
-    return has_its_name and home.partition(".")[0] in _MAKERS
+    return has_its_name and _package_of(function) in _MAKERS
 
 
 @lru_cache(maxsize=512)
@@ -104,7 +123,7 @@ def replaced_in(owner: Any, names: tuple[str, ...]) -> str:
 
 
 def why_not_methods(module: nn.Module, names: tuple[str, ...]) -> str:
-    cls, own = class_of(module), module.__dict__
+    cls, own = _own_class(module), module.__dict__
     if name := replaced_in(cls, names):
         return f"has {name} replaced in its class"
     for name in names:
@@ -118,7 +137,7 @@ def _is_rebound(module: nn.Module, name: str, method: Any) -> bool:
     return (
         type(method) is MethodType
         and method.__self__.__dict__ is module.__dict__
-        and method.__func__ is getattr(class_of(module), name)
+        and method.__func__ is getattr(_own_class(module), name)
     )
 
 
@@ -128,7 +147,7 @@ def why_not_now() -> str:
         return internals.advice()
     for mode in internals.function_modes() if internals.count_function_modes() else ():
         cls = type(mode)
-        if not (cls.__name__ in internals.NEUTRAL_MODES and cls.__module__.startswith("torch.")):
+        if (cls.__module__, cls.__name__) not in NEUTRAL_MODES:
             return f"the torch function mode {cls.__name__} is active"
     return ""
 
@@ -146,6 +165,8 @@ def why_not_module(module: Any, *classes: Any) -> str:
     function = _FUNCTIONS_OF.get(cls.__name__)
     if function is not None and replaced_in(F, (function,)):
         return f"calls a replaced torch.nn.functional.{function}"
+    if cls is not _own_class(module) and replaced_in(cls, _CALL):
+        return "has forward replaced in its class"
     return why_not_methods(module, _CALL)
 
 
@@ -191,12 +212,36 @@ def why_not_batch_norm(module: Any) -> str:
     return ""
 
 
-def activation_of(step: Any) -> str:
-    """The name under which the kernels apply a plain module or function, or ""."""
-    for name, activation in ACTIVATIONS.items():
-        if not isinstance(step, nn.Module):
-            if any([step is function for function in activation.functions]):
-                return name
-        elif class_of(step) is activation.module:
-            return "" if why_not_module(step, activation.module) else name
-    return ""
+def is_relu_function(function: Any) -> bool:
+    is_named = function is torch.relu or function is F.relu
+    return is_named and not (replaced_in(torch, ("relu",)) or replaced_in(F, ("relu",)))
+
+
+def is_relu(activation: Any) -> bool:
+    if isinstance(activation, nn.Module):
+        return not why_not_module(activation, nn.ReLU)
+    return is_relu_function(activation)
+
+
+def _package_of(function: FunctionType) -> str:
+    return function.__globals__.get("__name__", "").partition(".")[0]
+
+
+def _has_foreign_function(namespace: Any, names: Any) -> bool:
+    return any(
+        type(value) is FunctionType and _package_of(value) != "torch"
+        for name, value in vars(namespace).items()
+        if name in names
+    )
+
+
+_known_torch: list[Any] = [None, None, False]
+
+
+def torch_is_patched() -> bool:
+    """Torch names a function to a mode by looking it up, so a mode would run a patch around it twice."""
+    if vars(F) != _known_torch[0] or vars(Tensor) != _known_torch[1]:
+        methods = vars(Tensor.__base__)
+        patched = _has_foreign_function(F, vars(F)) or _has_foreign_function(Tensor, methods)
+        _known_torch[:] = dict(vars(F)), dict(vars(Tensor)), patched
+    return _known_torch[2]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import gate, network, notes
+from frontgi_torch.fusion import gate, network, notes, scope
 
 #: Each peer's class, and the drop-in that replaces it.
 DROP_INS: dict[type, type] = {}
@@ -50,6 +50,13 @@ class Layer(nn.Module):
         last = cls.__bases__[-1]
         if cls._peer is None and "forward" in vars(cls) and not issubclass(last, Layer):
             cls._peer, DROP_INS[last] = last, cls
+        if "forward" in vars(cls) and cls.__module__.startswith("frontgi_torch."):
+            scope.give_call(cls, Layer)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if type(self).forward.__module__.startswith("frontgi_torch."):
+            return scope.suspended(super().__call__, args, kwargs)
+        return super().__call__(*args, **kwargs)
 
     def _finish_conversion(self) -> None:
         """Sets up what the constructor would have, in a peer's layer whose class has been changed."""

@@ -1,24 +1,22 @@
-"""The one walker of dense networks: it reads a network as steps, and runs the plain ones fused."""
+"""The one walker of dense networks: it reads a network as steps, and groups the plain ones."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Optional
 
-import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
-from frontgi_torch import functional
-from frontgi_torch.functional import Dense, Edges
 from frontgi_torch.fusion import gate
-from frontgi_torch.fusion.batch_norm import rectified_norm
+from frontgi_torch.ops import ACTIVATIONS
 
 
 class Step(NamedTuple):
-    kind: str  # "linear", "norm", "dropout", "call", or the name of an activation
+    kind: str  # "linear", "norm", "layer_norm", "dropout", "call", or the name of an activation
     path: str  # of `module`, within the layer
     module: Any  # holds the step's weights, and its mode
     call: Any  # does the step as the peer would
+    number: float = 0  # dropout's p, or an activation's alpha
     why: str = ""  # of a step that is called although its kind can be fused
 
 
@@ -34,66 +32,104 @@ def steps_of(part: Any, path: str) -> list[Step]:
     """What calling ``part`` does, in order."""
     if part is None:
         return []
-    kind, why = "call", ""
-    if isinstance(part, (nn.Linear, gate.pyg_class("Linear") or ())):
-        kind, why = "linear", gate.why_not_linear(part)
-    elif isinstance(part, nn.BatchNorm1d):
-        kind, why = "norm", gate.why_not_batch_norm(part)
-    elif activation := gate.activation_of(part):
-        return [] if activation == "none" else [Step(activation, path, part, part)]
-    elif isinstance(part, nn.Module):
-        for cls, read in _containers():
-            if cls is not None and isinstance(part, cls):
-                why = gate.why_not_module(part, cls)
-                if not why:
-                    return read(part, path)
-        if isinstance(part, nn.ReLU):
-            why = gate.why_not_module(part, nn.ReLU)
-    return [Step("call" if why else kind, path, part, part, why)]
+    if not isinstance(part, nn.Module):
+        return [Step("relu" if gate.is_relu_function(part) else "call", path, part, part)]
+    cls = gate.class_of(part)
+    # A subclass is never plain, but the report should say so.
+    read = next((_READERS[name] for name in gate.known_names(cls) if name in _READERS), None)
+    found = "" if read is None else read(part, path)
+    return [Step("call", path, part, part, why=found)] if isinstance(found, str) else found
 
 
-def _containers() -> list[tuple[Any, Callable[[Any, str], list[Step]]]]:
-    return [
-        (nn.Sequential, _steps_of_sequential),
-        (gate.pyg_class("MLP"), _steps_of_mlp),
-        (gate.pyg_class("BatchNorm"), _steps_of_wrapped_norm),
-        (nn.Dropout, lambda part, path: [Step("dropout", path, part, part)] * (part.p != 0)),
+# Each reader gives a module's steps, or else why it has to be called.
+
+
+def _read_linear(linear: Any, path: str) -> list[Step] | str:
+    return gate.why_not_linear(linear) or [Step("linear", path, linear, linear)]
+
+
+def _read_batch_norm(norm: Any, path: str) -> list[Step] | str:
+    return gate.why_not_batch_norm(norm) or [Step("norm", path, norm, norm)]
+
+
+def _read_layer_norm(norm: Any, path: str) -> list[Step] | str:
+    if why := gate.why_not_module(norm, nn.LayerNorm):
+        return why
+    return [Step("layer_norm", path, norm, norm)] if len(norm.normalized_shape) == 1 else ""
+
+
+def _read_activation(name: str, module: Any, path: str) -> list[Step] | str:
+    activation = ACTIVATIONS[name]
+    if why := gate.why_not_module(module, activation.module):
+        return why
+    if name == "gelu":
+        name = {"none": "gelu", "tanh": "gelu_tanh"}.get(module.approximate, "call")
+    alpha = getattr(module, activation.alpha) if activation.alpha else 0
+    return [] if name == "none" else [Step(name, path, module, module, alpha)]
+
+
+def _dropout(p: Any, path: str, module: Any, call: Any) -> list[Step]:
+    kind = "dropout" if isinstance(p, float) and 0 < p < 1 else "call"
+    return [] if p == 0 else [Step(kind, path, module, call, p)]
+
+
+def _read_dropout(dropout: Any, path: str) -> list[Step] | str:
+    return gate.why_not_module(dropout, nn.Dropout) or _dropout(dropout.p, path, dropout, dropout)
+
+
+def _read_sequential(sequential: Any, path: str) -> list[Step] | str:
+    # Unlike named_children, this lists a shared module each time that it occurs.
+    children = sequential._modules.items()
+    return gate.why_not_module(sequential, nn.Sequential) or [
+        step for name, child in children for step in steps_of(child, f"{path}.{name}")
     ]
 
 
-def _steps_of_sequential(sequential: nn.Sequential, path: str) -> list[Step]:
-    # Unlike named_children, this lists a shared module each time that it occurs.
-    children = sequential._modules.items()
-    return [step for name, child in children for step in steps_of(child, f"{path}.{name}")]
-
-
-def _steps_of_wrapped_norm(wrapper: Any, path: str) -> list[Step]:
+def _read_wrapped_norm(wrapper: Any, path: str) -> list[Step] | str:
+    if why := gate.why_not_module(wrapper, gate.pyg_class("BatchNorm")):
+        return why
     inner = steps_of(wrapper.module, f"{path}.module")
     if not wrapper.allow_single_element:
         return inner
     is_fixed = [step.kind for step in inner] == ["norm"] and not wrapper.module.training
-    return [inner[0]._replace(call=wrapper) if is_fixed else Step("call", path, wrapper, wrapper)]
+    return [inner[0]._replace(call=wrapper)] if is_fixed else ""
 
 
-def _steps_of_mlp(mlp: Any, path: str) -> list[Step]:
-    if mlp.supports_norm_batch:
-        return [Step("call", path, mlp, mlp)]
+def _read_mlp(mlp: Any, path: str) -> list[Step] | str:
+    if why := gate.why_not_module(mlp, gate.pyg_class("MLP")):
+        return why
+    return "" if mlp.supports_norm_batch else steps_of_mlp(mlp, path)
 
+
+def steps_of_mlp(mlp: Any, path: str) -> list[Step]:
     def dropout(p: float) -> list[Step]:
-        return [Step("dropout", path, mlp, partial(F.dropout, p=p, training=mlp.training))] * (
-            p != 0
-        )
+        return _dropout(p, path, mlp, partial(F.dropout, p=p, training=mlp.training))
 
-    steps, act = [], steps_of(mlp.act, f"{path}.act")
-    for index, (linear, norm) in enumerate(zip(mlp.lins, mlp.norms, strict=False)):
+    steps, act, linears = [], steps_of(mlp.act, f"{path}.act"), list(mlp.lins)
+    for index, (linear, norm) in enumerate(zip(linears, mlp.norms, strict=False)):
         normed = steps_of(norm, f"{path}.norms.{index}")
         steps += steps_of(linear, f"{path}.lins.{index}")
         steps += (act + normed if mlp.act_first else normed + act) + dropout(mlp.dropout[index])
     if mlp.plain_last:
-        steps += steps_of(mlp.lins[-1], f"{path}.lins.{len(mlp.lins) - 1}") + dropout(
-            mlp.dropout[-1]
-        )
+        steps += steps_of(linears[-1], f"{path}.lins.{len(linears) - 1}") + dropout(mlp.dropout[-1])
     return steps
+
+
+_READERS: dict[str, Callable[[Any, str], list[Step] | str]] = {
+    **{
+        f"torch.{activation.module.__name__}": partial(_read_activation, name)
+        for name, activation in ACTIVATIONS.items()
+        if name != "gelu_tanh"
+    },
+    "torch.Linear": _read_linear,
+    "torch.BatchNorm1d": _read_batch_norm,
+    "torch.LayerNorm": _read_layer_norm,
+    "torch.Dropout": _read_dropout,
+    "torch.Sequential": _read_sequential,
+    "torch_geometric.Linear": _read_linear,
+    "torch_geometric.BatchNorm": _read_wrapped_norm,
+    "torch_geometric.MLP": _read_mlp,
+}
 
 
 def take_blocks(steps: list[Step], is_fixed: Callable[[Step], bool]) -> list[Block]:
@@ -101,7 +137,7 @@ def take_blocks(steps: list[Step], is_fixed: Callable[[Step], bool]) -> list[Blo
     blocks = []
     while steps and steps[0].kind == "linear":
         linear, norm, activation = steps.pop(0), None, "none"
-        if steps and _folds(steps[0], linear) and is_fixed(steps[0]):
+        if steps and steps[0].kind == "norm" and is_fixed(steps[0]) and _folds(steps[0], linear):
             norm = steps.pop(0)
         if steps and steps[0].kind == "relu":
             activation = steps.pop(0).kind
@@ -109,45 +145,9 @@ def take_blocks(steps: list[Step], is_fixed: Callable[[Step], bool]) -> list[Blo
     return blocks
 
 
-def _folds(step: Step, linear: Step) -> bool:
+def _folds(norm: Step, linear: Step) -> bool:
     return (
-        step.kind == "norm"
-        and step.module.running_mean is not None
-        and step.module.running_var is not None
-        and step.module.num_features == linear.module.weight.size(0)
+        norm.module.running_mean is not None
+        and norm.module.running_var is not None
+        and norm.module.num_features == linear.module.weight.size(0)
     )
-
-
-def _take_dense_layers(steps: list[Step], x: Tensor) -> list[Dense]:
-    layers = []
-    # On [batch, nodes, channels], BatchNorm1d takes the nodes for its channels.
-    for block in take_blocks(steps, lambda norm: x.dim() == 2 and not norm.module.training):
-        dense = Dense(block.linear.module.weight, block.linear.module.bias, block.activation)
-        if block.norm is not None:
-            norm = block.norm.module
-            statistics = (norm.running_mean, norm.running_var)
-            dense = functional.fold_batch_norm(dense, statistics, norm.eps, norm.weight, norm.bias)
-        layers.append(dense)
-    return layers
-
-
-def aggregate_into(
-    steps: list[Step], x: Tensor, edges: Edges, root_scale: Optional[Tensor], root: Optional[Tensor]
-) -> Tensor:
-    """``functional.gin`` for any steps: those that cannot be fused are called."""
-    steps = [step for step in steps if step.kind != "dropout" or step.module.training]
-    leading = _take_dense_layers(steps, x)
-    out = functional.gin(x, edges, leading, root_scale, root)
-    if not leading and root_scale is not None:  # under autocast, the peer's scale promotes the sum
-        out = out.to(torch.promote_types(out.dtype, root_scale.dtype))
-    while steps:
-        step = steps.pop(0)
-        if step.kind == "norm" and step.call is step.module and steps and steps[0].kind == "relu":
-            out = rectified_norm(step.module, out)
-            steps.pop(0)
-        else:
-            out = step.call(out)
-        if steps and not gate.why_not_tensor(out) and out.dim() >= 2:
-            for dense in _take_dense_layers(steps, out):
-                out = functional.linear(out, dense)
-    return out

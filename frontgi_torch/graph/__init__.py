@@ -1,12 +1,26 @@
 """Adjacency by target, made from any accepted form."""
 
-from typing import NamedTuple, Optional, Tuple, Union
+import sys
+from typing import Any, NamedTuple, NoReturn, Optional, Tuple, Union
 
 import torch
 from torch import Tensor
 
 from frontgi_torch import internals, ops
 from frontgi_torch.graph.checks import differs
+
+ADVICE = (
+    "Only frontgi_torch's layers take a prepared Graph. "
+    "Pass any other layer the edge_index itself, or graph.to_tensor()."
+)
+
+
+def _is_called_by_a_peer() -> bool:
+    """PyG's layers would take the first two fields for the rows of an edge_index."""
+    if torch.compiler.is_compiling():
+        return False
+    caller = sys._getframe(2).f_globals.get("__name__", "")
+    return caller.startswith(("torch_geometric.nn.", "torch_geometric.utils."))
 
 
 class Graph(NamedTuple):
@@ -76,6 +90,20 @@ class Graph(NamedTuple):
         return Graph._make(
             part.to(torch.device(device), non_blocking=non_blocking) for part in self
         )
+
+    def to_tensor(self) -> Tensor:
+        """The ``edge_index`` or ``adj_t`` that it was made from."""
+        return original_form(self)
+
+    # Code that takes a Graph for a tensor is told so, however it begins.
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a Graph has no '{name}'. {ADVICE}")
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, (int, slice)) or _is_called_by_a_peer():
+            raise TypeError(f"a Graph cannot be indexed as a tensor. {ADVICE}")
+        return tuple.__getitem__(self, index)
 
     def __repr__(self) -> str:
         counts = f"sources={self.num_sources}, targets={self.num_targets}, edges={self.num_edges}"

@@ -18,7 +18,7 @@ from frontgi_torch.inference.steps import Call, Step, map_tensors, reshaped
 from frontgi_torch.inference.stores import digest
 from frontgi_torch.inference.values import SAMPLE_NODES, Value, needed_for
 from frontgi_torch.ops import Dense, Edges
-from frontgi_torch.ops.activations import activation_named
+from frontgi_torch.ops.activations import activated
 
 
 def _present_autocast(kind: str) -> Callable[[], Any]:
@@ -117,7 +117,7 @@ class Recording:
             out = torch.addcmul(out, call["root_scale"][:, None].to(x.dtype), root)
         if "weight" not in call:
             out = out if call["bias"] is None else out + call["bias"].to(x.dtype)
-            return activation_named(call["activation"]).apply(out)
+            return activated(out, call["activation"])
         first, second = (Dense(*(call[p + f] for f in Dense._fields)) for p in ("", "second_"))
         out = ops.update(out, first, None if root_weight is None else root, root_weight)
         return out if second.weight is None else ops.update(out, second)

@@ -1,6 +1,5 @@
 """What the PyG drop-ins share: when to hand a call to PyG, and how its graph becomes edges."""
 
-import types
 from typing import Any, ClassVar, Optional, Tuple
 
 import torch
@@ -10,11 +9,13 @@ from torch_geometric.typing import WITH_TORCH_SPARSE, Adj, SparseTensor
 
 from frontgi_torch import functional
 from frontgi_torch.functional import Edges
-from frontgi_torch.fusion import gate, notes
+from frontgi_torch.fusion import gate, notes, scope
 from frontgi_torch.fusion.layer import DROP_INS, Layer
+from frontgi_torch.fusion.scope import shared_graph
 from frontgi_torch.graph import Graph, as_graph, require_graph_like
 from frontgi_torch.nn import arguments, pyg_internals
 from frontgi_torch.nn.arguments import Adjacency, Features
+from frontgi_torch.nn.peer_forward import PeerForward
 
 _REDUCTIONS = {
     aggr.SumAggregation: "sum",
@@ -27,27 +28,6 @@ _REDUCTIONS = {
 def why_not_aggregator(module: Any, *classes: type) -> str:
     why = gate.why_not_module(module, *classes) or gate.why_not_methods(module, ("reduce",))
     return why and f"its aggregator {why}"
-
-
-class _PeerForward:
-    """PyG's ``forward`` as it now stands. TorchScript has no ``super``, and looks in the class."""
-
-    def __get__(self, layer: Any, owner: Any) -> Any:
-        if layer is not None:
-            return layer._call_peer
-        forward = owner._peer and owner._peer.forward
-        if not isinstance(forward, types.FunctionType):
-            return None
-        # Where its graph may be a SparseTensor, GCN's is scripted into code that does not load.
-        graph = Adj if WITH_TORCH_SPARSE else Tensor
-        scope = forward.__globals__ | {"Adj": graph}
-        copy = types.FunctionType(
-            forward.__code__, scope, "_peer_forward", forward.__defaults__, forward.__closure__
-        )
-        copy.__annotations__ = {
-            k: graph if v is Adj else v for k, v in forward.__annotations__.items()
-        }
-        return copy
 
 
 class DropIn(Layer, MessagePassing):
@@ -63,7 +43,8 @@ class DropIn(Layer, MessagePassing):
     #: Whether ``x`` may be sparse.
     _takes_sparse_features: ClassVar[bool] = False
 
-    _peer_forward = _PeerForward()
+    # Where its graph may be a SparseTensor, GCN's is scripted into code that does not load.
+    _peer_forward = PeerForward(Adj if WITH_TORCH_SPARSE else Tensor)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -80,7 +61,7 @@ class DropIn(Layer, MessagePassing):
         if self._inherits_a_patch():  # our class has a propagate of its own, which would hide it
             layer = object.__new__(self._peer)
             object.__setattr__(layer, "__dict__", self.__dict__)
-        return self._peer.forward(layer, *args)
+        return scope.resumed(self._peer.forward, layer, *args)
 
     def _inherits_a_patch(self) -> bool:
         is_ours = gate.class_of(self) is DROP_INS[self._peer]
@@ -180,6 +161,9 @@ class DropIn(Layer, MessagePassing):
         self, edge_index: Adjacency, sources: int, targets: Optional[int], weighted: bool
     ) -> Graph:
         reverse = self.flow == "target_to_source"
+        if not torch.jit.is_scripting():
+            picks = self._reduce in ("max", "min")
+            return shared_graph(edge_index, sources, targets, weighted, reverse, picks)
         return as_graph(arguments.native_form(edge_index), sources, targets, weighted, reverse)
 
     def _neighbourhood(

@@ -8,6 +8,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import PairTensor
 
 from frontgi_torch import functional, ops
+from frontgi_torch.fusion import scope
 from frontgi_torch.nn.arguments import Batch, split_batch, split_points
 from frontgi_torch.nn.drop_in import DropIn
 
@@ -57,5 +58,6 @@ class DynamicEdgeConv(DropIn, pyg.DynamicEdgeConv):
                 return self.propagate(edge_index, x=(source, target), size=None)
         centre = functional.gather(target, edge_index[1])
         offset = functional.gather(source, edge_index[0]) - centre
-        messages = self.nn(torch.cat([centre, offset], 1))
+        pairs = torch.cat([centre, offset], 1)
+        messages = self.nn(pairs) if torch.jit.is_scripting() else scope.resumed(self.nn, pairs)
         return functional.scatter(messages, edge_index[1], target, self._reduce)

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch_geometric.typing import Size
 
 from frontgi_torch import functional
-from frontgi_torch.fusion import network
+from frontgi_torch.fusion import network, running
 from frontgi_torch.nn.arguments import Adjacency, Features, pyg_form
 from frontgi_torch.nn.drop_in import DropIn
 
@@ -27,7 +27,7 @@ class GINConv(DropIn, pyg.GINConv):
         source, root, edges = self._neighbourhood(x, edge_index, None, size)
         root_scale = None if root is None else self.eps.add(1)
         if not torch.jit.is_scripting():
-            return network.aggregate_into(self._steps(), source, edges, root_scale, root)
+            return running.aggregate_into(self._steps(), source, edges, root_scale, root)
         layers = self._scripted_dense_layers()
         if len(layers) > 0 and source.dim() == 2:
             return functional.gin(source, edges, layers, root_scale, root)

@@ -1,9 +1,11 @@
 """Typed wrappers of the native operators. Importing this registers their fakes and derivatives."""
 
+from frontgi_torch.ops.activations import ACTIVATIONS
 from frontgi_torch.ops.aggregate import aggregate
 from frontgi_torch.ops.aggregate_update import aggregate_update
 from frontgi_torch.ops.build_csr import build_csr, transpose_csr
 from frontgi_torch.ops.edges import Edges, adjoint, is_linear
+from frontgi_torch.ops.epilogue import Norm, epilogue
 from frontgi_torch.ops.gcn_norm import gcn_norm
 from frontgi_torch.ops.gravnet_reduce import gravnet_reduce
 from frontgi_torch.ops.neighbour_edges import neighbour_edges
@@ -11,12 +13,15 @@ from frontgi_torch.ops.select_knn import select_knn
 from frontgi_torch.ops.update import Dense, update
 
 __all__ = [
+    "ACTIVATIONS",
     "Dense",
     "Edges",
+    "Norm",
     "adjoint",
     "aggregate",
     "aggregate_update",
     "build_csr",
+    "epilogue",
     "gcn_norm",
     "gravnet_reduce",
     "is_linear",

@@ -5,7 +5,7 @@ from typing import Any, Collection, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.activations import activation_named, unread_output
+from frontgi_torch.ops.activations import activated, pulled_back, unread_output
 from frontgi_torch.ops.autograd import Gradients, total, varies
 from frontgi_torch.ops.edge_dot import edge_dot, row_dot
 from frontgi_torch.ops.edges import (
@@ -52,7 +52,7 @@ def standard_neighbourhood(call: Any) -> Tensor:
 
 def _decompose(call: Any) -> Tensor:
     out = total(standard_neighbourhood(call), call.bias)
-    return activation_named(call.activation).apply(out).to(call.x.dtype)
+    return activated(out, call.activation).to(call.x.dtype)
 
 
 def _split(call: Any) -> Optional[Tensor]:
@@ -71,7 +71,7 @@ def _split(call: Any) -> Optional[Tensor]:
 
 
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
-    grad = activation_named(call.activation).derive(grad, out)
+    grad = pulled_back(grad, out, call.activation)
     edges = edges_of_call(call)
 
     def of_root_scale() -> Tensor:

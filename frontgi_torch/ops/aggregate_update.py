@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.internals import in_forward_mode
-from frontgi_torch.ops.activations import activation_named, unread_output
+from frontgi_torch.ops.activations import pulled_back, unread_output
 from frontgi_torch.ops.aggregate import (
     aggregate,
     has_varying_factors,
@@ -91,7 +91,7 @@ def _split(call: Any) -> Optional[Tensor]:
 
 
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
-    grad = activation_named(call.activation).derive(grad, out)
+    grad = pulled_back(grad, out, call.activation)
     pulled = aggregate(grad, adjoint(edges_of_call(call), call.x), root_scale=call.root_scale)
     root = (None, None) if call.root_weight is None else (grad, call.root_weight.t())
     rules = {
@@ -115,7 +115,7 @@ def _backward_from_aggregate(
 
     The gradient of ``x`` goes straight to it, and the aggregate gets none.
     """
-    grad = activation_named(call.activation).derive(grad, out)
+    grad = pulled_back(grad, out, call.activation)
     back = adjoint(edges_of_call(call), call.x)
     root_weight = None if call.root_weight is None else call.root_weight.t()
     rules = {

@@ -62,7 +62,7 @@ def transpose_of(
     if t_rowptr is not None and t_col is not None and t_rowptr.numel() > 0:
         if not with_position:
             return t_rowptr, t_col, t_col[:0]
-        if t_position is not None:
+        if t_position is not None and t_position.size(0) == t_col.size(0):
             return t_rowptr, t_col, t_position
     return transpose_csr(edges.rowptr, edges.col, sources, with_position)
 

@@ -32,6 +32,7 @@ def define(
     unread: Unread = lambda call, needs: ("out",),
     split: Rule = lambda call: None,
     autocast: Collection[str] = (),
+    has_cuda_kernel: bool = True,
 ) -> None:
     """Completes a native operator. Each rule gets a ``call``: the arguments by name, with defaults.
 
@@ -46,6 +47,7 @@ def define(
             then not kept. ``"out"`` is the first result.
         split: where derivatives are recorded, it may compute the result from other operators.
         autocast: the arguments that autocast casts, as it would for a linear layer.
+        has_cuda_kernel: without one, CUDA gets the decomposition too.
     """
     op, call_of = getattr(native, name).default, call_type(name)
 
@@ -58,9 +60,11 @@ def define(
     torch.library.register_vmap(op, partial(_map_samples, op), lib=REGISTRY)
     for device in _DEVICES_WITHOUT_KERNELS:
         REGISTRY.impl(name, standard, device)
-    if torch.version.cuda and not HAS_CUDA_KERNELS:
+    if not has_cuda_kernel:
+        REGISTRY.impl(name, standard, "CUDA")
+    elif torch.version.cuda and not HAS_CUDA_KERNELS:
         REGISTRY.impl(name, refuse_cuda, "CUDA")
-    if HAS_CUDA_KERNELS and name not in INTERRUPTIBLE:
+    elif HAS_CUDA_KERNELS and name not in INTERRUPTIBLE:
         restore_errors(op)
     _decompose_for_onnx(op, standard)
     if differentiable:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.internals import in_forward_mode
-from frontgi_torch.ops.activations import activation_named, unread_output
+from frontgi_torch.ops.activations import activated, pulled_back, unread_output
 from frontgi_torch.ops.autograd import Gradients, node, total, varies
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.library import call_type, native
@@ -55,7 +55,7 @@ def standard_update(
     x: Tensor, dense: Dense, root: Optional[Tensor] = None, root_weight: Any = None
 ) -> Tensor:
     out = total(_product(x, dense.weight), _product(root, root_weight), dense.bias)
-    return activation_named(dense.activation).apply(out).to(x.dtype)
+    return activated(out, dense.activation).to(x.dtype)
 
 
 def dense_of_call(call: Any) -> Dense:
@@ -63,7 +63,7 @@ def dense_of_call(call: Any) -> Dense:
 
 
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
-    grad = activation_named(call.activation).derive(grad, out)
+    grad = pulled_back(grad, out, call.activation)
 
     def used_rows() -> Tensor:
         # Only what is not finite is dropped: a second derivative still reads the rest.

@@ -1,0 +1,235 @@
+"""The cases of the ``models`` suite: a model, and each form in which its library takes the input."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor, nn
+from torch_geometric.utils import to_torch_csr_tensor
+
+from benchmarks import graphs
+from benchmarks.architectures import (
+    SGC,
+    DGLMoleculeGIN,
+    DGLStack,
+    MoleculeGIN,
+    Pooled,
+    Stack,
+    TwoLayerGCN,
+)
+from benchmarks.graphs import EdgeList
+from benchmarks.peers import import_dgl
+
+CLASSES, SEEDS, FANOUTS = 40, 1024, [15, 10]
+
+# The real graph that each stands for, its nodes and its mean degree.
+STAND_INS = {
+    "cora": (2708, 3.9),
+    "github": (37_700, 15.3),
+    "dblp2010": (326_186, 5.0),
+    "deezer_hu": (47_538, 9.4),
+    "tolokers": (11_758, 88.3),
+}
+
+
+class Workload(NamedTuple):
+    model: Callable[[float], nn.Module]  # from the dropout rate
+    forms: dict[str, tuple[Any, ...]]  # the model's arguments; ours takes the first
+    logits: Callable[[Any], Tensor] = lambda out: out  # the rows that have labels
+
+
+def graph_named(name: str, options: Namespace) -> EdgeList:
+    if options.data is not None:
+        return graphs.load(options.data, name)
+    nodes, degree = STAND_INS[name]
+    return graphs.power_law(max(int(nodes * options.scale), 2 * SEEDS), degree)
+
+
+def features_of(name: str, nodes: int) -> Tensor:
+    """Bags of words for Cora, and dense embeddings for the others."""
+    return (torch.rand(nodes, 1433) < 0.0127).float() if name == "cora" else torch.randn(nodes, 128)
+
+
+def as_csr(edge_index: Tensor, sources: int, targets: int) -> Tensor:
+    return to_torch_csr_tensor(edge_index.flip(0), size=(targets, sources))
+
+
+def pyg_forms(x: Tensor, edge_index: Tensor, *rest: Any) -> dict[str, tuple[Any, ...]]:
+    return {
+        "edge_index": (x, edge_index, *rest),
+        "CSR": (x, as_csr(edge_index, len(x), len(x)), *rest),
+    }
+
+
+def labelled_half(out: Tensor) -> Tensor:
+    return out[torch.arange(0, len(out), 2)]
+
+
+def full_graph(name: str, model: Callable[[int, float], nn.Module], options: Namespace) -> Workload:
+    graph = graph_named(name, options)
+    x = features_of(name, graph.nodes)
+    return Workload(partial(model, x.size(1)), pyg_forms(x, graph.edge_index), labelled_half)
+
+
+def as_dgl(graph: EdgeList) -> Any:
+    made = import_dgl().graph(tuple(graph.edge_index.int()), num_nodes=graph.nodes).add_self_loop()
+    made.create_formats_()
+    return made
+
+
+def dgl_full_graph(name: str, hidden: list[int], options: Namespace) -> Workload:
+    graph = graph_named(name, options)
+    x = features_of(name, graph.nodes)
+    model = partial(DGLStack, import_dgl().nn.GraphConv, [x.size(1), *hidden, CLASSES])
+    return Workload(model, {"DGL": (as_dgl(graph), x)}, labelled_half)
+
+
+def sampled_blocks(name: str, options: Namespace) -> list[Any]:
+    graph, dgl = as_dgl(graph_named(name, options)), import_dgl()
+    seeds = torch.randperm(graph.num_nodes(), dtype=torch.int32)[:SEEDS]
+    dgl.seed(0)
+    return dgl.dataloading.NeighborSampler(FANOUTS).sample_blocks(graph, seeds)[2]
+
+
+def dgl_blocks(name: str, options: Namespace) -> Workload:
+    blocks = sampled_blocks(name, options)
+    conv = partial(import_dgl().nn.SAGEConv, aggregator_type="mean")
+    x = torch.randn(blocks[0].num_src_nodes(), 128)
+    return Workload(partial(DGLStack, conv, [128, 256, CLASSES]), {"DGL": (blocks, x)})
+
+
+def sampled_subgraph(name: str, options: Namespace) -> Workload:
+    """As PyG's NeighborLoader gives it: one graph, whose first nodes are the seeds."""
+    block = sampled_blocks(name, options)[0]
+    x, edge_index = torch.randn(block.num_src_nodes(), 128), torch.stack(block.edges()).long()
+    model = lambda p: pyg.GraphSAGE(128, 256, 2, CLASSES, dropout=p)  # noqa: E731
+    return Workload(model, pyg_forms(x, edge_index), lambda out: out[:SEEDS])
+
+
+def molecules(count: int, options: Namespace) -> tuple[Tensor, EdgeList, Tensor]:
+    if options.data is None:
+        batch = torch.arange(25 * count) // 25
+        edge_index = graphs.banded(len(batch), 3.4).edge_index
+        edge_index = edge_index[:, batch[edge_index[0]] == batch[edge_index[1]]]
+        return torch.randn(len(batch), 9), EdgeList(edge_index, len(batch)), batch
+    graph = graphs.load(options.data, f"hiv-{count}")
+    with np.load(options.data / "hiv.npz") as arrays:
+        x, batch = (torch.tensor(arrays[key][: graph.nodes]) for key in ("x", "batch"))
+    return x, graph, batch.long()
+
+
+def molecule_batch(count: int, model: Callable[[float], nn.Module], options: Namespace) -> Workload:
+    x, graph, batch = molecules(count, options)
+    return Workload(model, pyg_forms(x, graph.edge_index, batch))
+
+
+def dgl_molecule_batch(count: int, options: Namespace) -> Workload:
+    (x, graph, batch), dgl = molecules(count, options), import_dgl()
+    made = dgl.graph(tuple(graph.edge_index.int()), num_nodes=graph.nodes)
+    made.set_batch_num_nodes(batch.bincount().int())
+    made.set_batch_num_edges(batch[graph.edge_index[0]].bincount(minlength=count).int())
+    return Workload(partial(DGLMoleculeGIN, dgl.nn, 9, 64, 2), {"DGL": (made, x)})
+
+
+def heterogeneous(name: str, options: Namespace) -> Workload:
+    """The graph's even and odd nodes are two types, with a relation for each pair of types."""
+    graph, types = graph_named(name, options), ["even", "odd"]
+    x = {
+        kind: torch.randn(len(range(parity, graph.nodes, 2)), 128)
+        for parity, kind in enumerate(types)
+    }
+    parity, edges = graph.edge_index % 2, {}
+    for source, target in ((0, 0), (0, 1), (1, 0), (1, 1)):
+        chosen = (parity[0] == source) & (parity[1] == target)
+        edges[types[source], "to", types[target]] = graph.edge_index[:, chosen] // 2
+    matrices = {key: as_csr(ids, len(x[key[0]]), len(x[key[2]])) for key, ids in edges.items()}
+
+    def model(p: float) -> nn.Module:
+        stack = Stack(pyg.SAGEConv, [128, 128, CLASSES], p, norms=False)
+        # Tracing freezes `self.training`, so a model that is to be traced has its dropout as a module.
+        parts = [
+            (stack.convs[0], "x, edge_index -> x"),
+            nn.ReLU(),
+            nn.Dropout(p),
+            (stack.convs[1], "x, edge_index -> x"),
+        ]
+        return pyg.to_hetero(pyg.Sequential("x, edge_index", parts), (types, list(edges)))
+
+    return Workload(
+        model, {"edge_index": (x, edges), "CSR": (x, matrices)}, lambda out: out["even"]
+    )
+
+
+def stock(cls: Any, width: int, layers: int, **options: Any) -> Callable[[int, float], nn.Module]:
+    return lambda inputs, p: cls(inputs, width, layers, CLASSES, dropout=p, **options)
+
+
+def own(conv: Any, width: int, norms: bool) -> Callable[[int, float], nn.Module]:
+    return lambda inputs, p: Stack(conv, [inputs, width, width, CLASSES], p, norms)
+
+
+def pooled(cls: Any, width: int, layers: int) -> Callable[[float], nn.Module]:
+    return lambda p: Pooled(cls(9, width, layers, dropout=p, norm="batch_norm"), 2)
+
+
+class Case(NamedTuple):
+    kind: str  # of input
+    family: str
+    style: str
+    make: Callable[[Namespace], Workload]
+
+
+def _on(name: str, model: Callable[[int, float], nn.Module]) -> Callable[[Namespace], Workload]:
+    return partial(full_graph, name, model)
+
+
+CASES = {
+    "cora-gcn": Case(
+        "small", "GCN", "own", _on("cora", lambda inputs, p: TwoLayerGCN(inputs, 16, 7, p))
+    ),
+    "cora-sage": Case("small", "SAGE", "stock", _on("cora", stock(pyg.GraphSAGE, 64, 2))),
+    "cora-sgc": Case("small", "SGC", "own", _on("cora", lambda inputs, p: SGC(inputs, 7, p))),
+    "cora-dgl-gcn": Case("small", "GCN", "DGL", partial(dgl_full_graph, "cora", [64])),
+    "github-gcn": Case(
+        "large",
+        "GCN",
+        "stock",
+        _on("github", stock(pyg.GCN, 256, 3, norm="batch_norm", cached=True)),
+    ),
+    "github-sage": Case("large", "SAGE", "own", _on("github", own(pyg.SAGEConv, 256, norms=True))),
+    "github-gin": Case(
+        "large", "GIN", "stock", _on("github", stock(pyg.GIN, 128, 3, norm="batch_norm"))
+    ),
+    "tolokers-sage": Case("large", "SAGE", "stock", _on("tolokers", stock(pyg.GraphSAGE, 128, 3))),
+    "dblp-gcn": Case(
+        "large",
+        "GCN",
+        "own",
+        _on("dblp2010", own(partial(pyg.GCNConv, cached=True), 128, norms=False)),
+    ),
+    "dblp-sage": Case("large", "SAGE", "stock", _on("dblp2010", stock(pyg.GraphSAGE, 64, 3))),
+    "deezer-sgc": Case(
+        "large", "SGC", "own", _on("deezer_hu", lambda inputs, p: SGC(inputs, CLASSES, p))
+    ),
+    "deezer-dgl-gcn": Case("large", "GCN", "DGL", partial(dgl_full_graph, "deezer_hu", [128, 128])),
+    "deezer-hetero": Case("hetero", "SAGE", "stock", partial(heterogeneous, "deezer_hu")),
+    "sampled-sage": Case("sampled", "SAGE", "stock", partial(sampled_subgraph, "deezer_hu")),
+    "sampled-dgl-sage": Case("sampled", "SAGE", "DGL", partial(dgl_blocks, "deezer_hu")),
+    "hiv32-gin": Case(
+        "molecules", "GIN", "own", partial(molecule_batch, 32, partial(MoleculeGIN, 9, 32, 2))
+    ),
+    "hiv64-gcn": Case(
+        "molecules", "GCN", "stock", partial(molecule_batch, 64, pooled(pyg.GCN, 64, 4))
+    ),
+    "hiv128-dgl-gin": Case("molecules", "GIN", "DGL", partial(dgl_molecule_batch, 128)),
+    "hiv128-gin": Case(
+        "molecules", "GIN", "own", partial(molecule_batch, 128, partial(MoleculeGIN, 9, 96, 2))
+    ),
+    "hiv256-gin": Case(
+        "molecules", "GIN", "stock", partial(molecule_batch, 256, pooled(pyg.GIN, 128, 5))
+    ),
+}

@@ -1,0 +1,55 @@
+// Covers a row with vectors that do not overlap, for kernels that sum or number their columns.
+
+template <class R, bool Whole>
+struct Span {
+  static constexpr int kStep = kLanes<R>;
+  int64_t first, count;
+
+  // The lanes past the row's end are zero.
+  template <class T>
+  FRONTGI_INLINE Vector<R> read(const T* row) const {
+    if constexpr (Whole) return load<kStep>(row + first);
+#if defined(FRONTGI_AVX512) && defined(__x86_64__)
+    if constexpr (std::is_same_v<T, float>)
+      return _mm512_maskz_loadu_ps(lanes_within<kStep>(count), row + first);
+#elif defined(FRONTGI_AVX2) && defined(__x86_64__)
+    if constexpr (std::is_same_v<T, float>)
+      return _mm256_maskload_ps(row + first, (__m256i)inside());
+#endif
+    T padded[kStep] = {};
+    std::copy_n(row + first, count, padded);
+    return load<kStep>(padded);
+  }
+
+  template <class T>
+  FRONTGI_INLINE void write(T* row, Vector<R> value) const {
+    if constexpr (Whole) return store<kStep>(row + first, value);
+#if defined(FRONTGI_AVX512) && defined(__x86_64__)
+    if constexpr (std::is_same_v<T, float>)
+      return _mm512_mask_storeu_ps(row + first, lanes_within<kStep>(count), value);
+#endif
+    T padded[kStep];
+    store<kStep>(padded, value);
+    std::copy_n(padded, count, row + first);
+  }
+
+  // These two are for arrays that have room for the whole vector.
+  FRONTGI_INLINE Vector<R> of(const R* padded) const { return load_raw<kStep>(padded + first); }
+  FRONTGI_INLINE void add_to(R* padded, Vector<R> value) const {
+    store_raw<kStep>(padded + first, of(padded) + value);
+  }
+
+  FRONTGI_INLINE auto inside() const {
+    return lane_numbers<Integer<R>, kStep>() < Integer<R>(count);
+  }
+  FRONTGI_INLINE Vector<R> zero_outside(Vector<R> value) const {
+    return Whole ? value : inside() ? value : Vector<R>{};
+  }
+};
+
+template <class R, class Visitor>
+FRONTGI_INLINE void for_each_span(int64_t width, const Visitor& visitor) {
+  int64_t first = 0;
+  for (; first + kLanes<R> <= width; first += kLanes<R>) visitor(Span<R, true>{first, kLanes<R>});
+  if (first < width) visitor(Span<R, false>{first, width - first});
+}

@@ -1,0 +1,87 @@
+"""Runs the steps of a dense network, in as few operators as their kinds allow."""
+
+from typing import Optional
+
+import torch
+from torch import Tensor
+
+from frontgi_torch import functional
+from frontgi_torch.functional import Dense, Edges, Norm
+from frontgi_torch.fusion import epilogues, gate, scope
+from frontgi_torch.fusion.network import Step, take_blocks
+from frontgi_torch.ops import ACTIVATIONS
+
+
+def _active(steps: list[Step]) -> list[Step]:
+    return [step for step in steps if step.kind != "dropout" or step.module.training]
+
+
+def _take_dense_layers(steps: list[Step], x: Tensor) -> list[Dense]:
+    layers = []
+    # On [batch, nodes, channels], BatchNorm1d takes the nodes for its channels.
+    for block in take_blocks(steps, lambda norm: x.dim() == 2 and not norm.module.training):
+        dense = Dense(block.linear.module.weight, block.linear.module.bias, block.activation)
+        if block.norm is not None:
+            norm = block.norm.module
+            statistics = (norm.running_mean, norm.running_var)
+            dense = functional.fold_batch_norm(dense, statistics, norm.eps, norm.weight, norm.bias)
+        layers.append(dense)
+    return layers
+
+
+def _run_epilogue(steps: list[Step], x: Tensor) -> Optional[Tensor]:
+    """Removes a leading norm, activation and dropout from ``steps`` and runs them, if that pays."""
+    left = list(steps)
+    norm = left.pop(0) if left[0].kind in ("norm", "layer_norm") else None
+    act = left.pop(0) if left and left[0].kind in ACTIVATIONS else None
+    name, alpha, p = act.kind if act else "none", act.number if act else 0, 0.0
+    if left and left[0].kind == "dropout" and (inside := scope.current()) and inside.dropout:
+        p = left.pop(0).number
+    has_batch_norm = norm is not None and norm.kind == "norm"
+    work = "dropout" if p else "batch norm" if has_batch_norm else "other"
+    # What changes its input in place must be seen to, unless a norm has made that input.
+    in_place = getattr(steps[0].module, "inplace", False)
+    if len(left) == len(steps) or in_place or not epilogues.pays(x, work, name):
+        return None
+
+    if norm is None:
+        out = functional.epilogue(x, None, name, alpha, p)
+    elif has_batch_norm:
+        arguments = epilogues.arguments_of(norm.module)
+        if not epilogues.fits_batch_norm(x, arguments):
+            return None
+        epilogues.count_batch(norm.module)
+        out = epilogues.batch_norm(x, arguments, name, alpha, p)
+    else:
+        weight, bias = norm.module.weight, norm.module.bias
+        if x.shape[-1:] != norm.module.normalized_shape or not epilogues.fit(x, weight, bias):
+            return None
+        out = functional.epilogue(x, Norm("layer", weight, bias, norm.module.eps), name, alpha, p)
+    steps[:] = left
+    return out
+
+
+def run(steps: list[Step], x: Tensor) -> Tensor:
+    """Those steps that cannot be fused are called."""
+    steps = _active(steps)
+    while steps:
+        if steps[0].kind == "linear" and not gate.why_not_tensor(x) and x.dim() >= 2:
+            for dense in _take_dense_layers(steps, x):
+                x = functional.linear(x, dense)
+        elif epilogues.is_ordinary(x) and (out := _run_epilogue(steps, x)) is not None:
+            x = out
+        else:
+            x = scope.resumed(steps.pop(0).call, x)
+    return x
+
+
+def aggregate_into(
+    steps: list[Step], x: Tensor, edges: Edges, root_scale: Optional[Tensor], root: Optional[Tensor]
+) -> Tensor:
+    """``functional.gin`` for any steps."""
+    steps = _active(steps)
+    leading = _take_dense_layers(steps, x)
+    out = functional.gin(x, edges, leading, root_scale, root)
+    if not leading and root_scale is not None:  # under autocast, the peer's scale promotes the sum
+        out = out.to(torch.promote_types(out.dtype, root_scale.dtype))
+    return run(steps, out)
