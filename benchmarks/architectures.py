@@ -28,6 +28,18 @@ class TwoLayerGCN(nn.Module):
         return self.conv2(x, edge_index)
 
 
+class TwoLayerSAGE(nn.Module):
+    """For ``to_hetero``. Tracing would freeze ``self.training``, so its dropout is a module."""
+
+    def __init__(self, inputs: int, hidden: int, classes: int, p: float) -> None:
+        super().__init__()
+        self.conv1, self.conv2 = pyg.SAGEConv(inputs, hidden), pyg.SAGEConv(hidden, classes)
+        self.dropout = nn.Dropout(p)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        return self.conv2(self.dropout(self.conv1(x, edge_index).relu()), edge_index)
+
+
 class Stack(nn.Module):
     """The shape of the Open Graph Benchmark's full-batch baselines."""
 

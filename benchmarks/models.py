@@ -22,6 +22,8 @@ from benchmarks.workloads import CASES, Workload
 #: With each one's dropout rate.
 MODES = {"training": 0.5, "no-dropout": 0.0, "inference": 0.5}
 LEAST_ROUNDS = 3
+#: A peer that takes this long, and twice as long as another, is timed only once.
+LONG_STEP_SECONDS = 0.3
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -76,9 +78,13 @@ def best_times(steps: dict[str, Callable[[], Any]], options: Namespace) -> dict[
     best = {name: timed(step, options.device)[0] for name, step in steps.items()}
     start, rounds = time.perf_counter(), 0
     while rounds < LEAST_ROUNDS or time.perf_counter() - start < options.seconds:
+        hopeless = max(LONG_STEP_SECONDS, 2 * min(s for name, s in best.items() if name != "ours"))
         for name, step in steps.items():
-            burst = [timed(step, options.device)[0] for _ in range(max(2, int(0.05 / best[name])))]
-            best[name] = min(best[name], *burst)
+            if name == "ours" or best[name] < hopeless:
+                repeats = max(2, int(0.05 / best[name]))
+                best[name] = min(
+                    best[name], *(timed(step, options.device)[0] for _ in range(repeats))
+                )
         rounds += 1
     return {name: 1e3 * seconds for name, seconds in best.items()}
 
@@ -100,15 +106,16 @@ def run_case(
     if first == "edge_index" and not options.no_compile:  # it cannot trace a CSR matrix or DGL
         torch.compiler.reset()
         steps["compiled"] = side(first, torch.compile)
-    peaks = {name: timed_with_peak(step, options.device)[2] / 2**20 for name, step in steps.items()}
+    ours, leanest = (
+        timed_with_peak(steps[name], options.device)[2] for name in ("ours", [*forms][-1])
+    )
     times = best_times(steps, options)
 
     peer = min((name for name in times if name != "ours"), key=times.__getitem__)
-    leanest_form = list(forms)[-1]
     return {f"{name} ms": ms for name, ms in times.items()} | {
         "speed-up": times[peer] / times["ours"],
-        "ours MiB": peaks["ours"],
-        "peer MiB": peaks[leanest_form],
+        "ours MiB": ours / 2**20,
+        "peer MiB": leanest / 2**20,
     }
 
 

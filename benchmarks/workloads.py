@@ -20,6 +20,7 @@ from benchmarks.architectures import (
     Pooled,
     Stack,
     TwoLayerGCN,
+    TwoLayerSAGE,
 )
 from benchmarks.graphs import EdgeList
 from benchmarks.peers import import_dgl
@@ -149,15 +150,7 @@ def heterogeneous(name: str, options: Namespace) -> Workload:
     matrices = {key: as_csr(ids, len(x[key[0]]), len(x[key[2]])) for key, ids in edges.items()}
 
     def model(p: float) -> nn.Module:
-        stack = Stack(pyg.SAGEConv, [128, 128, CLASSES], p, norms=False)
-        # Tracing freezes `self.training`, so a model that is to be traced has its dropout as a module.
-        parts = [
-            (stack.convs[0], "x, edge_index -> x"),
-            nn.ReLU(),
-            nn.Dropout(p),
-            (stack.convs[1], "x, edge_index -> x"),
-        ]
-        return pyg.to_hetero(pyg.Sequential("x, edge_index", parts), (types, list(edges)))
+        return pyg.to_hetero(TwoLayerSAGE(128, 128, CLASSES, p), (types, list(edges)))
 
     return Workload(
         model, {"edge_index": (x, edges), "CSR": (x, matrices)}, lambda out: out["even"]

@@ -55,9 +55,8 @@ def gcn_edges(
     """The edges under PyG's symmetric normalisation, for features of ``dtype``."""
     weights = edge_weights(graph, edge_weight)
     loops = "as_stored" if not add_self_loops else "add" if is_matrix(graph) else "keep"
-    fill = (
-        2.0 if improved and weights is not None else 1.0
-    )  # PyG ignores `improved` without weights
+    # PyG ignores `improved` without weights.
+    fill = 2.0 if improved and weights is not None else 1.0
     scale, loop_weight = ops.gcn_norm(graph.rowptr, graph.col, weights, loops, fill, dtype)
     return Edges(
         graph.rowptr, graph.col, graph.t_rowptr, graph.t_col, graph.t_position, reduce,

@@ -10,11 +10,14 @@ from support import ROOT, public_operators
 
 pytestmark = pytest.mark.cpu_only
 
+# On CUDA, the epilogue runs as its decomposition.
+WITH_KERNELS = public_operators() - {"frontgi::epilogue", "frontgi::epilogue_backward"}
+
 
 def test_every_operator_has_a_native_cuda_kernel():
     assert torch.version.cuda
     assert len(public_operators()) > 10
-    for name in public_operators() - {"frontgi::epilogue", "frontgi::epilogue_backward"}:
+    for name in WITH_KERNELS:
         (registration,) = [
             line for line in torch._C._dispatch_dump(name).splitlines() if line.startswith("CUDA:")
         ]
@@ -22,7 +25,7 @@ def test_every_operator_has_a_native_cuda_kernel():
 
 
 def test_every_operator_can_raise_torchs_out_of_memory_error():
-    for name in public_operators():
+    for name in WITH_KERNELS:
         assert torch._C._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect"), name
 
 

@@ -26,7 +26,8 @@ def run(*arguments):
 
 
 def test_demo():
-    assert run("examples/demo.py", "--nodes", 500).count("Conv") == 4
+    rows = run("examples/demo.py", "--nodes", 500).splitlines()[-3:]
+    assert [row.split()[0] for row in rows] == ["GCN", "GraphSAGE", "GIN"]
 
 
 def test_cora_example_learns_planted_classes(tmp_path):
@@ -49,6 +50,7 @@ def test_cora_example_learns_planted_classes(tmp_path):
     ("suite", "options", "column"),
     [
         ("layers", ["--only", "social", "--widths", 16], "speed-up"),
+        ("models", ["--only", "deezer-hetero", "hiv32-gin", "--no-compile"], "speed-up"),
         ("threads", ["--only", "social"], "scaling"),
         ("blocks", ["--only", "social"], "speed-up"),
         ("knn", ["--only", "normal-4", "clouds-64"], "speed-up"),

@@ -144,7 +144,8 @@ def test_export_keeps_the_kernels_in_a_model_that_shares_a_module(case, strict):
     program = torch.export.export(model, arguments, strict=strict)
     called = {str(node.target) for node in program.graph.nodes}
     assert any(name.startswith(("frontgi.aggregate", "frontgi.gravnet")) for name in called)
-    assert "aten.scatter_add_.default" not in called
+    sums = [n for n in program.graph.nodes if str(n.target) == "aten.scatter_add_.default"]
+    assert not any(node.meta["val"].is_floating_point() for node in sums)  # degrees are integers
     assert "aten.linear.default" not in called or case is CASES["dynamic edge"]
     torch.testing.assert_close(program.module()(*arguments), model(*arguments))
 

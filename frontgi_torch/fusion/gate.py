@@ -187,9 +187,8 @@ def why_not_tensor(tensor: Any, shape: Optional[tuple[int, ...]] = None) -> str:
 
 def why_not_linear(module: Any, fuses_bias: bool = True) -> str:
     if why := why_not_module(module, nn.Linear, pyg_class("Linear")):
-        weight = getattr(module, "_parameters", {}).get(
-            "weight"
-        )  # without running a parametrisation
+        # Read as an attribute, it would run a parametrisation.
+        weight = getattr(module, "_parameters", {}).get("weight")
         return LAZY if isinstance(weight, nn.UninitializedParameter) else why
     weight, bias = module.weight, module.bias
     if why := why_not_tensor(weight) or ("" if weight.dim() == 2 else "is not a matrix"):

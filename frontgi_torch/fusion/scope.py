@@ -166,15 +166,15 @@ class _Added(Scoped):
     """The base of the classes that ``scoped_class`` makes, which pickle could not find by name."""
 
     def __init_subclass__(cls, **options: Any) -> None:
-        if (
-            _Added in cls.__bases__
-        ):  # the user's base is not told, as it may keep a register of models
+        # The user's base is not told of this class, as it may keep a register of models.
+        if _Added in cls.__bases__:
             give_call(cls, Scoped)
         else:
             super().__init_subclass__(**options)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        make, arguments, *rest = super().__reduce_ex__(max(protocol, 2))
+        recipe: Any = super().__reduce_ex__(max(protocol, 2))
+        make, arguments, *rest = recipe
         if make is copyreg.__newobj__ and _Added in type(self).__bases__:  # type: ignore[attr-defined]
             make, arguments = new_scoped, (type(self).__bases__[-1], *arguments[1:])
         return make, arguments, *rest

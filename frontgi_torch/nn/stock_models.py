@@ -3,7 +3,7 @@
 Where one cannot, as in a captured program, it runs PyG's own ``forward``.
 """
 
-from typing import Any, ClassVar, List, Optional
+from typing import TYPE_CHECKING, Any, ClassVar, List, Optional
 
 import torch
 import torch_geometric.nn as pyg
@@ -32,6 +32,11 @@ class BatchNorm(Scoped, pyg.BatchNorm):
 class _Model(Scoped):
     _peer: ClassVar[Any] = None
     _peer_forward = PeerForward()
+
+    if TYPE_CHECKING:  # the peers have no types
+        _stands_for: ClassVar[Any]
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

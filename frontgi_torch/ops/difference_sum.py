@@ -1,11 +1,12 @@
 """Weighted sums of differences along edges: the gradient of squared distances."""
 
-from typing import Any
+from typing import Any, Collection
 
 import torch
 from torch import Tensor
 
 from frontgi_torch.ops import standard
+from frontgi_torch.ops.autograd import Gradients
 from frontgi_torch.ops.edges import Edges
 from frontgi_torch.ops.rules import define
 
@@ -23,8 +24,23 @@ def _decompose(call: Any) -> Tensor:
     return standard.sum_into(sent, target, call.at_target.size(0)).to(call.at_target.dtype)
 
 
+def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
+    source, target = standard.ends(call.rowptr, call.col)
+    of_edges = grad[target]
+    sent = of_edges * call.edge_weight[:, None]
+    rules = {
+        "at_target": lambda: standard.sum_into(sent, target, call.at_target.size(0)),
+        "at_source": lambda: -standard.sum_into(sent, source, call.at_source.size(0)),
+        "edge_weight": lambda: (of_edges * (call.at_target[target] - call.at_source[source])).sum(
+            1
+        ),
+    }
+    return {name: rules[name]() for name in needs}
+
+
 define(
     "difference_sum",
     fake=lambda call: call.at_target.new_empty(call.at_target.shape),
     decompose=_decompose,
+    backward=_backward,
 )

@@ -9,6 +9,7 @@ from frontgi_torch.internals import in_forward_mode
 from frontgi_torch.ops.activations import activated, pulled_back, unread_output
 from frontgi_torch.ops.autograd import Gradients, node, total, varies
 from frontgi_torch.ops.edges import real_dtype
+from frontgi_torch.ops.huge_pages import is_eager
 from frontgi_torch.ops.library import call_type, native
 from frontgi_torch.ops.rules import define
 
@@ -62,18 +63,23 @@ def dense_of_call(call: Any) -> Dense:
     return Dense(call.weight, call.bias, call.activation)
 
 
+def _from_used_rows(grad: Tensor, x: Tensor) -> Tensor:
+    """The weight's gradient, to which a row without a gradient adds nothing, whatever it holds."""
+    # A row that is not finite would show in the product. Asking a GPU would wait for it.
+    if x.is_cpu and is_eager(grad) and (product := weight_gradient(grad, x)).isfinite().all():
+        return product
+    # Only what is not finite is dropped: a second derivative still reads the rest.
+    used = (grad != 0).any(1, keepdim=True) | x.sum(1, keepdim=True).isfinite()
+    return weight_gradient(grad, x.where(used, 0))
+
+
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
     grad = pulled_back(grad, out, call.activation)
-
-    def used_rows() -> Tensor:
-        # Only what is not finite is dropped: a second derivative still reads the rest.
-        used = (grad != 0).any(1, keepdim=True) | call.x.sum(1, keepdim=True).isfinite()
-        return call.x.where(used, 0)
 
     rules = {
         "x": lambda: update(grad, Dense(call.weight.t())),
         "root": lambda: update(grad, Dense(call.root_weight.t())),
-        "weight": lambda: weight_gradient(grad, used_rows() if call.spare_x else call.x),
+        "weight": lambda: (_from_used_rows if call.spare_x else weight_gradient)(grad, call.x),
         "root_weight": lambda: weight_gradient(grad, call.root),
         "bias": lambda: column_sums(grad),
     }
