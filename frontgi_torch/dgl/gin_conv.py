@@ -1,4 +1,4 @@
-from typing import Optional
+from typing import Any, Optional
 
 import dgl.nn
 import torch
@@ -8,7 +8,7 @@ from frontgi_torch import functional
 from frontgi_torch.dgl import messages, structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.dgl.structure import Features
-from frontgi_torch.fusion import network, running
+from frontgi_torch.fusion import running
 from frontgi_torch.graph import GraphLike
 
 
@@ -21,11 +21,9 @@ class GINConv(DropIn, dgl.nn.GINConv):
     def _has_function(self) -> bool:
         return self.apply_func is not None
 
-    def _read_network(self) -> list[network.Step]:
-        steps = network.steps_of(self.apply_func, "apply_func")
-        if self._fused_activation != "none":
-            steps += network.steps_of(self.activation, "activation")
-        return steps
+    def _network_parts(self) -> dict[str, Any]:
+        fused = self.activation if self._fused_activation != "none" else None
+        return {"apply_func": self.apply_func, "activation": fused}
 
     def forward(
         self, graph: GraphLike, feat: Features, edge_weight: Optional[Tensor] = None
@@ -46,7 +44,7 @@ class GINConv(DropIn, dgl.nn.GINConv):
             own = root_scale * (x if root is None else root)
             out = self._applied(messages.reduce_neighbours(x, edges) + own)
         elif not torch.jit.is_scripting():
-            out = running.aggregate_into(self._steps(), x, edges, root_scale, root)
+            out = running.aggregate_into(self._steps_for(x), x, edges, root_scale, root)
             fused = self._fused_activation
         else:
             layers = self._scripted_dense_layers()

@@ -11,7 +11,14 @@ from frontgi_torch.ops import Norm
 
 #: The least elements, or for a product multiply-adds, at which a kernel saves more on torch's than
 #: calling it through Python costs.
-LEAST = {"dropout": 1, "batch norm": 1 << 14, "other": 1 << 19, "sum": 1 << 22, "product": 1 << 23}
+LEAST = {
+    "dropout": 1,
+    "batch norm": 1 << 18,
+    "other": 1 << 19,
+    "sum": 1 << 22,
+    "network": 1 << 17,
+    "product": 1 << 23,
+}
 
 
 class BatchNorm(NamedTuple):
@@ -43,6 +50,11 @@ def pays(x: Tensor, work: str, activation: str = "none") -> bool:
     """A result in another layout than torch's would show. In float64, torch's exponential is faster."""
     slower = x.dtype == torch.float64 and ops.ACTIVATIONS[activation].reads == "all"
     return x.dim() >= 2 and x.numel() >= LEAST[work] and x.is_contiguous() and not slower
+
+
+def is_small(x: Tensor) -> bool:
+    """Whether no step of a dense network on it would pay. Narrow rows may yet be widened."""
+    return max(x.numel(), 64 * x.shape[:-1].numel()) < LEAST["network"]
 
 
 def fit(x: Tensor, *terms: Optional[Tensor]) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import gate, network, notes, scope
+from frontgi_torch.fusion import epilogues, gate, network, notes, scope
 
 #: Each peer's class, and the drop-in that replaces it.
 DROP_INS: dict[type, type] = {}
@@ -113,8 +113,13 @@ class Layer(nn.Module):
 
     # The dense network of a layer such as GIN.
 
+    def _network_parts(self) -> dict[str, Any]:
+        """By path, in the order in which they run."""
+        return {}
+
     def _read_network(self) -> list[network.Step]:
-        return []
+        parts = self._network_parts().items()
+        return [step for path, part in parts for step in network.steps_of(part, path)]
 
     def _why_called(self, steps: list[network.Step]) -> list[tuple[str, bool]]:
         """For each step that is called, why, and whether that is to be expected of it."""
@@ -132,6 +137,13 @@ class Layer(nn.Module):
         for text, expected in self._why_called(steps):
             notes.add(self, text, expected)
         return steps
+
+    def _steps_for(self, x: Tensor) -> list[network.Step]:
+        """In a converted model, a small network is left to torch, since reading it takes longer."""
+        if not (x.is_cpu and scope.current() is not None and epilogues.is_small(x)):
+            return self._steps()
+        parts = self._network_parts().items()
+        return [network.Step("leave", path, part, part) for path, part in parts if part is not None]
 
     @property
     def _dense_plan(self) -> tuple[tuple[str, str, str], ...]:

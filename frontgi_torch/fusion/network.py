@@ -12,7 +12,9 @@ from frontgi_torch.ops import ACTIVATIONS
 
 
 class Step(NamedTuple):
-    kind: str  # "linear", "norm", "layer_norm", "dropout", "call", or the name of an activation
+    # "linear", "norm", "layer_norm", "dropout" or the name of an activation. Else it is "call", or
+    # "leave" if a scope need not route what it calls.
+    kind: str
     path: str  # of `module`, within the layer
     module: Any  # holds the step's weights, and its mode
     call: Any  # does the step as the peer would

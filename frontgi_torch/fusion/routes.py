@@ -60,10 +60,10 @@ def _gelu(ours: bool, input: Any, *, approximate: str = "none", out: Any = None)
 
 
 def _batch_norm(ours: bool, input: Any, *args: Any, **kwargs: Any) -> Optional[Tensor]:
+    if not (is_ordinary(input) and pays(input, "batch norm")):
+        return None
     norm = BatchNorm(*args, **kwargs)
-    if is_ordinary(input) and pays(input, "batch norm") and epilogues.fits_batch_norm(input, norm):
-        return epilogues.batch_norm(input, norm)
-    return None
+    return epilogues.batch_norm(input, norm) if epilogues.fits_batch_norm(input, norm) else None
 
 
 def _layer_norm(

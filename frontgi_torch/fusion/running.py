@@ -68,6 +68,8 @@ def run(steps: list[Step], x: Tensor) -> Tensor:
         if steps[0].kind == "linear" and not gate.why_not_tensor(x) and x.dim() >= 2:
             for dense in _take_dense_layers(steps, x):
                 x = functional.linear(x, dense)
+        elif steps[0].kind == "leave":
+            x = steps.pop(0).call(x)
         elif epilogues.is_ordinary(x) and (out := _run_epilogue(steps, x)) is not None:
             x = out
         else:

@@ -1,10 +1,12 @@
+from typing import Any
+
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import Size
 
 from frontgi_torch import functional
-from frontgi_torch.fusion import network, running
+from frontgi_torch.fusion import running
 from frontgi_torch.nn.arguments import Adjacency, Features, pyg_form
 from frontgi_torch.nn.drop_in import DropIn
 
@@ -16,8 +18,8 @@ class GINConv(DropIn, pyg.GINConv):
     _weights = {"eps": (1,)}
     _takes_pairs = True
 
-    def _read_network(self) -> list[network.Step]:
-        return network.steps_of(self.nn, "nn")
+    def _network_parts(self) -> dict[str, Any]:
+        return {"nn": self.nn}
 
     def forward(self, x: Features, edge_index: Adjacency, size: Size = None) -> Tensor:
         if not torch.jit.is_scripting() or self._scripts_peer:
@@ -27,7 +29,7 @@ class GINConv(DropIn, pyg.GINConv):
         source, root, edges = self._neighbourhood(x, edge_index, None, size)
         root_scale = None if root is None else self.eps.add(1)
         if not torch.jit.is_scripting():
-            return running.aggregate_into(self._steps(), source, edges, root_scale, root)
+            return running.aggregate_into(self._steps_for(source), source, edges, root_scale, root)
         layers = self._scripted_dense_layers()
         if len(layers) > 0 and source.dim() == 2:
             return functional.gin(source, edges, layers, root_scale, root)
