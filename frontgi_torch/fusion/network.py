@@ -13,7 +13,7 @@ from frontgi_torch.ops import ACTIVATIONS
 
 class Step(NamedTuple):
     # "linear", "norm", "layer_norm", "dropout" or the name of an activation. Else it is "call", or
-    # "leave" if a scope need not route what it calls.
+    # "leave" if it is called outside the scope.
     kind: str
     path: str  # of `module`, within the layer
     module: Any  # holds the step's weights, and its mode

@@ -69,7 +69,7 @@ def run(steps: list[Step], x: Tensor) -> Tensor:
             for dense in _take_dense_layers(steps, x):
                 x = functional.linear(x, dense)
         elif steps[0].kind == "leave":
-            x = steps.pop(0).call(x)
+            x = scope.outside(steps.pop(0).call, x)
         elif epilogues.is_ordinary(x) and (out := _run_epilogue(steps, x)) is not None:
             x = out
         else:

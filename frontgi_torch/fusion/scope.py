@@ -132,6 +132,15 @@ def resumed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return scope.switched(False, function, args, kwargs)
 
 
+def outside(function: Callable[..., Any], *args: Any) -> Any:
+    """As if no scope were open, so that a checkpoint within it routes nothing in either run."""
+    scope, _thread.scope = _thread.scope, None
+    try:
+        return function(*args)
+    finally:
+        _thread.scope = scope
+
+
 def give_call(cls: Any, base: Any) -> None:
     """Copies ``__call__``, since ``torch.compile`` counts its recompilations by code object."""
     call = base.__call__
