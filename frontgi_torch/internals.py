@@ -69,8 +69,6 @@ NEUTRAL_MODES = {
     ("torch.fx.experimental.proxy_tensor", "TorchFunctionMetadataMode"),
 }
 
-function_apply_code = torch.autograd.Function.apply.__code__
-
 #: The attributes in which a module keeps the hooks that run when it is called.
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 

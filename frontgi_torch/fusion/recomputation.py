@@ -5,9 +5,11 @@ So a scope finds torch's checkpoints on the Python stack, and has each reopen a 
 run. Within anything else that may run twice, it routes nothing.
 """
 
+import inspect
 import sys
 from collections.abc import Callable
-from types import FrameType
+from functools import lru_cache
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -17,6 +19,17 @@ from frontgi_torch import internals
 
 class Followed:
     """A checkpoint's function, once it has been made to reopen a scope."""
+
+
+@lru_cache(maxsize=1024)
+def _is_forward_of_a_function(code: CodeType) -> bool:
+    """Of a ``torch.autograd.Function``, whose ``apply`` is native and leaves no frame."""
+    classes = torch.autograd.Function.__subclasses__()
+    for cls in classes:
+        if getattr(inspect.unwrap(cls.forward), "__code__", None) is code:
+            return True
+        classes += cls.__subclasses__()
+    return False
 
 
 def is_followed(entry: FrameType, entry_hooks: Any, follow: Callable[[Any], Followed]) -> bool:
@@ -29,7 +42,7 @@ def is_followed(entry: FrameType, entry_hooks: Any, follow: Callable[[Any], Foll
     frame: Any = sys._getframe()
     functions, places = 0, []
     while frame is not None and frame is not entry:
-        functions += frame.f_code is internals.function_apply_code
+        functions += _is_forward_of_a_function(frame.f_code)
         if place := internals.checkpointed_in(frame):
             places.append(place)
         frame = frame.f_back
