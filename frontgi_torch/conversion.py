@@ -64,12 +64,10 @@ def convert(model: Model, verbose: bool = False, *, dropout: bool = True) -> Mod
         if type(module) in drop_ins:
             module.__class__ = drop_ins[type(module)]
             module._finish_conversion()
-        elif not isinstance(module, scope.Scoped) and _takes_a_scope(module):
-            # A training loop may call a part of the model, such as an encoder, and not the whole.
-            if module is model or any(map(_is_graph_layer, list(module.modules())[1:])):
-                module.__class__ = scope.scoped_class(type(module))
-        if isinstance(module, scope.Scoped) and module._frontgi_dropout != dropout:
-            module._frontgi_dropout = bool(dropout)
+        # A training loop may call a part of the model, such as an encoder, and not the whole.
+        leads_to_layers = module is model or any(map(_is_graph_layer, list(module.modules())[1:]))
+        if isinstance(module, scope.Scoped) or (leads_to_layers and _takes_a_scope(module)):
+            scope.add_to(module, bool(dropout))
     if verbose:
         for entry in conversion_report(model):
             print(f"{entry.name or '(model)'}: {entry.layer}: {entry.status}")

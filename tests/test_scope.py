@@ -395,3 +395,32 @@ def test_layers_that_read_one_graph_differently_each_get_their_own():
         convert(layer)
     for ours, theirs in zip(outcome(convert(Calling(forward)), x)[:2], expected[:2], strict=True):
         assert_near(ours, theirs, 64)
+
+
+class ToBeTraced(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.dropout = pyg.SAGEConv(4, 4), nn.Dropout(0.5)
+
+    def forward(self, x, edge_index):
+        return self.dropout(self.conv(x, edge_index))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dropout", [True, False])
+def test_an_fx_module_survives_copying_and_recompiling(dropout):
+    relation = ("a", "to", "a")
+    stock = pyg.to_hetero(ToBeTraced(), (["a"], [relation]))
+    inputs = {"a": torch.randn(50, 4)}, {relation: messy_edges(50)}
+    model = convert(convert(copy.deepcopy(stock), dropout=not dropout), dropout=dropout)
+    recompiled = copy.deepcopy(model)
+    recompiled.recompile()
+    reloaded = convert(pickle.loads(pickle.dumps(model)), dropout=dropout)
+    for each in (model, copy.deepcopy(model), recompiled, reloaded):
+        with operators_run() as names:
+            each(*inputs)
+        assert ("frontgi::epilogue" in names) == dropout
+        torch.testing.assert_close(copy.deepcopy(each).eval()(*inputs), stock.eval()(*inputs))
+    with operators_run() as names:
+        stock.train()(*inputs)
+    assert "frontgi::epilogue" not in names

@@ -190,12 +190,27 @@ class _Added(Scoped):
 
 
 @cache
-def scoped_class(cls: type) -> type:
+def scoped_class(cls: type, dropout: bool = True) -> type:
     """The same class in name and behaviour, but for the scope."""
     names = {key: getattr(cls, key) for key in ("__module__", "__qualname__", "__doc__")}
     # TorchScript reads annotations from the class itself, and not from its bases.
     names["__annotations__"] = dict(vars(cls).get("__annotations__", {}))
-    return type(cls)(cls.__name__, (_Added, cls), names | {"_stands_for": cls})
+    return type(cls)(
+        cls.__name__, (_Added, cls), names | {"_stands_for": cls, "_frontgi_dropout": dropout}
+    )
+
+
+def add_to(module: nn.Module, dropout: bool) -> None:
+    """Makes the module's calls open a scope."""
+    cls = type(module)
+    if isinstance(module, torch.fx.GraphModule):
+        # Its class is its alone, and is rewritten with its graph. A copy keeps only that class's base.
+        base = cls.__bases__[-1]
+        cls.__bases__ = (scoped_class(vars(base).get("_stands_for", base), dropout),)
+    elif not isinstance(module, Scoped):
+        module.__class__ = scoped_class(cls)
+    if module._frontgi_dropout != dropout:
+        module._frontgi_dropout = dropout  # type: ignore[assignment]
 
 
 def new_scoped(cls: type, *arguments: Any) -> Any:
