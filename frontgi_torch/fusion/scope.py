@@ -202,7 +202,7 @@ def scoped_class(cls: type, dropout: bool = True) -> type:
 
 def add_to(module: nn.Module, dropout: bool) -> None:
     """Makes the module's calls open a scope."""
-    cls = type(module)
+    cls: Any = type(module)
     if isinstance(module, torch.fx.GraphModule):
         # Its class is its alone, and is rewritten with its graph. A copy keeps only that class's base.
         base = cls.__bases__[-1]
