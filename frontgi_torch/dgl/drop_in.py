@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import dgl
+import torch
 from torch import Tensor
 
 from frontgi_torch.dgl import structure
@@ -43,6 +44,17 @@ class DropIn(Layer):
     def _run(self, part: Any, x: Tensor) -> Tensor:
         """Calls a dropout, activation or norm of the layer's, or does the same on the kernels."""
         return running.run(network.steps_of(part, ""), x)
+
+    def _activated(self, out: Tensor, fused: str) -> Tensor:
+        """Applies the layer's ``activation``, unless the kernels have."""
+        if self._has_activation:
+            if fused == "none":
+                out = (
+                    self.activation(out)
+                    if torch.jit.is_scripting()
+                    else self._run(self.activation, out)
+                )
+        return out
 
     def _hands_over(self, graph: Any, feat: Any, **weights: Any) -> bool:
         """Starts an eager call."""

@@ -53,14 +53,7 @@ class GINConv(DropIn, dgl.nn.GINConv):
                 fused = self._fused_activation
             else:
                 out = self._applied(out)
-        if self._has_activation:
-            if fused == "none":
-                out = (
-                    self.activation(out)
-                    if torch.jit.is_scripting()
-                    else self._run(self.activation, out)
-                )
-        return out
+        return self._activated(out, fused)
 
     def _applied(self, out: Tensor) -> Tensor:
         if self._has_function:

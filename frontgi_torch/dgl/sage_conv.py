@@ -42,13 +42,7 @@ class SAGEConv(DropIn, dgl.nn.SAGEConv):
             out, fused = self._beside_self(made, x, structure.target_rows(made, x, root), weights)
         else:
             out, fused = self._with_self(made, x, root, weights)
-        if self._has_activation:
-            if fused == "none":
-                out = (
-                    self.activation(out)
-                    if torch.jit.is_scripting()
-                    else self._run(self.activation, out)
-                )
+        out = self._activated(out, fused)
         if self._has_norm:
             out = self.norm(out) if torch.jit.is_scripting() else self._run(self.norm, out)
         return out
