@@ -89,3 +89,50 @@ def test_nan_passes_relu_and_stays_in_its_row(isa):
         == out.isnan().any(1).tolist()
         == [row == 4 for row in range(13)]
     )
+
+
+def mostly_zero(rows, width, dtype):
+    """With some rows that are empty, and one that is full."""
+    values = torch.randn(rows, width, dtype=dtype)
+    kept = (torch.rand(rows, width) < 0.03) & (torch.arange(rows) % 5 > 0)[:, None]
+    kept[rows // 2 : rows // 2 + 1] = True
+    return values * kept
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_operands_that_are_mostly_zero_match_float64(isa, dtype):
+    for rows, inputs, outputs in [*SHAPES, (1300, 1433, 7), (700, 100, 300)]:
+        x, root = mostly_zero(rows, inputs, dtype), mostly_zero(rows, 40, dtype)
+        dense = Dense(*(torch.randn(outputs, *s, dtype=dtype) for s in ([inputs], [])), "relu")
+        both = (x, dense, root, torch.randn(40, outputs, dtype=dtype).t())
+        for arguments in ((x, Dense(dense.weight)), both):
+            assert_near(ops.update(*arguments), reference_update(*arguments), 32)
+        full = torch.randn(rows, outputs, dtype=dtype)
+        assert_near(weight_gradient(full, x), full.double().T @ x.double())
+        assert_near(weight_gradient(x, full), x.double().T @ full.double())
+
+
+@pytest.mark.parametrize("special", [torch.nan, torch.inf])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_zero_is_not_skipped_beside_what_is_not_finite(isa, special, dtype):
+    x, full = mostly_zero(600, 70, dtype), torch.randn(600, 37, dtype=dtype)
+    weight = torch.randn(37, 70, dtype=dtype)
+    x[3, 69] = special
+    assert_near(ops.update(x, Dense(weight)), reference_update(x, Dense(weight)))
+    weight[36, 5] = full[10, 36] = special
+    assert_near(ops.update(x, Dense(weight)), reference_update(x, Dense(weight)))
+    expected = (full.double()[:, :, None] * x.double()[:, None]).sum(0)
+    assert_near(weight_gradient(full, x), expected)
+    assert_near(weight_gradient(x, full), expected.T)
+
+
+@pytest.mark.cpu_only
+def test_skipping_zeros_changes_no_output_and_threads_change_no_gradient(isa):
+    x, dense = mostly_zero(900, 300, torch.float32), Dense(torch.randn(50, 300), torch.randn(50))
+    among_full_rows = ops.update(torch.cat([x, torch.randn(9000, 300)]), dense)[:900]
+    assert torch.equal(ops.update(x, dense), among_full_rows)
+    grad, before, results = torch.randn(900, 50), torch.get_num_threads(), []
+    for threads in (1, 2, 7, before):
+        torch.set_num_threads(threads)
+        results.append(weight_gradient(grad, x))
+    assert all(torch.equal(result, results[0]) for result in results)

@@ -16,6 +16,7 @@
 #include "aggregate/slice_simd.h"
 #include "epilogue/epilogue_simd.h"
 #include "update/gemm_simd.h"
+#include "update/sparse_simd.h"
 
 #include "knn/search_simd.h"
 
@@ -35,6 +36,8 @@ constexpr Kernels<T> kKernels{
     .multiply_and_narrow = multiply_tile<Real<T>, T>,
     .pack_panels = pack_panels<T>,
     .add_outer_products = add_outer_products<Real<T>>,
+    .sparse = {list_nonzeros<Real<T>>, sparse_update_rows<Real<T>>,
+               add_sparse_outer_products<Real<T>>},
     .epilogue = {block_moments<T>, epilogue_rows<T>, epilogue_backward_rows<T>},
     .search = {split, search_bin<Real<T>>, filter_tile<Real<T>>},
     .gravnet_rows = gravnet_rows<T>,

@@ -9,6 +9,7 @@
 #include "epilogue/tasks.h"
 #include "knn/answers.h"
 #include "runtime/cpu.h"
+#include "update/sparse_tasks.h"
 #include "update/tile_product.h"
 
 namespace frontgi {
@@ -31,6 +32,7 @@ struct Kernels {
   void (*pack_panels)(Matrix<const T>, R* panels);
   void (*add_outer_products)(Matrix<const R> left, const R* panels, Matrix<R> total, Upcoming);
 
+  SparseKernels<R> sparse;
   EpilogueKernels<T> epilogue;
   SearchKernels<R> search;
   void (*gravnet_rows)(const GravNetReduction<T>&, Range rows, R* weights);

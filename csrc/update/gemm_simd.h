@@ -162,20 +162,35 @@ void pack_panels(Matrix<const T> rows, Real<T>* panels) {
   }
 }
 
-// total += left^T * panels. The width of `left` and both sides of `total` are whole register tiles.
+// One strip of `total`, whose columns are those of one panel.
+template <class R, int Vectors = kPanelVectors>
+FRONTGI_INLINE void add_outer_tile(Matrix<const R> left, const R* panel, Matrix<R> total,
+                                   Upcoming& upcoming) {
+  if constexpr (Vectors > 1) {
+    if (total.width < Vectors * kLanes<R>)
+      return add_outer_tile<R, Vectors - 1>(left, panel, total, upcoming);
+  }
+  const R* columns[kStripRows];
+  FRONTGI_UNROLL
+  for (int row = 0; row < kStripRows; ++row) columns[row] = left.data + row;
+  RegisterTile<R, Vectors> tile;
+  tile.prefetch(total.data, total.stride);
+  tile.fill(nullptr);
+  tile.accumulate(columns, left.stride, panel, left.rows, upcoming);
+  tile.add_to(total.data, total.stride);
+}
+
+// total += left^T * panels. `total` has whole strips of rows and whole vectors of columns.
 template <class R>
 void add_outer_products(Matrix<const R> left, const R* panels, Matrix<R> total, Upcoming upcoming) {
-  upcoming = upcoming.over(left.rows * (total.rows / kStripRows) * (total.width / kPanelWidth<R>));
+  const int64_t panel_count = ceil_div(total.width, kPanelWidth<R>);
+  upcoming = upcoming.over(left.rows * (total.rows / kStripRows) * panel_count);
   for (int64_t first = 0; first < total.rows; first += kStripRows) {
-    const R* columns[kStripRows];
-    FRONTGI_UNROLL
-    for (int row = 0; row < kStripRows; ++row) columns[row] = left.data + first + row;
-    for (int64_t column = 0; column < total.width; column += kPanelWidth<R>) {
-      RegisterTile<R, kPanelVectors> tile;
-      tile.prefetch(total[first] + column, total.stride);
-      tile.fill(nullptr);
-      tile.accumulate(columns, left.stride, panels + column * left.rows, left.rows, upcoming);
-      tile.add_to(total[first] + column, total.stride);
+    const Range strip{first, first + kStripRows};
+    for (int64_t panel = 0; panel < panel_count; ++panel) {
+      const Range columns = Range{0, total.width}.piece(panel, kPanelWidth<R>);
+      add_outer_tile(left.columns(strip), panels + columns.begin * left.rows,
+                     total.row_range(strip).columns(columns), upcoming);
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include "aggregate/aggregator.h"
 #include "graph/validate.h"
+#include "update/sparse.h"
 #include "update/tile_updater.h"
 
 namespace frontgi {
@@ -37,6 +38,9 @@ Workload workload(const Cpu& cpu, const Csr& graph, int64_t width, bool scaled,
 template <class T>
 void update(const Cpu& cpu, Matrix<const T> x, const Dense<T>& dense, Matrix<T> out) {
   if (out.rows == 0 || out.width == 0) return;
+  if constexpr (std::is_same_v<T, Real<T>>) {
+    if (try_sparse_update(cpu, x, dense, out)) return;
+  }
   const Update<T> layers{dense};
   const Csr no_edges{.rowptr = {}, .col = {}, .targets = x.rows, .sources = x.rows};
   Team team = cpu.team(plan_for(cpu, workload(cpu, no_edges, dense.depth(), false, layers, out)));

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "simd/kernel_table.h"
+#include "update/sparse.h"
 #include "update/tile_updater.h"
 #include "update/update.h"
 
@@ -59,9 +60,12 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
   if (out.rows == 0 || out.width == 0) return;
   const Kernels<T>& kernels = kernels_for<T>(cpu);
   const int64_t group_nodes = nodes_per_group(x.rows, out.rows, out.width);
+  if constexpr (std::is_same_v<T, R>) {
+    if (try_sparse_weight_gradient(cpu, grad, x, group_nodes, out)) return;
+  }
   const int64_t groups = std::max<int64_t>(ceil_div(x.rows, group_nodes), 1);
   const int64_t rows = round_up(out.rows, kStripRows),
-                width = round_up(out.width, kernels.panel_width);
+                width = round_up(out.width, kernel_table(cpu).vector_bytes / sizeof(R));
   Team team = cpu.team(1.0 * x.rows * rows * width / kMultiplyAddsPerCycle);
   // Few nodes make few groups, so the threads then share the rows instead, which changes no sum.
   const int64_t column_blocks = ceil_div(width, kBlockInputs);
@@ -69,7 +73,7 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
   const int64_t block_rows =
       round_up(ceil_div(rows, round_up(ceil_div(rows, kBlockOutputs), shares)), kStripRows);
   const int64_t row_blocks = ceil_div(rows, block_rows);
-  const int64_t block_width = std::min(width, kBlockInputs);
+  const int64_t block_width = round_up(std::min(width, kBlockInputs), kernels.panel_width);
   const int64_t chunk_size = kChunkNodes * (padded_stride<R>(block_rows) + block_width);
   const PerWorker<R> scratch(team, chunk_size);
   // The next chunk is fetched during this one's products, if the core's cache has room for both.

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from frontgi_torch import internals, ops
 from frontgi_torch.graph import Graph, as_graph, plain_tensor, stated_size
-from frontgi_torch.ops.huge_pages import in_huge_pages
+from frontgi_torch.ops.huge_pages import in_huge_pages, wants_huge_pages
 from frontgi_torch.ops.library import native
 
 _INDEX_TYPES = (torch.int32, torch.int64)
@@ -27,8 +27,8 @@ class _Kept(NamedTuple):
 
 def _copy_of(ids: Tensor) -> Tensor:
     """The ids have been validated, so they fit."""
-    if not ids.is_cpu:
-        return ids.clone()
+    if not wants_huge_pages(ids):
+        return ids.to(torch.int32 if ids.is_cpu else ids.dtype, copy=True)
     return in_huge_pages(ids.new_empty((), dtype=torch.int32).expand_as(ids)).copy_(ids)
 
 
@@ -40,7 +40,7 @@ class SharedGraphs:
     def __init__(self) -> None:
         self._kept: dict[Any, _Kept] = {}
 
-    def _once(self, owner: Tensor, how: Any, ids: list[Tensor], make: Callable[[], Any]) -> Any:
+    def _once(self, owner: Any, how: Any, ids: list[Tensor], make: Callable[[], Any]) -> Any:
         # What inference mode has made cannot be saved for backward.
         key = (id(owner), how, torch.is_inference_mode_enabled())
         kept = self._kept.get(key)

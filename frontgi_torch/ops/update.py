@@ -9,7 +9,7 @@ from frontgi_torch.internals import in_forward_mode
 from frontgi_torch.ops.activations import activated, pulled_back, unread_output
 from frontgi_torch.ops.autograd import Gradients, node, total, varies
 from frontgi_torch.ops.edges import real_dtype
-from frontgi_torch.ops.huge_pages import is_eager
+from frontgi_torch.ops.huge_pages import in_huge_pages, is_eager
 from frontgi_torch.ops.library import call_type, native
 from frontgi_torch.ops.rules import define
 
@@ -98,7 +98,9 @@ _recorded = node("update", call_type("update"), native.update.default, _backward
 def _split(call: Any) -> Optional[Tensor]:
     if not (call.spare_x and varies(call.weight)) or in_forward_mode():
         return None
-    return _recorded(*call._replace(x=call.x.clone()))
+    x = call.x
+    copy = in_huge_pages(x).copy_(x) if x.is_cpu and is_eager(x) else x.clone()
+    return _recorded(*call._replace(x=copy))
 
 
 define(

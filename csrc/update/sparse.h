@@ -1,0 +1,23 @@
+// Products with an operand that is mostly zero, as bags of words are, and the gradients of a loss
+// that reads few nodes. Only its other elements are multiplied.
+//
+// Zero times infinity is NaN, so a zero is skipped only beside finite numbers. Which way a call
+// goes depends on its operands alone, never on the threads.
+#pragma once
+
+#include "runtime/cpu.h"
+#include "update/dense.h"
+
+namespace frontgi {
+
+// Each returns false, having written nothing, where the register-tiled product is the faster.
+
+template <class R>
+bool try_sparse_update(const Cpu& cpu, Matrix<const R> x, const Dense<R>& dense, Matrix<R> out);
+
+// The nodes are summed in groups of `group_nodes`, and then the groups in order.
+template <class R>
+bool try_sparse_weight_gradient(const Cpu& cpu, Matrix<const R> grad, Matrix<const R> x,
+                                int64_t group_nodes, Matrix<R> out);
+
+}  // namespace frontgi
