@@ -93,7 +93,7 @@ def build(library: Path, work: Path, commands: dict[Path, list[str]], linker: li
 def build_cpu_library(library: Path, work: Path) -> None:
     command = [*CXX, *COMMON_FLAGS, *HOST_FLAGS, *TORCH_HEADERS, "-O3", "-fopenmp", *CXXFLAGS]
     # The kernel tables take longest, so they start first.
-    ordered = sorted(sources("csrc", ".cpp"), key=lambda source: source.parent.name != "simd")
+    ordered = sorted(sources("csrc", ".cpp"), key=lambda source: "kernels" not in source.name)
     build(library, work, dict.fromkeys(ordered, command), [*CXX, "-fopenmp", *CXXFLAGS])
 
 

@@ -3,6 +3,7 @@
 
 #include "aggregate/aggregation.h"
 #include "cuda/runtime/gpu.h"
+#include "graph/csr.h"
 #include "knn/search.h"
 
 namespace frontgi::gpu {
@@ -15,7 +16,9 @@ void transpose_csr(const Gpu& gpu, const Csr& graph, CsrOutput out);
 template <class R>
 void gcn_norm(const Gpu& gpu, const GcnNorm<R>& job);
 template <class T>
-void aggregate(const Gpu& gpu, const Aggregation<T>& job, Aggregated<T> out);
+void aggregate(const Gpu& gpu, const Aggregation<T>& job, Sink<T> out);
+template <class T>
+void mean_and_max(const Gpu& gpu, const MeanAndMax<T>& job, Sink<T> out);
 template <class T>
 void edge_dot(const Gpu& gpu, const EdgeDot<T>& job);
 template <class T>

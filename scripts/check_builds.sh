@@ -60,8 +60,8 @@ check() {
       ;;
     avx512)
       enter_copy avx512
-      cp -p tests/emulation/simd/avx512.cpp csrc/simd/
-      sed -i 's/__builtin_cpu_[a-z]*("\(avx512[a-z0-9]*\|amd\)")/true/g' csrc/simd/kernel_table.cpp
+      cp -p tests/emulation/simd/avx512.h csrc/simd/
+      sed -i 's/__builtin_cpu_[a-z]*("\(avx512[a-z0-9]*\|amd\)")/true/g' csrc/runtime/instruction_set.cpp
       CXXFLAGS="-O1 -w -mavx2 -mfma -mf16c" build_library
       "$python" -m pytest -q "${kernel_tests[@]}" -k "avx512 or fuzz"
       ;;

@@ -16,13 +16,12 @@ pytestmark = [
 ]
 
 HOT_KERNELS = [
-    "reduce_rows",
-    "reduce_hub_chunks",
+    "walk_rows",
+    "walk_hub_chunks",
     "fused_tiles",
     "dot_edges",
     "walk_tree",
     "search_tiles",
-    "reduce_neighbours",
 ]
 
 

@@ -75,8 +75,8 @@ def report(request, library):
 
 def test_the_intended_kernels_ran_and_agreed_with_the_cpu(report):
     assert {"pairs_of_list", "pairs_of_csr", "sort"} <= set(report["conversion"])
-    assert {"reduce_hub_chunks", "reduce_rows"} <= set(report["aggregation"])
-    assert report["fusion"] == ["fused_tiles", "reduce_hub_chunks"]
+    assert {"walk_hub_chunks", "walk_rows"} <= set(report["aggregation"])
+    assert report["fusion"] == ["fused_tiles", "walk_hub_chunks"]
     assert "fused_tiles" not in report["wide_layers"]
     assert {"estimate_frame", "walk_tree"} <= set(report["pruned_search"])
     assert {"search_tiles", "merge_parts"} <= set(report["brute_search"])

@@ -6,18 +6,23 @@
 namespace frontgi {
 
 template <class T>
-void aggregate(const Cpu& cpu, const Aggregation<T>& job, Aggregated<T> out) {
+void aggregate(const Cpu& cpu, const Aggregation<T>& job, Sink<T> out) {
   validate(cpu, job.graph);
-  const Plan plan = plan_for(cpu, {job.graph, job.x.width, sizeof(T), job.source_scale != nullptr});
+  const Plan plan = cpu.plan({job.graph, job.x.width, sizeof(T), job.source_scale != nullptr});
   Team team = cpu.team(plan);
-  const Aggregator<T> aggregator(cpu, team, plan, job, tile_rows(job.x.width * sizeof(Real<T>), 1));
+  const Aggregator<T> aggregator(cpu, team, plan, job, Tiling::of<Real<T>>(job));
   team.run([&](Worker& worker) { aggregator.write(worker, out); });
+}
+
+template <class T>
+void mean_and_max(const Cpu& cpu, const MeanAndMax<T>& job, Sink<T> out) {
+  walk(cpu, job, AggregateKernels<T>::of(cpu).mean_and_max, out, 8 + job.h.width / 4.0);
 }
 
 template <class T>
 void edge_dot(const Cpu& cpu, const EdgeDot<T>& job) {
   validate(cpu, job.graph);
-  const Kernels<T>& kernels = kernels_for<T>(cpu);
+  const auto& kernels = AggregateKernels<T>::of(cpu);
   Team team = cpu.team(job.graph.edges * (8 + job.at_source.width / 8.0));
   const int64_t tasks = team.task_count();
   team.share(tasks, [&](int64_t task) {
@@ -25,8 +30,9 @@ void edge_dot(const Cpu& cpu, const EdgeDot<T>& job) {
   });
 }
 
-#define FRONTGI_INSTANTIATE(T)                                               \
-  template void aggregate(const Cpu&, const Aggregation<T>&, Aggregated<T>); \
+#define FRONTGI_INSTANTIATE(T)                                           \
+  template void aggregate(const Cpu&, const Aggregation<T>&, Sink<T>);   \
+  template void mean_and_max(const Cpu&, const MeanAndMax<T>&, Sink<T>); \
   template void edge_dot(const Cpu&, const EdgeDot<T>&);
 FRONTGI_FOR_EACH_FLOAT(FRONTGI_INSTANTIATE)
 

@@ -1,7 +1,7 @@
 // The descriptions of the jobs that walk a graph's edges, shared by the CPU and CUDA kernels.
 #pragma once
 
-#include "graph/csr.h"
+#include "walk/program.h"
 
 namespace frontgi {
 
@@ -10,8 +10,7 @@ enum class Reduce {
   kMean,
   kMax,
   kMin,
-  kRouted,  // the gradient of max and min: a sum that admits a column only over the edge that won
-            // it
+  kRouted,      // the gradient of max and min: a column passes only over the edge that won it
   kDifference,  // the gradient of distances: a sum whose messages are root[i] - x[j]
 };
 
@@ -43,6 +42,9 @@ struct Aggregation {
   Matrix<const int32_t> winner = {};
   Ids position = {};
 
+  FRONTGI_HOST_DEVICE int64_t width() const { return x.width; }
+  FRONTGI_HOST_DEVICE int64_t loops() const { return loop_weight ? graph.targets : 0; }
+
   FRONTGI_HOST_DEVICE bool picks_winner() const {
     return reduce == Reduce::kMax || reduce == Reduce::kMin;
   }
@@ -58,17 +60,15 @@ struct Aggregation {
   }
 };
 
+// GravNet's [mean, max] of weight[e] * h[j]. The source h.rows is padding.
 template <class T>
-struct Aggregated {
-  Matrix<T> values;
-  Matrix<int32_t> winner = {};  // of max and min, if wanted
+struct MeanAndMax {
+  Csr graph;
+  Matrix<const T> h;
+  const Real<T>* weight;
 
-  FRONTGI_HOST_DEVICE Aggregated row_range(Range range) const {
-    return {values.row_range(range), winner.row_range(range)};
-  }
-  FRONTGI_HOST_DEVICE Aggregated columns(Range range) const {
-    return {values.columns(range), winner.columns(range)};
-  }
+  FRONTGI_HOST_DEVICE int64_t width() const { return h.width; }
+  FRONTGI_HOST_DEVICE int64_t loops() const { return 0; }
 };
 
 // out[e] = dot(at_target[i], at_source[j]) for each edge e from j to i.

@@ -1,20 +1,11 @@
-// Lays one aggregation over a team, by either strategy.
+// Walks one aggregation by either strategy, into memory or into a tile for the update.
 #pragma once
 
-#include "runtime/planner.h"
-#include "runtime/schedule.h"
-#include "simd/kernel_table.h"
+#include "aggregate/aggregate_kernels.h"
+#include "simd/conversions.h"
+#include "walk/walker.h"
 
 namespace frontgi {
-
-// Calls visit(tile) for near-equal runs of at most `tile_rows` rows, in whole strips where it can.
-template <class Visit>
-void for_each_tile(Range rows, int64_t tile_rows, const Visit& visit) {
-  if (rows.size() == 0) return;
-  const int64_t even = ceil_div(rows.size(), ceil_div(rows.size(), tile_rows));
-  const int64_t length = std::min(round_up(even, kStripRows), tile_rows);
-  for (int64_t tile = 0; tile * length < rows.size(); ++tile) visit(rows.piece(tile, length));
-}
 
 template <class T>
 class Aggregator {
@@ -23,22 +14,19 @@ class Aggregator {
 
   // The graph must have been validated.
   Aggregator(const Cpu& cpu, const Team& team, const Plan& plan, const Aggregation<T>& job,
-             int64_t tile_rows)
-      : kernels_(kernels_for<T>(cpu)),
+             Tiling tiling)
+      : kernels_(AggregateKernels<T>::of(cpu)),
+        conversions_(Conversions<T>::of(cpu)),
         job_(job),
-        prefetches_(cpu.switches.prefetch),
         plan_(plan),
-        blocks_(row_blocks(team, job.graph.targets, tile_rows)),
-        tile_rows_(tile_rows),
-        tiles_(team, tile_rows * job.x.width),
-        chunks_(hub_chunks(job.graph)),
-        partial_values_(std::ssize(chunks_) * job.x.width),
-        partial_winners_(job.picks_winner() ? std::ssize(chunks_) * job.x.width : 0),
-        slice_size_(round_up(job.graph.sources * plan_.slice_width, kCacheLine)),
-        slices_(slices_features()
-                    ? std::min<int64_t>(team.domains(), ceil_div(job.x.width, plan_.slice_width)) *
-                          slice_size_
-                    : 0) {}
+        held_slices_(slices_features() ? std::min<int64_t>(team.domains(),
+                                                           ceil_div(job.x.width, plan.slice_width))
+                                       : 0),
+        walker_(cpu, team, job.graph, tiling, slices_features() ? plan.slice_width : job.x.width,
+                std::max<int64_t>(held_slices_, 1)),
+        tiles_(team, tiling.rows * job.x.width),
+        slice_size_(round_up(job.graph.sources * plan.slice_width, kCacheLine)),
+        slices_(held_slices_ * slice_size_) {}
 
   bool slices_features() const { return plan_.strategy == Strategy::kFeatures; }
 
@@ -51,35 +39,34 @@ class Aggregator {
   // and costs as much per row as `row_cost` edges.
   template <class Consume>
   void stream(Worker& worker, int64_t row_cost, const Consume& consume) const {
-    by_nodes(worker, row_cost, [&](Range rows) {
-      const Matrix<R> values = tile(worker, rows.size(), job_.x.width);
-      reduce(job_, {rows, hubs(), {values}});
-      consume(rows, values.read_only());
+    walker_.share(worker, row_cost, [&](const RowTask& task) {
+      const Matrix<R> values = tile(worker, task.rows.size(), job_.x.width);
+      kernels_.aggregate(job_, task, {values});
+      if (!task.is_chunk()) consume(task.rows, values.read_only());
     });
   }
 
   // By the planned strategy, into a matrix of T or of R.
   template <class Out>
-  void write(Worker& worker, Aggregated<Out> out) const {
+  void write(Worker& worker, Sink<Out> out) const {
     if (!slices_features()) {
-      return by_nodes(worker, kRowCost,
-                      [&](Range rows) { write_tile(worker, job_, hubs(), rows, out); });
+      return walker_.share(worker, kRowCost,
+                           [&](const RowTask& task) { write_task(worker, job_, task, out); });
     }
+    const int64_t blocks = walker_.blocks();
     for_each_slice_round(
         worker.domains(), job_.x.width, plan_.slice_width, [&](const SliceRound& round) {
-          worker.share_per_domain(round.owners, blocks_, [&](int owner, int64_t block) {
-            copy_slice(round, owner, Range{0, job_.graph.sources}.part(block, blocks_));
+          worker.share_per_domain(round.owners, blocks, [&](int owner, int64_t block) {
+            copy_slice(round, owner, Range{0, job_.graph.sources}.part(block, blocks));
           });
-          worker.share_per_domain(round.owners, std::ssize(chunks_), [&](int owner, int64_t chunk) {
-            reduce_chunk(slice_job(round, owner), hubs().columns(round.columns(owner)), chunk);
+          worker.share_per_domain(round.owners, walker_.chunks(), [&](int owner, int64_t chunk) {
+            kernels_.aggregate(slice_job(round, owner), walker_.chunk_task(chunk, owner), {});
           });
-          worker.share_per_domain(round.owners, blocks_, [&](int owner, int64_t block) {
-            const Range columns = round.columns(owner);
+          worker.share_per_domain(round.owners, blocks, [&](int owner, int64_t block) {
             const Aggregation<T> job = slice_job(round, owner);
-            for_each_tile(
-                job.graph.row_block(block, blocks_, kRowCost), tile_rows_, [&](Range rows) {
-                  write_tile(worker, job, hubs().columns(columns), rows, out.columns(columns));
-                });
+            walker_.for_each_task(block, kRowCost, owner, [&](const RowTask& task) {
+              write_task(worker, job, task, out.columns(round.columns(owner)));
+            });
           });
         });
   }
@@ -88,44 +75,16 @@ class Aggregator {
   // Scaling while copying saves each edge a cache line. A 16-bit copy would round the product.
   static constexpr bool kScalesSlices = std::is_same_v<T, R>;
 
-  HubPartials<R> hubs() const {
-    const int64_t count = std::ssize(chunks_), width = job_.x.width;
-    return {&chunks_,
-            {{partial_values_.data(), count, width, width},
-             {partial_winners_.data(), count, width, width}}};
-  }
-
-  void reduce(const Aggregation<T>& job, RowTask<R> task) const {
-    task.prefetch_end = prefetches_ ? job.graph.edges : 0;
-    kernels_.aggregate_rows(job, task);
-  }
-
-  void reduce_chunk(const Aggregation<T>& job, const HubPartials<R>& hubs, int64_t chunk) const {
-    const int64_t row = chunks_[chunk].row;
-    reduce(job,
-           {{row, row + 1}, hubs, hubs.partials.row_range({chunk, chunk + 1}), &chunks_[chunk]});
-  }
-
-  template <class Visit>
-  void by_nodes(Worker& worker, int64_t row_cost, const Visit& visit) const {
-    if (!chunks_.empty()) {
-      worker.share(std::ssize(chunks_), [&](int64_t chunk) { reduce_chunk(job_, hubs(), chunk); });
-    }
-    worker.share(blocks_, [&](int64_t block) {
-      for_each_tile(job_.graph.row_block(block, blocks_, row_cost), tile_rows_, visit);
-    });
-  }
-
   template <class Out>
-  void write_tile(const Worker& worker, const Aggregation<T>& job, const HubPartials<R>& hubs,
-                  Range rows, Aggregated<Out> out) const {
-    out = out.row_range(rows);
+  void write_task(const Worker& worker, const Aggregation<T>& job, const RowTask& task,
+                  Sink<Out> out) const {
+    out = out.row_range(task.rows);
     if constexpr (std::is_same_v<Out, R>) {
-      reduce(job, {rows, hubs, out});
+      kernels_.aggregate(job, task, out);
     } else {
-      const Matrix<R> values = tile(worker, rows.size(), job.x.width);
-      reduce(job, {rows, hubs, {values, out.winner}});
-      kernels_.narrow(values.read_only(), out.values);
+      const Matrix<R> values = tile(worker, task.rows.size(), job.x.width);
+      kernels_.aggregate(job, task, {values, out.winner});
+      if (!task.is_chunk()) conversions_.narrow(values.read_only(), out.values);
     }
   }
 
@@ -150,15 +109,13 @@ class Aggregator {
     return job;
   }
 
-  const Kernels<T>& kernels_;
+  const AggregateKernels<T>& kernels_;
+  const Conversions<T>& conversions_;
   const Aggregation<T> job_;
-  const bool prefetches_;
   const Plan plan_;
-  const int64_t blocks_, tile_rows_;
+  const int64_t held_slices_;
+  const Walker walker_;
   const PerWorker<R> tiles_;
-  const std::vector<HubChunk> chunks_;
-  const Buffer<R> partial_values_;
-  const Buffer<int32_t> partial_winners_;
   const int64_t slice_size_;
   const Buffer<T> slices_;
 };

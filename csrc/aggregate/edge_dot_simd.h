@@ -13,7 +13,10 @@ struct RowPair {
     const auto next =
         multiply_add(load<Lanes>(at_target + column), load<Lanes>(at_source + column), sum);
     if constexpr (Routed) {
-      sum = load_winners<R, Lanes>(winner + column) == edge ? next : sum;
+      sum = __builtin_convertvector(load_raw<Lanes>(winner + column), Vector<Integer<R>, Lanes>) ==
+                    edge
+                ? next
+                : sum;
     } else {
       sum = next;
     }
@@ -35,25 +38,14 @@ struct RowPair {
 };
 
 template <class T, bool Routed>
-void dot_edges(const EdgeDot<T>& job, Range edges) {
-  const Csr graph = job.graph;
-  const int64_t width = job.at_source.width;
-  const int64_t distance = prefetch_distance(width * sizeof(T));
-  // The hardware prefetcher takes over once it has seen the start of a row.
-  const int64_t prefetched = std::min<int64_t>(width, 4 * kCacheLine / sizeof(T));
-  for (int64_t edge = edges.begin, row = graph.row_of(edge); edge < edges.end; ++row) {
-    const int64_t end = std::min<int64_t>(graph.rowptr[row + 1], edges.end);
-    for (; edge < end; ++edge) {
-      const T* const ahead = job.at_source[graph.col[std::min(edge + distance, graph.edges - 1)]];
-      for (int64_t column = 0; column < prefetched; column += kCacheLine / sizeof(T)) {
-        __builtin_prefetch(ahead + column);
-      }
-      const int64_t source = graph.col[edge];
-      const RowPair<T, Routed> pair{job.at_target[row], job.at_source[source],
-                                    Routed ? job.winner[row] : nullptr, static_cast<int32_t>(edge)};
-      job.out[edge] = job.skip_loops && source == row ? 0 : pair.dot(width);
-    }
-  }
+[[gnu::flatten]] void dot_edges(const EdgeDot<T>& given, Range edges) {
+  const EdgeDot<T> job = given;
+  for_each_edge(job.graph, edges, job.at_source, [&](int64_t row, Edge edge) {
+    const RowPair<T, Routed> pair{job.at_target[row], job.at_source[edge.source],
+                                  Routed ? job.winner[row] : nullptr,
+                                  static_cast<int32_t>(edge.index)};
+    job.out[edge.index] = job.skip_loops && edge.source == row ? 0 : pair.dot(job.at_source.width);
+  });
 }
 
 template <class T>

@@ -148,3 +148,7 @@ template <class T>
     });
   }
 }
+
+template <class T>
+constexpr EpilogueKernels<T> kEpilogueKernels{block_moments<T>, epilogue_rows<T>,
+                                              epilogue_backward_rows<T>};

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <span>
 
+#include "graph/id_kernels.h"
 #include "graph/validate.h"
-#include "simd/kernel_table.h"
 
 namespace frontgi {
 namespace {
@@ -66,7 +66,7 @@ template <class R>
 void gcn_norm(const Cpu& cpu, const GcnNorm<R>& job) {
   const Csr& graph = job.graph;
   validate_rowptr(cpu, graph);
-  const IdKernels& kernels = kernel_table(cpu).ids;
+  const IdKernels& kernels = IdKernels::of(cpu);
   constexpr int64_t kNodeCost = 16;
   Team team = cpu.team(plan_gcn_norm(graph.targets, graph.edges, cpu.usable_threads(), prices()));
   const int64_t blocks = team.task_count();

@@ -40,3 +40,5 @@ inline void count_loops(const Csr& graph, Range rows, int32_t* loops) {
   if (graph.col.step == 1) return count_loops_in(graph.col.words, graph, rows, loops);
   count_loops_in(reinterpret_cast<const int64_t*>(graph.col.words), graph, rows, loops);
 }
+
+constexpr IdKernels kIdKernels{ids_below, count_loops};

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "graph/errors.h"
-#include "simd/kernel_table.h"
+#include "graph/id_kernels.h"
 
 namespace frontgi {
 namespace {
@@ -40,7 +40,7 @@ bool matches(const Id* ids, const int32_t* copy, Range range) {
 
 // The first index whose id is outside [0, limit), or `count`.
 int64_t first_outside(const Cpu& cpu, Ids ids, int64_t count, int64_t limit) {
-  const auto below = kernel_table(cpu).ids.below;
+  const auto below = IdKernels::of(cpu).below;
   if (holds_throughout(cpu, count, [&](Range range) { return below(ids, range, limit); }))
     return count;
   int64_t index = 0;

@@ -1,9 +1,9 @@
 // Answers what it can of a brute-force search with the GEMM filter.
 #pragma once
 
+#include "knn/answers.h"
 #include "knn/findable.h"
 #include "knn/queries.h"
-#include "simd/kernel_table.h"
 
 namespace frontgi {
 
@@ -18,7 +18,8 @@ class Filter {
   Filter(const Cpu& cpu, const GroupedPoints<R>& points, const Findable& findable,
          int64_t list_size)
       : points_(points),
-        kernels_(kernels_for<R>(cpu)),
+        kernels_(SearchKernels<R>::of(cpu)),
+        gemm_(GemmKernels<R>::of(cpu)),
         dimensions_(points.rows.width),
         first_slot_(points.groups.size(), -1) {
     std::vector<std::pair<int64_t, int64_t>> blocks;  // (group, first candidate)
@@ -46,18 +47,19 @@ class Filter {
     if (!panels_.data()) return;
     const ListMemory<R> lists(team, kFilterQueries, queries.answers.list_size + kFilterSpares);
     const PerWorker<R> scratch(team, kFilterQueries * (dimensions_ + kFilterCandidates));
-    queries.share(team, queries.runs(kFilterQueries), total,
-                  [&](Worker& worker, const QueryRun& run, SearchReport& report) {
-                    int32_t rows[kFilterQueries];
-                    const int count = queries.open_rows(run, rows, report);
-                    if (count == 0 || first_slot_[run.group] < 0) return;
-                    const Range positions = points_.groups[run.group].positions;
-                    kernels_.search.filter_tile(
-                        {points_.rows, queries.set.rows, centre(run.group), panels(run.group),
-                         points_.order.data() + positions.begin, positions.size(), rows, count,
-                         queries.answers, lists.of(worker), scratch.of(worker), queries.answered()},
-                        report);
-                  });
+    queries.share(
+        team, queries.runs(kFilterQueries), total,
+        [&](Worker& worker, const QueryRun& run, SearchReport& report) {
+          int32_t rows[kFilterQueries];
+          const int count = queries.open_rows(run, rows, report);
+          if (count == 0 || first_slot_[run.group] < 0) return;
+          const Range positions = points_.groups[run.group].positions;
+          kernels_.filter_tile(
+              {points_.rows, queries.set.rows, centre(run.group), panels(run.group),
+               gemm_.multiply_tile, points_.order.data() + positions.begin, positions.size(), rows,
+               count, queries.answers, lists.of(worker), scratch.of(worker), queries.answered()},
+              report);
+        });
   }
 
  private:
@@ -82,7 +84,7 @@ class Filter {
 
   void pack(int64_t group, int64_t first, const Findable& findable) const {
     const Range positions = points_.groups[group].positions;
-    const int64_t width = kernels_.panel_width;
+    const int64_t width = gemm_.panel_width;
     const R* const mean = centre(group);
     for (int64_t slot = first; slot < first + kFilterPadding; ++slot) {
       const int64_t row = points_.order[std::min(positions.begin + slot, positions.end - 1)];
@@ -101,7 +103,8 @@ class Filter {
   }
 
   const GroupedPoints<R>& points_;
-  const Kernels<R>& kernels_;
+  const SearchKernels<R>& kernels_;
+  const GemmKernels<R>& gemm_;
   const int64_t dimensions_;
   std::vector<int64_t> first_slot_;  // by group; -1 where it is not filtered
   Buffer<R> panels_, centres_;

@@ -82,11 +82,11 @@ void filter_keeping(const FilterSearch<R>& job, SearchReport& report) {
     };
     if (Kept == Keep::kLowest && std::all_of(lists, lists + job.count, is_settled)) break;
     report.candidates += job.count * (std::min(columns.end, job.candidates) - columns.begin);
-    multiply_tile<R>({scaled.read_only(),
-                      {},
-                      job.panels + columns.begin * (1 + dimensions),
-                      false,
-                      products.columns({0, columns.size()})});
+    job.multiply_tile({scaled.read_only(),
+                       {},
+                       job.panels + columns.begin * (1 + dimensions),
+                       false,
+                       products.columns({0, columns.size()})});
     for (int64_t first = 0; columns.begin + first < std::min(columns.end, job.candidates);
          first += kBin) {
       const Matrix<R> bin = products.columns({first, first + kBin});

@@ -5,7 +5,7 @@
 
 #include "graph/validate.h"
 #include "knn/select_knn.h"
-#include "simd/kernel_table.h"
+#include "simd/conversions.h"
 
 namespace frontgi {
 namespace {
@@ -21,7 +21,7 @@ void convert_and_check(const Cpu& cpu, Matrix<const T> x, bool cosine, const Sid
                  ? copy.read_only()
                  : Matrix<const R>{reinterpret_cast<const R*>(x.data), x.rows, x.width, x.stride};
 
-  const auto widen = kernels_for<T>(cpu).widen;
+  const auto widen = Conversions<T>::of(cpu).widen;
   const R limit = coordinate_limit<R>(x.width, cosine);
   Team team = cpu.team(x.rows * (4.0 + x.width));
   std::vector<int64_t> first_bad(team.task_count(), x.rows);

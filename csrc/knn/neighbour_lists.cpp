@@ -1,12 +1,13 @@
 // The uses of a padded [queries, k] table of neighbours.
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <span>
 
+#include "aggregate/aggregate.h"
 #include "graph/errors.h"
 #include "knn/select_knn.h"
-#include "simd/kernel_table.h"
 
 namespace frontgi {
 namespace {
@@ -77,15 +78,21 @@ void neighbour_col(const Cpu& cpu, Matrix<const int64_t> index, int64_t sources,
 template <class T>
 void gravnet_reduce(const Cpu& cpu, const GravNetReduction<T>& job) {
   validate(cpu, job.index, job.h.rows);
-  if (job.h.width == 0) return;
-  const auto gravnet_rows = kernels_for<T>(cpu).gravnet_rows;
-  Team team = cpu.team(job.index.rows * job.index.width * (20 + job.h.width / 4.0));
-  const PerWorker<Real<T>> weights(team, job.index.width);
-  team.run([&](Worker& worker) {
-    worker.share(team.task_count(), [&](int64_t task) {
-      gravnet_rows(job, Range{0, job.index.rows}.part(task, team.task_count()), weights.of(worker));
-    });
+  const int64_t rows = job.index.rows, k = job.index.width;
+  const Buffer<int32_t> rowptr(rows + 1), col(rows * k);
+  const Buffer<Real<T>> weight(rows * k);
+  rowptr[0] = 0;
+  Team team = cpu.team(15.0 * rows * k);
+  team.share(team.task_count(), [&](int64_t task) {
+    const Range part = Range{0, rows}.part(task, team.task_count());
+    for (int64_t row = part.begin; row < part.end; ++row) {
+      for (int64_t column = 0; column < k; ++column)
+        job.list_edge(row, column, col.data(), weight.data());
+      rowptr[row + 1] = (row + 1) * k;
+    }
   });
+  mean_and_max(cpu, MeanAndMax<T>{job.graph(rowptr.data(), col.data()), job.h, weight.data()},
+               Sink<T>{job.out, job.winner});
 }
 
 #define FRONTGI_INSTANTIATE(T) template void gravnet_reduce(const Cpu&, const GravNetReduction<T>&);

@@ -9,7 +9,7 @@
 #include <cmath>
 #include <limits>
 
-#include "runtime/views.h"
+#include "runtime/csr.h"
 
 namespace frontgi {
 
@@ -143,8 +143,17 @@ struct GravNetReduction {
   Matrix<const Real<T>> distance;
   Matrix<T> out;           // twice as wide as h
   Matrix<int32_t> winner;  // of the max: query * k + column
-};
 
-inline constexpr int kGravNetFalloff = 10;
+  // The table becomes a weighted graph. An index past the sources becomes -1, which no walk takes.
+  FRONTGI_HOST_DEVICE void list_edge(int64_t row, int64_t column, int32_t* col,
+                                     Real<T>* weight) const {
+    const int64_t source = index[row][column], edge = row * index.width + column;
+    col[edge] = source < 0 ? h.rows : source < h.rows ? source : -1;
+    weight[edge] = source < 0 ? 0 : std::exp(-10 * distance[row][column]);
+  }
+  Csr graph(const int32_t* rowptr, const int32_t* col) const {
+    return {{rowptr}, {col}, index.rows, h.rows + 1, index.rows * index.width};
+  }
+};
 
 }  // namespace frontgi

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "knn/frame.h"
+#include "update/tile_product.h"
 
 namespace frontgi {
 
@@ -76,8 +77,9 @@ template <class R>
 struct FilterSearch {
   Matrix<const R> points, queries;
   const R* centre;
-  const R*
-      panels;  // the group's centred points as a TileProduct's weights, their norms as its bias
+  // The group's centred points as a TileProduct's weights, with their norms as its bias.
+  const R* panels;
+  void (*multiply_tile)(const TileProduct<R>&);
   const int32_t* order;  // ascending under Keep::kLowest
   int64_t candidates;
   const int32_t* rows;
@@ -96,6 +98,8 @@ struct SearchKernels {
                  int32_t* id_scratch);
   void (*search_bin)(const BinSearch<R>&, SearchReport&);
   void (*filter_tile)(const FilterSearch<R>&, SearchReport&);
+
+  static const SearchKernels& of(const Cpu& cpu);
 };
 
 }  // namespace frontgi

@@ -1,6 +1,6 @@
 #include "knn/tree.h"
 
-#include "simd/kernel_table.h"
+#include "knn/tasks.h"
 
 namespace frontgi {
 namespace {
@@ -17,7 +17,7 @@ int64_t size_of(const Node& node) {
 template <class R>
 struct Tree<R>::SplitScratch {
   SplitScratch(const Cpu& cpu, int64_t points)
-      : split(kernels_for<R>(cpu).search.split),
+      : split(SearchKernels<R>::of(cpu).split),
         keys(offset(points)),
         kept_keys(offset(points)),
         ids(offset(points)) {}

@@ -23,7 +23,7 @@ void aggregate_op(StableIValue* values, uint64_t, uint64_t) {
     Aggregation<T> job = call.view<T>();
     job.bias = pointer<const Real<T>>(bias);
     job.relu = is_relu(activation);
-    aggregate(device, job, Aggregated<T>{matrix<T>(out)});
+    aggregate(device, job, Sink<T>{matrix<T>(out)});
   });
   stack.set_result(out);
 }

@@ -24,7 +24,7 @@ Tensor difference_sum_op(Tensor at_target, Tensor at_source, Tensor rowptr, Tens
     Aggregation<T> job = call.view<T>();
     job.reduce = Reduce::kDifference;
     job.root = matrix<const T>(at_target);
-    aggregate(device, job, Aggregated<T>{matrix<T>(out)});
+    aggregate(device, job, Sink<T>{matrix<T>(out)});
   });
   return out;
 }

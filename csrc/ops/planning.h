@@ -8,8 +8,8 @@
 #include "graph/validate.h"
 #include "ops/bfs.h"
 #include "ops/on_cpu.h"
-#include "simd/kernel_table.h"
 #include "traverse/pagerank.h"
+#include "update/tile_product.h"
 
 namespace frontgi::ops {
 
@@ -37,7 +37,7 @@ inline Machine read_machine(const Integers& fields) {
 
 inline Integers this_machine_op() {
   const Cpu cpu = calling_thread();
-  const Machine machine = machine_of(cpu);
+  const Machine machine = cpu.machine(cpu.instruction_set().vector_bytes);
   return {machine.domains, machine.threads, machine.domain_cache_bytes, machine.core_cache_bytes,
           machine.vector_bytes};
 }
@@ -94,7 +94,7 @@ inline std::vector<double> plan_layer_op(Tensor x, OptionalTensor rowptr, Option
   Workload job{graph,   x.size(1), static_cast<int64_t>(x.element_size()), scaled, outputs,
                weights, products};
   dispatch_float(x.scalar_type(), [&]<class T>() {
-    job.inputs_per_word = kernels_for<T>(calling_thread()).inputs_per_word;
+    job.inputs_per_word = GemmKernels<T>::of(calling_thread()).inputs_per_word;
   });
   std::vector<Plan> plans = all_plans(job, machine, prices);
   const Plan chosen = choose_plan(job, machine, prices, calling_thread().switches);

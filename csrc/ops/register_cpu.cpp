@@ -10,7 +10,6 @@
 #include "ops/operators.h"
 #include "ops/pagerank.h"
 #include "ops/planning.h"
-#include "simd/kernel_table.h"
 #include "update/update.h"
 
 namespace frontgi::ops {
@@ -22,8 +21,8 @@ struct CpuDevice : Cpu {
 
 // The one in use, then all that this CPU runs.
 std::vector<std::string> instruction_sets() {
-  std::vector<std::string> names{kernel_table(calling_thread()).name};
-  for (const KernelTable* table : supported_kernel_tables()) names.push_back(table->name);
+  std::vector<std::string> names{calling_thread().instruction_set().name};
+  for (const InstructionSet& set : supported_instruction_sets()) names.push_back(set.name);
   return names;
 }
 

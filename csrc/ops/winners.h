@@ -28,7 +28,7 @@ std::tuple<Tensor, Tensor> pick_winners_op(Tensor x, Tensor rowptr, Tensor col, 
   const Tensor out = allocate(x, {call.graph.targets(), x.size(1)}, x.scalar_type());
   const Tensor winner = allocate(x, {call.graph.targets(), x.size(1)}, ScalarType::Int);
   dispatch_float(x.scalar_type(), [&]<class T>() {
-    aggregate(device, call.view<T>(), Aggregated<T>{matrix<T>(out), matrix<int32_t>(winner)});
+    aggregate(device, call.view<T>(), Sink<T>{matrix<T>(out), matrix<int32_t>(winner)});
   });
   return {out, winner};
 }
@@ -54,7 +54,7 @@ Tensor route_op(Tensor grad, Tensor winner, Tensor t_rowptr, Tensor t_col, Tenso
     job.reduce = Reduce::kRouted;
     job.winner = matrix<const int32_t>(winner);
     job.position = ids(t_position);
-    aggregate(device, job, Aggregated<T>{matrix<T>(out)});
+    aggregate(device, job, Sink<T>{matrix<T>(out)});
   });
   return out;
 }

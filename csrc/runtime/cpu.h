@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/cost_model.h"
+#include "runtime/instruction_set.h"
 #include "runtime/planner.h"
 #include "runtime/switches.h"
 #include "runtime/team.h"
@@ -20,7 +21,14 @@ struct Cpu {
   // One, inside a parallel region of the caller's.
   int usable_threads() const { return omp_in_parallel() ? 1 : threads; }
 
+  // The fastest, or the one that FRONTGI_ISA names.
+  const InstructionSet& instruction_set() const { return instruction_set_named(switches.isa); }
+
   Machine machine(int64_t vector_bytes = sizeof(double)) const;
+
+  Plan plan(const Workload& job) const {
+    return choose_plan(job, machine(instruction_set().vector_bytes), prices(), switches);
+  }
 
   // A team for a job of roughly this many cycles on one core.
   Team team(double cycles) const;

@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "graph/csr.h"
+#include "runtime/csr.h"
 
 namespace frontgi {
 

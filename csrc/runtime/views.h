@@ -21,6 +21,7 @@ template <class T>
 using Real = std::conditional_t<std::is_same_v<std::remove_const_t<T>, double>, double, float>;
 
 #define FRONTGI_FOR_EACH_FLOAT(X) X(float) X(double) X(BFloat16) X(Half)
+#define FRONTGI_FOR_EACH_REAL(X) X(float) X(double)
 
 // Nodes, edges and columns are counted in 31 bits. Offsets into memory are always 64-bit.
 inline constexpr int64_t kMaxCount = INT32_MAX - 1;

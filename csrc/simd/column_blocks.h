@@ -23,22 +23,25 @@ FRONTGI_INLINE void visit_last_block(int64_t first, int64_t width, const Visitor
   visitor(ColumnBlock<Lanes, Vectors>{first, width - Lanes - first});
 }
 
-// A row narrower than one full vector takes two shorter ones.
-template <int Lanes, class Visitor>
+// A row narrower than one full vector takes two shorter ones, in one block if that may have two.
+template <int Lanes, int MaxVectors, class Visitor>
 FRONTGI_INLINE void visit_narrow_row(int64_t width, const Visitor& visitor) {
   if constexpr (Lanes == 1) {
     if (width == 1) visitor(ColumnBlock<1, 1>{0, 0});
-  } else if (width >= Lanes) {
+  } else if (width < Lanes) {
+    visit_narrow_row<Lanes / 2, MaxVectors>(width, visitor);
+  } else if constexpr (MaxVectors > 1) {
     visitor(ColumnBlock<Lanes, 2>{0, width - Lanes});
   } else {
-    visit_narrow_row<Lanes / 2>(width, visitor);
+    visitor(ColumnBlock<Lanes, 1>{0, 0});
+    if (width > Lanes) visitor(ColumnBlock<Lanes, 1>{Lanes, width - 2 * Lanes});
   }
 }
 
 template <class R, int MaxVectors, class Visitor>
 FRONTGI_INLINE void for_each_column_block(int64_t width, const Visitor& visitor) {
   constexpr int kStep = MaxVectors * kLanes<R>;
-  if (width < kLanes<R>) return visit_narrow_row<kLanes<R> / 2>(width, visitor);
+  if (width < kLanes<R>) return visit_narrow_row<kLanes<R> / 2, MaxVectors>(width, visitor);
   int64_t first = 0;
   for (; first + kStep <= width; first += kStep) {
     visitor(ColumnBlock<kLanes<R>, MaxVectors>{first, kStep - kLanes<R>});

@@ -1,5 +1,4 @@
-// Everything that the SIMD sources need from outside. An instruction set's file includes this
-// before its target pragma, so that no inline function shared with baseline code is compiled wide.
+// What the SIMD vocabulary needs from outside.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +18,8 @@
 #include <arm_neon.h>
 #endif
 
-#include "simd/kernel_table.h"
+#include "runtime/memory.h"
+#include "runtime/views.h"
 
 #define FRONTGI_PRAGMA(text) _Pragma(#text)
 

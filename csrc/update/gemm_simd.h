@@ -194,3 +194,31 @@ void add_outer_products(Matrix<const R> left, const R* panels, Matrix<R> total, 
     }
   }
 }
+
+template <class T>
+constexpr GemmKernels<T> kGemmKernels{
+    .panel_width = kPanelWidth<Real<T>>,
+    .inputs_per_word = 1,
+    .multiply_tile = multiply_tile<Real<T>>,
+    .multiply_and_narrow = multiply_tile<Real<T>, T>,
+    .pack_panels = pack_panels<T>,
+    .add_outer_products = add_outer_products<Real<T>>,
+};
+
+#ifdef FRONTGI_AVX512
+struct PairProducts {
+  FRONTGI_INLINE static Vector<float> add(Vector<float> left, Vector<float> right,
+                                          Vector<float> sum) {
+    return add_pair_products(left, right, sum);
+  }
+};
+
+constexpr GemmKernels<BFloat16> kPairGemmKernels{
+    .panel_width = kPanelWidth<float>,
+    .inputs_per_word = 2,
+    .multiply_tile = multiply_tile<float, float, PairProducts>,
+    .multiply_and_narrow = multiply_tile<float, BFloat16, PairProducts>,
+    .pack_panels = pack_panels<BFloat16>,
+    .add_outer_products = add_outer_products<float>,
+};
+#endif

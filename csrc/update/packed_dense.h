@@ -4,8 +4,9 @@
 
 #include <algorithm>
 
-#include "simd/kernel_table.h"
+#include "simd/conversions.h"
 #include "update/dense.h"
+#include "update/tile_product.h"
 
 namespace frontgi {
 
@@ -15,7 +16,8 @@ class PackedDense {
   using R = Real<T>;
 
   PackedDense(const Cpu& cpu, const Team& team, const Dense<T>& dense)
-      : kernels_(kernels_for<T>(cpu)),
+      : kernels_(GemmKernels<T>::of(cpu)),
+        conversions_(Conversions<T>::of(cpu)),
         dense_(dense),
         panel_count_(ceil_div(dense.weight.outputs, kernels_.panel_width)),
         panel_size_((1 + words(dense.weight) + words(dense.root_weight)) * kernels_.panel_width),
@@ -78,13 +80,14 @@ class PackedDense {
           block[input * kWidestPanel + output] = weight(outputs.begin + output, first + input);
         }
       }
-      kernels_.widen(
+      conversions_.widen(
           {block, inputs, outputs.size(), kWidestPanel},
           {packed + first * kernels_.panel_width, inputs, outputs.size(), kernels_.panel_width});
     }
   }
 
-  const Kernels<T>& kernels_;
+  const GemmKernels<T>& kernels_;
+  const Conversions<T>& conversions_;
   const Dense<T> dense_;
   const int64_t panel_count_, panel_size_;
   const bool requests_panels_;

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "simd/kernel_table.h"
+#include "update/sparse_tasks.h"
+#include "update/tile_product.h"
 
 namespace frontgi {
 namespace {
@@ -54,7 +55,7 @@ bool copy_by_input(const Weight<R>& weight, Range inputs, Matrix<R> to) {
 template <class R, class Out>
 void sum_outer_products(const Cpu& cpu, Matrix<const R> sparse, double nonzeros,
                         Matrix<const R> dense, int64_t group_nodes, const Out& out) {
-  const SparseKernels<R>& kernels = kernels_for<R>(cpu).sparse;
+  const SparseKernels<R>& kernels = SparseKernels<R>::of(cpu);
   const int64_t groups = ceil_div(sparse.rows, group_nodes);
   const int64_t stride = round_up(dense.width, kSparsePadding);
   Team team = cpu.team(sparse.rows * (sparse.width + (1 + nonzeros) * stride) / 8);
@@ -93,7 +94,7 @@ void sum_outer_products(const Cpu& cpu, Matrix<const R> sparse, double nonzeros,
 
 template <class R>
 bool try_sparse_update(const Cpu& cpu, Matrix<const R> x, const Dense<R>& dense, Matrix<R> out) {
-  const SparseKernels<R>& kernels = kernels_for<R>(cpu).sparse;
+  const SparseKernels<R>& kernels = SparseKernels<R>::of(cpu);
   const int64_t stride = round_up(out.width, kSparsePadding);
   const double enough = dense.depth() * update_density(stride);
   double nonzeros = mean_nonzeros(kernels, x, enough);
@@ -129,7 +130,7 @@ template <class R>
 bool try_sparse_weight_gradient(const Cpu& cpu, Matrix<const R> grad, Matrix<const R> x,
                                 int64_t group_nodes, Matrix<R> out) {
   if (x.rows == 0) return false;
-  const SparseKernels<R>& kernels = kernels_for<R>(cpu).sparse;
+  const SparseKernels<R>& kernels = SparseKernels<R>::of(cpu);
   // Multiply-adds for each node, padding included. So a bias's gradient, whose `grad` is one column
   // of ones, comes here too.
   const double x_width = round_up(x.width, kSparsePadding),
@@ -152,7 +153,6 @@ bool try_sparse_weight_gradient(const Cpu& cpu, Matrix<const R> grad, Matrix<con
   template bool try_sparse_update(const Cpu&, Matrix<const R>, const Dense<R>&, Matrix<R>);       \
   template bool try_sparse_weight_gradient(const Cpu&, Matrix<const R>, Matrix<const R>, int64_t, \
                                            Matrix<R>);
-FRONTGI_INSTANTIATE(float)
-FRONTGI_INSTANTIATE(double)
+FRONTGI_FOR_EACH_REAL(FRONTGI_INSTANTIATE)
 
 }  // namespace frontgi

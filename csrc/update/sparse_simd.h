@@ -65,3 +65,7 @@ template <class R>
     }
   }
 }
+
+template <class R>
+constexpr SparseKernels<R> kSparseKernels{list_nonzeros<R>, sparse_update_rows<R>,
+                                          add_sparse_outer_products<R>};

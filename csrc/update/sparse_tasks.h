@@ -1,7 +1,7 @@
 // What the SIMD kernels of the sparse products are given.
 #pragma once
 
-#include "runtime/views.h"
+#include "runtime/cpu.h"
 
 namespace frontgi {
 
@@ -25,6 +25,8 @@ struct SparseKernels {
   // total += sparse^T * dense. The rows of `total` are padded.
   void (*add_outer_products)(Matrix<const R> sparse, Matrix<const R> dense, Matrix<R> total,
                              int32_t* places);
+
+  static const SparseKernels& of(const Cpu& cpu);
 };
 
 }  // namespace frontgi

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/cpu.h"
 #include "update/upcoming.h"
 
 namespace frontgi {
@@ -22,6 +23,21 @@ struct TileProduct {
   Matrix<Out> out;
   bool requests_panels = false;  // ahead of their turn, because they outgrow the core's cache
   Upcoming upcoming = {};
+};
+
+// The kernels of one instruction set, together with the tile sizes that they were written for.
+template <class T>
+struct GemmKernels {
+  using R = Real<T>;
+
+  int64_t panel_width;      // the register tile is kStripRows x panel_width
+  int64_t inputs_per_word;  // of a TileProduct: 2 with dot-product instructions
+  void (*multiply_tile)(const TileProduct<R>&);
+  void (*multiply_and_narrow)(const TileProduct<R, T>&);
+  void (*pack_panels)(Matrix<const T>, R* panels);
+  void (*add_outer_products)(Matrix<const R> left, const R* panels, Matrix<R> total, Upcoming);
+
+  static const GemmKernels& of(const Cpu& cpu);
 };
 
 }  // namespace frontgi

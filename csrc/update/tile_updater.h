@@ -21,7 +21,8 @@ class TileUpdater {
   using R = Real<T>;
 
   TileUpdater(const Cpu& cpu, const Team& team, const Update<T>& update, Matrix<T> out)
-      : kernels_(kernels_for<T>(cpu)),
+      : kernels_(GemmKernels<T>::of(cpu)),
+        conversions_(Conversions<T>::of(cpu)),
         prefetches_(cpu.switches.prefetch),
         update_(update),
         out_(out),
@@ -89,16 +90,17 @@ class TileUpdater {
         pairs[row][2 * words - 1] = T{};
         if constexpr (std::is_same_v<In, T>) std::copy_n(rows[row], rows.width, pairs[row]);
       }
-      if constexpr (!std::is_same_v<In, T>) kernels_.narrow(rows, pairs);
+      if constexpr (!std::is_same_v<In, T>) conversions_.narrow(rows, pairs);
     } else if constexpr (std::is_same_v<In, R>) {
       return rows;
     } else if (rows) {
-      kernels_.widen(rows, copy);
+      conversions_.widen(rows, copy);
     }
     return copy.read_only();
   }
 
-  const Kernels<T>& kernels_;
+  const GemmKernels<T>& kernels_;
+  const Conversions<T>& conversions_;
   const bool prefetches_;
   const Update<T> update_;
   const Matrix<T> out_;

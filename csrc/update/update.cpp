@@ -16,7 +16,7 @@ void share_tiles(Worker& worker, const Team& team, int64_t rows, int64_t tile_ro
       std::max(ceil_div(rows, team.task_count()), std::min(tile_rows, ceil_div(rows, team.size()))),
       kStripRows);
   worker.share(ceil_div(rows, block_rows), [&](int64_t block) {
-    for_each_tile(Range{0, rows}.piece(block, block_rows), tile_rows, visit);
+    for_each_tile(Range{0, rows}.piece(block, block_rows), tile_rows, kStripRows, visit);
   });
 }
 
@@ -30,7 +30,7 @@ Workload workload(const Cpu& cpu, const Csr& graph, int64_t width, bool scaled,
           out.width,
           multiply_adds_per_row(update),
           update.first.weight.outputs + update.second.weight.outputs,
-          kernels_for<T>(cpu).inputs_per_word};
+          GemmKernels<T>::of(cpu).inputs_per_word};
 }
 
 }  // namespace
@@ -43,7 +43,7 @@ void update(const Cpu& cpu, Matrix<const T> x, const Dense<T>& dense, Matrix<T> 
   }
   const Update<T> layers{dense};
   const Csr no_edges{.rowptr = {}, .col = {}, .targets = x.rows, .sources = x.rows};
-  Team team = cpu.team(plan_for(cpu, workload(cpu, no_edges, dense.depth(), false, layers, out)));
+  Team team = cpu.team(cpu.plan(workload(cpu, no_edges, dense.depth(), false, layers, out)));
   const TileUpdater<T> updater(cpu, team, layers, out);
 
   team.run([&](Worker& worker) {
@@ -59,14 +59,14 @@ void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>
   using R = Real<T>;
   validate(cpu, job.graph);
   if (out.rows == 0 || out.width == 0) return;
-  const auto copy_rows = kernels_for<R>(cpu).widen;
+  const auto copy_rows = Conversions<R>::of(cpu).widen;
   const double row_cycles = multiply_adds_per_row(update) / kMultiplyAddsPerCycle;
   const Workload work =
       workload(cpu, job.graph, job.x.width, job.source_scale != nullptr, update, out);
-  const Plan plan = plan_for(cpu, work);
+  const Plan plan = cpu.plan(work);
   Team team = cpu.team(plan);
   const TileUpdater<T> updater(cpu, team, update, out);
-  const Aggregator<T> aggregator(cpu, team, plan, job, updater.tile_rows());
+  const Aggregator<T> aggregator(cpu, team, plan, job, {updater.tile_rows(), kStripRows});
   const int64_t width = job.x.width;
 
   if (!aggregator.slices_features()) {
@@ -85,7 +85,7 @@ void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>
       in_place ? Matrix<R>{reinterpret_cast<R*>(out.data), out.rows, width, out.stride}
                : Matrix<R>{storage.data(), out.rows, width, width};
   team.run([&](Worker& worker) {
-    aggregator.write(worker, Aggregated<R>{joined});
+    aggregator.write(worker, Sink<R>{joined});
     updater.pack(worker);
     share_tiles(worker, team, out.rows, updater.tile_rows(), [&](Range rows) {
       const Matrix<R> tile =

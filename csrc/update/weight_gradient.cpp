@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "simd/kernel_table.h"
 #include "update/sparse.h"
 #include "update/tile_updater.h"
 #include "update/update.h"
@@ -33,8 +32,9 @@ int64_t nodes_per_group(int64_t nodes, int64_t outputs, int64_t inputs) {
 }
 
 template <class T>
-void multiply_block(const Kernels<T>& kernels, Matrix<const T> grad, Matrix<const T> x,
-                    Real<T>* scratch, Matrix<Real<T>> total, bool prefetches) {
+void multiply_block(const GemmKernels<T>& kernels, const Conversions<T>& conversions,
+                    Matrix<const T> grad, Matrix<const T> x, Real<T>* scratch,
+                    Matrix<Real<T>> total, bool prefetches) {
   using R = Real<T>;
   for (int64_t row = 0; row < total.rows; ++row) std::fill_n(total[row], total.width, 0);
   // Columns past the end of `grad` stay zero, and reach only the padding of `total`.
@@ -43,7 +43,7 @@ void multiply_block(const Kernels<T>& kernels, Matrix<const T> grad, Matrix<cons
   for (int64_t chunk = 0; chunk * kChunkNodes < x.rows; ++chunk) {
     const Range nodes = Range{0, x.rows}.piece(chunk, kChunkNodes);
     const Matrix<R> left{scratch, nodes.size(), total.rows, stride};
-    kernels.widen(grad.row_range(nodes), left);
+    conversions.widen(grad.row_range(nodes), left);
     kernels.pack_panels(x.row_range(nodes), panels);
     const Range next = Range{nodes.end, x.rows}.piece(0, kChunkNodes);
     kernels.add_outer_products(
@@ -58,14 +58,15 @@ template <class T>
 void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Matrix<T> out) {
   using R = Real<T>;
   if (out.rows == 0 || out.width == 0) return;
-  const Kernels<T>& kernels = kernels_for<T>(cpu);
+  const GemmKernels<T>& kernels = GemmKernels<T>::of(cpu);
+  const Conversions<T>& conversions = Conversions<T>::of(cpu);
   const int64_t group_nodes = nodes_per_group(x.rows, out.rows, out.width);
   if constexpr (std::is_same_v<T, R>) {
     if (try_sparse_weight_gradient(cpu, grad, x, group_nodes, out)) return;
   }
   const int64_t groups = std::max<int64_t>(ceil_div(x.rows, group_nodes), 1);
   const int64_t rows = round_up(out.rows, kStripRows),
-                width = round_up(out.width, kernel_table(cpu).vector_bytes / sizeof(R));
+                width = round_up(out.width, cpu.instruction_set().vector_bytes / sizeof(R));
   Team team = cpu.team(1.0 * x.rows * rows * width / kMultiplyAddsPerCycle);
   // Few nodes make few groups, so the threads then share the rows instead, which changes no sum.
   const int64_t column_blocks = ceil_div(width, kBlockInputs);
@@ -92,7 +93,8 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
       const int64_t group = task / column_blocks / row_blocks;
       const Range nodes = Range{0, x.rows}.piece(group, group_nodes);
       multiply_block(
-          kernels, grad.row_range(nodes).columns(Range{0, grad.width}.piece(row_block, block_rows)),
+          kernels, conversions,
+          grad.row_range(nodes).columns(Range{0, grad.width}.piece(row_block, block_rows)),
           x.row_range(nodes).columns(Range{0, x.width}.piece(column_block, kBlockInputs)),
           scratch.of(worker),
           partial(group)
@@ -105,7 +107,7 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
       for (int64_t group = 1; group < groups; ++group) {
         std::transform(total, total + out.width, partial(group)[row], total, std::plus<R>());
       }
-      kernels.narrow({total, 1, out.width, width}, out.row_range({row, row + 1}));
+      conversions.narrow({total, 1, out.width, width}, out.row_range({row, row + 1}));
     });
   });
 }

@@ -1,34 +1,23 @@
-// A group of lanes takes a short run of edges, whichever rows they belong to, so hubs need no care.
-
-#include "cuda/graph/checked_csr.h"
 #include "cuda/kernels.h"
+#include "cuda/walk/edge_runs.h"
 
 namespace frontgi::gpu {
 namespace {
 
-// Enough to spread the cost of searching for the first edge's row.
-constexpr int kRunEdges = 16;
-
 template <class T, int Columns>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(256, 4)
     dot_edges(const __grid_constant__ EdgeDot<T> job, int lanes) {
   using R = Real<T>;
   const Csr& graph = job.graph;
   const int64_t first = thread_index() / lanes * kRunEdges;
   const int lane = threadIdx.x % lanes;
-  int64_t row = -1;
-  CheckedEdges row_edges{};
+  EdgeCursor cursor(graph);
   for (int64_t edge = first; edge < first + kRunEdges; ++edge) {
     R sum = 0;
     if (edge < graph.edges) {
-      if (edge >= row_edges.end) {
-        // Usually it is the next row, and needs no search.
-        if (row >= 0 && row + 1 < graph.targets) row_edges = checked_edges(graph, ++row);
-        if (edge < row_edges.begin || edge >= row_edges.end) row = checked_row_of(graph, edge);
-        row_edges = row >= 0 ? checked_edges(graph, row) : CheckedEdges{};
-      }
-      const int32_t source = checked_source(graph, edge);
-      const bool broken = row < 0 || source < 0;
+      const Ends ends = cursor.ends_of(edge);
+      const int32_t row = ends.row, source = ends.source;
+      const bool broken = ends.broken();
       const int64_t width = broken || (job.skip_loops && source == row) ? 0 : job.at_source.width;
       if (broken) sum = kNan<R>;
       for (int64_t column = lane * Columns; column < width; column += lanes * Columns) {

@@ -77,7 +77,7 @@ void gcn_norm(const Gpu& gpu, const GcnNorm<R>& job) {
                                .x = {one.data(), nodes, 1, 0},
                                .edge_weight = job.edge_weight,
                                .loop_weight = replaces_loops ? job.loop_weight : nullptr};
-  aggregate(gpu, degrees, Aggregated<R>{{job.scale, nodes, 1, 1}});
+  aggregate(gpu, degrees, Sink<R>{{job.scale, nodes, 1, 1}});
   FRONTGI_LAUNCH(gpu, Grid::of_threads(nodes), invert_degrees<R>, job.scale, nodes);
 }
 

@@ -32,30 +32,14 @@ __global__ void write_col(Matrix<const int64_t> index, int64_t sources, int32_t*
   col[thread_index()] = source < 0 ? sources : source < sources ? source : -1;
 }
 
-// A thread per element of h's width. Repeating the exponential costs less than sharing it.
+// A thread per entry of the table, and one more for each row.
 template <class T>
-__global__ void reduce_neighbours(GravNetReduction<T> job) {
-  using R = Real<T>;
-  const int64_t width = job.h.width, k = job.index.width;
-  const int64_t row = thread_index() / width, feature = thread_index() % width;
-  if (row >= job.index.rows) return;
-  R sum = 0, most = 0;
-  int32_t winner = kNoWinner, count = 0;
-  for (int64_t column = 0; column < k; ++column) {
-    const int64_t source = job.index[row][column];
-    if (source < 0) continue;
-    const R weight = std::exp(-kGravNetFalloff * job.distance[row][column]);
-    const R value = source < job.h.rows ? widen(job.h[source][feature]) : kNan<R>,
-            weighted = weight * value;
-    sum = std::fma(weight, value, sum);
-    if (count++ == 0 || (!(weighted <= most) && most == most)) {
-      most = weighted;
-      winner = row * k + column;
-    }
-  }
-  job.out[row][feature] = narrow<T>(sum / greater(count, 1));
-  job.out[row][width + feature] = narrow<T>(most);
-  job.winner[row][feature] = winner;
+__global__ void list_weighted_edges(GravNetReduction<T> job, int32_t* rowptr, int32_t* col,
+                                    Real<T>* weight) {
+  const int64_t k = job.index.width, row = thread_index() / (k + 1),
+                column = thread_index() % (k + 1);
+  if (column == k && row <= job.index.rows) rowptr[row] = row * k;
+  if (column < k && row < job.index.rows) job.list_edge(row, column, col, weight);
 }
 
 }  // namespace
@@ -74,7 +58,13 @@ void neighbour_col(const Gpu& gpu, Matrix<const int64_t> index, int64_t sources,
 
 template <class T>
 void gravnet_reduce(const Gpu& gpu, const GravNetReduction<T>& job) {
-  FRONTGI_LAUNCH(gpu, Grid::of_threads(job.index.rows * job.h.width), reduce_neighbours<T>, job);
+  const int64_t rows = job.index.rows, k = job.index.width;
+  const DeviceBuffer<int32_t> rowptr(gpu, rows + 1), col(gpu, rows * k);
+  const DeviceBuffer<Real<T>> weight(gpu, rows * k);
+  FRONTGI_LAUNCH(gpu, Grid::of_threads((rows + 1) * (k + 1)), list_weighted_edges<T>, job,
+                 rowptr.data(), col.data(), weight.data());
+  mean_and_max(gpu, MeanAndMax<T>{job.graph(rowptr.data(), col.data()), job.h, weight.data()},
+               Sink<T>{job.out, job.winner});
 }
 
 #define FRONTGI_INSTANTIATE(T) template void gravnet_reduce(const Gpu&, const GravNetReduction<T>&);

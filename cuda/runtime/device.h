@@ -10,8 +10,10 @@
 
 #ifdef __CUDACC__
 #define FRONTGI_UNROLL _Pragma("unroll")
+#define FRONTGI_INLINE __device__ __forceinline__
 #else
 #define FRONTGI_UNROLL
+#define FRONTGI_INLINE inline
 #endif
 
 #define FRONTGI_LAUNCH(gpu, grid, kernel, ...) launch(gpu, #kernel, grid, kernel, __VA_ARGS__)

@@ -1,7 +1,7 @@
 // Where the weights suit shared memory, a block aggregates a tile of rows there and multiplies it
 // in place. Blocks are persistent, so each loads the weights once.
 
-#include "cuda/aggregate/row_reduction.h"
+#include "cuda/aggregate/programs.h"
 #include "cuda/kernels.h"
 
 namespace frontgi::gpu {
@@ -101,48 +101,38 @@ __device__ void store_quad(Matrix<T> out, int row, int column, const Real<T> (&q
   }
 }
 
-template <class T>
+template <class W, class T>
 struct Fused {
   Aggregation<T> job;
-  Hubs<Real<T>> hubs;
+  Hubs<typename W::State> hubs;
   Update<T> update;
   SharedDense first, second;
   Matrix<T> out;
 };
 
-template <class T, int Columns, Kind Reduction>
-__device__ void aggregate_tile(const Fused<T>& fused, Range rows, Real<T>* tile) {
+template <class W, class T>
+__device__ void aggregate_tile(const Fused<W, T>& fused, Range rows, Real<T>* shared) {
   const auto for_each_packet = [&](int width, const auto& visit) {
-    const int packets = width / Columns;
-    for (int item = threadIdx.x; item < rows.size() * packets; item += kThreads) {
-      const int row = item / packets, column = item % packets * Columns;
-      visit(rows.begin + row, column, tile + row * fused.first.input_stride() + column);
-    }
+    const int packets = width / W::kColumns;
+    for (int item = threadIdx.x; item < rows.size() * packets; item += kThreads)
+      visit(item / packets, item % packets * W::kColumns);
   };
-  constexpr int kPiece = Columns < kQuad ? Columns : kQuad;
-  const auto store = [&](Real<T>* to, const auto& value_at) {
-    FRONTGI_UNROLL
-    for (int first = 0; first < Columns; first += kPiece) {
-      Real<T> piece[kPiece];
-      FRONTGI_UNROLL
-      for (int c = 0; c < kPiece; ++c) piece[c] = value_at(first + c);
-      store_packet(to + first, piece);
-    }
-  };
+  const Matrix<Real<T>> tile{shared, kTileRows, fused.first.depth, fused.first.input_stride()};
   const Matrix<const T> root = fused.update.first.root;
-  for_each_packet(root.width, [&](int64_t row, int column, Real<T>* to) {
-    const Packet<T, Columns> packet = load_packet<Columns>(root[row] + column);
-    store(to + fused.first.root_column, [&](int c) { return widen(packet.at[c]); });
+  for_each_packet(root.width, [&](int row, int column) {
+    const typename W::Block block{column};
+    const auto piece = block.read(root, rows.begin + row);
+    Real<T> values[W::kColumns];
+    block.each([&](int c) { values[c] = piece[c]; });
+    block.write(tile.columns({fused.first.root_column, tile.width}), row, values);
   });
-  for_each_packet(fused.job.x.width, [&](int64_t row, int column, Real<T>* to) {
-    RowReduction<T, Columns, Reduction> reduction(fused.job, row, column);
-    reduction.reduce_row(fused.hubs);
-    store(to, [&](int c) { return reduction.value[c]; });
+  for_each_packet(fused.job.x.width, [&](int row, int column) {
+    RowWalk<W>(fused.job, rows.begin + row, column).walk_row(fused.hubs, Sink<Real<T>>{tile}, row);
   });
 }
 
-template <class T, int Columns, Kind Reduction>
-__global__ void __launch_bounds__(kThreads) fused_tiles(const __grid_constant__ Fused<T> fused) {
+template <class W, class T>
+__global__ void __launch_bounds__(kThreads) fused_tiles(const __grid_constant__ Fused<W, T> fused) {
   using R = Real<T>;
   R* const shared = reinterpret_cast<R*>(shared_memory());
   const Update<T>& update = fused.update;
@@ -152,7 +142,7 @@ __global__ void __launch_bounds__(kThreads) fused_tiles(const __grid_constant__ 
   for (int64_t tile = blockIdx.x; tile * kTileRows < fused.out.rows; tile += gridDim.x) {
     const Range rows = Range{0, fused.out.rows}.piece(tile, kTileRows);
     __syncthreads();
-    aggregate_tile<T, Columns, Reduction>(fused, rows, shared + fused.first.input);
+    aggregate_tile(fused, rows, shared + fused.first.input);
     __syncthreads();
     if (update.has_second) {
       const Matrix<R> hidden{shared + fused.second.input, kTileRows, update.second.depth(),
@@ -184,17 +174,21 @@ bool try_fused(const Gpu& gpu, const Aggregation<T>& job, const Update<T>& updat
   // In a dense graph the aggregate is small beside the gather, which wants every warp that fits.
   if (job.graph.edges > 12 * job.graph.targets) return false;
 
-  constexpr int kFull = kFullPacket<T>;
-  const bool full = has_full_packets(job) && has_packets_of(update.first.root, kFull);
-  const auto kernel =
-      job.picks_winner()
-          ? (full ? fused_tiles<T, kFull, Kind::kMax> : fused_tiles<T, 1, Kind::kMax>)
-          : (full ? fused_tiles<T, kFull, Kind::kSum> : fused_tiles<T, 1, Kind::kSum>);
   const int64_t resident =
       gpu.limits.multiprocessors * std::clamp<int64_t>(gpu.limits.shared_bytes / bytes, 1, 4);
-  const ReducedHubs<T> hubs(gpu, job);
-  launch(gpu, "fused_tiles", {std::min(ceil_div(out.rows, kTileRows), resident), kThreads, bytes},
-         kernel, Fused<T>{job, hubs.view(), update, first, second, out});
+  const Grid grid{std::min(ceil_div(out.rows, kTileRows), resident), kThreads, bytes};
+  const auto run = [&]<class W>(W) {
+    const WalkedHubs<W> hubs(gpu, job);
+    launch(gpu, "fused_tiles", grid, fused_tiles<W, T>,
+           Fused<W, T>{job, hubs.view(), update, first, second, out});
+  };
+  constexpr int kFull = kFullPacket<T>;
+  const bool full = allows_packets(job) && fit_blocks_of(kFull, update.first.root);
+  if (job.picks_winner()) {
+    full ? run(Walked<Extreme, kFull, T, AnyFactors>()) : run(Walked<Extreme, 1, T, AnyFactors>());
+  } else {
+    full ? run(Walked<Sum, kFull, T, AnyFactors>()) : run(Walked<Sum, 1, T, AnyFactors>());
+  }
   return true;
 }
 
@@ -206,7 +200,7 @@ void aggregate_update(const Gpu& gpu, const Aggregation<T>& job, const Update<T>
   if (out.rows * out.width == 0 || try_fused(gpu, job, layers, out)) return;
   DeviceBuffer<T> storage(gpu, out.rows * job.x.width);
   Matrix<T> input{storage.data(), out.rows, job.x.width, job.x.width};
-  aggregate(gpu, job, Aggregated<T>{input});
+  aggregate(gpu, job, Sink<T>{input});
   if (layers.has_second) {
     const int64_t width = layers.second.depth();
     const DeviceBuffer<T> hidden(gpu, out.rows * width);

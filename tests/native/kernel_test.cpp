@@ -13,10 +13,10 @@
 #include "graph/build_csr.h"
 #include "graph/gcn_norm.h"
 #include "knn/select_knn.h"
-#include "simd/kernel_table.h"
 #include "traverse/bfs.h"
 #include "traverse/pagerank.h"
 #include "update/update.h"
+#include "walk/hubs.h"
 
 // Once this falls to zero, one allocation fails.
 static std::atomic<int64_t> allocations_left = INT64_MAX;
@@ -120,10 +120,10 @@ struct RandomGraph {
 
 template <class Visit>
 void on_every_table(const Visit& visit) {
-  for (const KernelTable* table : supported_kernel_tables()) {
-    std::fprintf(stderr, "%s ", table->name);
+  for (const InstructionSet& set : supported_instruction_sets()) {
+    std::fprintf(stderr, "%s ", set.name);
     Cpu cpu{3};
-    cpu.switches.isa = table->name;
+    cpu.switches.isa = set.name;
     visit(cpu);
   }
 }
@@ -151,7 +151,7 @@ void check_layer(const Cpu& cpu, const RandomGraph& graph, int64_t width, Reduce
   const Aggregation<T> job{
       .graph = graph.csr(), .x = x.in(), .reduce = reduce, .source_scale = scale.values.data()};
   Table<T> gathered(nodes, width), out(nodes, outputs), gradient(outputs, width);
-  aggregate(cpu, job, Aggregated<T>{gathered.view()});
+  aggregate(cpu, job, Sink<T>{gathered.view()});
   check_near(gathered, reduced);
 
   for (int64_t row = 0; row < nodes; ++row) {
@@ -281,7 +281,7 @@ void any_allocation_may_fail() {
       [&] {
         gcn_norm<float>(cpu, {graph.csr(), nullptr, Loops::kKeep, 1, scale, factors.view()[1]});
       },
-      [&] { aggregate(cpu, job, Aggregated<float>{out.view()}); },
+      [&] { aggregate(cpu, job, Sink<float>{out.view()}); },
       [&] { aggregate_update(cpu, job, Update<float>{{weight.weight()}}, out.view()); },
       [&] { update(cpu, x.in(), Dense<float>{weight.weight()}, out.view()); },
       [&] { weight_gradient(cpu, x.in(), x.in(), weight.view()); },

@@ -1,12 +1,10 @@
-// The AVX-512 tables for a CPU that has only AVX2. The compiler splits the 64-byte vectors, and
+// The AVX-512 kernels for a CPU that has only AVX2. The compiler splits the 64-byte vectors, and
 // each intrinsic becomes the loop that defines it. Build it with -mavx2 -mfma -mf16c, in place of
 // the real file.
 
+#include <array>
 #include <bit>
 
-#include "simd/prelude.h"
-
-#define FRONTGI_AVX2
 #define FRONTGI_AVX512
 #undef __x86_64__  // no register holds a vector
 
@@ -16,8 +14,7 @@
 
 namespace frontgi::avx512 {
 
-constexpr int kVectorBytes = 64;
-constexpr int kVectorRegisters = 32;
+constexpr int kVectorBytes = 64, kVectorRegisters = 32;
 
 template <class E>
 using Sixteen = std::array<E, 16>;
@@ -86,25 +83,16 @@ inline void store_all(void* to, __m512i values) {
 #define _mm512_maskz_compress_epi32 compress
 #define _mm512_storeu_si512 store_all
 
-#include "simd/all_kernels.h"
+#include "simd/vocabulary.h"
 
 // vdpbf16ps adds the upper halves' product, then the lower halves'.
-struct PairProducts {
-  static Vector<float> add(Vector<float> left, Vector<float> right, Vector<float> sum) {
-    using Bits = Vector<uint32_t>;
-    sum = fused((Vector<float>)((Bits)left & 0xffff0000), (Vector<float>)((Bits)right & 0xffff0000),
-                sum);
-    return fused((Vector<float>)((Bits)left << 16), (Vector<float>)((Bits)right << 16), sum);
-  }
-};
+inline Vector<float> add_pair_products(Vector<float> left, Vector<float> right, Vector<float> sum) {
+  using Bits = Vector<uint32_t>;
+  sum = fused((Vector<float>)((Bits)left & 0xffff0000), (Vector<float>)((Bits)right & 0xffff0000),
+              sum);
+  return fused((Vector<float>)((Bits)left << 16), (Vector<float>)((Bits)right << 16), sum);
+}
 
-constexpr auto kPairKernels = with_pair_products<PairProducts>();
+#include FRONTGI_SIMD_SOURCE
 
 }  // namespace frontgi::avx512
-
-namespace frontgi {
-extern constinit const KernelTable kAvx512Table{"avx512", 64, avx512::kIdKernels,
-                                                avx512::kAllKernels};
-extern constinit const KernelTable kAvx512Bf16Table{"avx512_bf16", 64, avx512::kIdKernels,
-                                                    avx512::kPairKernels};
-}  // namespace frontgi

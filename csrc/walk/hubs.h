@@ -2,9 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <vector>
 
-#include "aggregate/aggregation.h"
+#include "walk/program.h"
 
 namespace frontgi {
 
@@ -31,26 +32,38 @@ inline std::vector<HubChunk> hub_chunks(const Csr& graph) {
   return chunks;
 }
 
-// The reduced chunks, one per row of `partials`.
-template <class R>
-struct HubPartials {
-  const std::vector<HubChunk>* chunks;
-  Aggregated<R> partials;
+// The states in which the chunks were left. A block's begins at its first column's place.
+struct HubStates {
+  // A program's state may have this much for each of its columns.
+  static constexpr int64_t kColumnBytes = 8 * sizeof(double);
 
+  const std::vector<HubChunk>* chunks;
+  std::byte* states;
+  int64_t width;
+
+  // A last block may reach a vector past the row's end, and its state may have scalars too.
+  static int64_t chunk_bytes(int64_t width) { return (width + 32) * kColumnBytes; }
+
+  std::byte* state(int64_t chunk, int64_t column) const {
+    return states + chunk * chunk_bytes(width) + column * kColumnBytes;
+  }
   int64_t first_chunk_of(int64_t row) const {
     return std::ranges::lower_bound(*chunks, row, {}, &HubChunk::row) - chunks->begin();
   }
-  HubPartials columns(Range range) const { return {chunks, partials.columns(range)}; }
 };
 
-// One call of the aggregation kernel: whole rows, or one chunk of a hub, left unfinished.
-template <class R>
+// One call of a walking kernel: at least one whole row, or one chunk of a hub, left unfinished.
 struct RowTask {
   Range rows;
-  HubPartials<R> hubs;
-  Aggregated<R> out;  // starts at rows.begin
-  const HubChunk* chunk = nullptr;
-  int64_t prefetch_end = 0;  // the edges before this may be read ahead of their turn
+  HubStates hubs;
+  int64_t prefetch_end;  // the edges before this may be read ahead of their turn
+  int64_t chunk = -1;
+
+  bool is_chunk() const { return chunk >= 0; }
 };
+
+// Its sink starts at the task's first row.
+template <class Job, class Out>
+using WalkKernel = void (*)(const Job&, const RowTask&, Sink<Out>);
 
 }  // namespace frontgi
