@@ -13,6 +13,7 @@ SUITES = {
     for name in [
         "models",
         "layers",
+        "attention",
         "blocks",
         "threads",
         "knn",

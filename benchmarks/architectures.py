@@ -40,6 +40,21 @@ class TwoLayerSAGE(nn.Module):
         return self.conv2(self.dropout(self.conv1(x, edge_index).relu()), edge_index)
 
 
+class TwoLayerAttention(nn.Module):
+    """The shape of Veličković and others' GAT, as PyG's example has it."""
+
+    def __init__(
+        self, conv: Any, inputs: int, heads: int, channels: int, classes: int, p: float
+    ) -> None:
+        super().__init__()
+        self.conv1 = conv(inputs, channels, heads, dropout=p)
+        self.conv2, self.p = conv(heads * channels, classes, 1, concat=False, dropout=p), p
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        x = F.elu(self.conv1(F.dropout(x, p=self.p, training=self.training), edge_index))
+        return self.conv2(F.dropout(x, p=self.p, training=self.training), edge_index)
+
+
 class Stack(nn.Module):
     """The shape of the Open Graph Benchmark's full-batch baselines."""
 

@@ -136,7 +136,9 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
 
 
 def summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    table = report.speed_ups(rows, ["mode", "input"]) + report.speed_ups(rows, ["mode"])
+    """The lines without an input are over the GCN, SAGE, GIN and SGC models."""
+    summing = [row for row in rows if row["input"] != "attention"]
+    table = report.speed_ups(rows, ["mode", "input"]) + report.speed_ups(summing, ["mode"])
     for line in table:
         large = [
             r

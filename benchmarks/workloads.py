@@ -19,6 +19,7 @@ from benchmarks.architectures import (
     MoleculeGIN,
     Pooled,
     Stack,
+    TwoLayerAttention,
     TwoLayerGCN,
     TwoLayerSAGE,
 )
@@ -169,6 +170,10 @@ def pooled(cls: Any, width: int, layers: int) -> Callable[[float], nn.Module]:
     return lambda p: Pooled(cls(9, width, layers, dropout=p, norm="batch_norm"), 2)
 
 
+def attending(conv: Any, heads: int, channels: int) -> Callable[[int, float], nn.Module]:
+    return lambda inputs, p: TwoLayerAttention(conv, inputs, heads, channels, CLASSES, p)
+
+
 class Case(NamedTuple):
     kind: str  # of input
     family: str
@@ -224,5 +229,12 @@ CASES = {
     ),
     "hiv256-gin": Case(
         "molecules", "GIN", "stock", partial(molecule_batch, 256, pooled(pyg.GIN, 128, 5))
+    ),
+    "cora-gat": Case("attention", "GAT", "own", _on("cora", attending(pyg.GATConv, 8, 8))),
+    "github-gat": Case(
+        "attention", "GAT", "stock", _on("github", stock(pyg.GAT, 64, 2, heads=4, v2=True))
+    ),
+    "deezer-transformer": Case(
+        "attention", "Transformer", "own", _on("deezer_hu", attending(pyg.TransformerConv, 4, 16))
     ),
 }

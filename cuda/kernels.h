@@ -2,6 +2,7 @@
 #pragma once
 
 #include "aggregate/aggregation.h"
+#include "attention/jobs.h"
 #include "cuda/runtime/gpu.h"
 #include "graph/csr.h"
 #include "knn/search.h"
@@ -28,6 +29,20 @@ void aggregate_update(const Gpu& gpu, const Aggregation<T>& job, const Update<T>
                       Matrix<T> out);
 template <class T>
 void weight_gradient(const Gpu& gpu, Matrix<const T> grad, Matrix<const T> x, Matrix<T> out);
+inline void validate_slots(const Gpu&, const Slots&) {}
+template <class T>
+void edge_scores(const Gpu& gpu, const EdgeScores<T>& job);
+template <class T>
+void edge_gates(const Gpu& gpu, const EdgeGates<T>& job);
+template <class R>
+void edge_softmax(const Gpu& gpu, Softmax<R> job, Matrix<R> scratch, Matrix<R> weights);
+template <class R>
+void edge_softmax_backward(const Gpu& gpu, Softmax<R> job, Matrix<R> scratch, Matrix<R> of_scores,
+                           Matrix<R> of_target_term);
+template <class T>
+void head_sum(const Gpu& gpu, const HeadSum<T>& job, Matrix<T> out);
+template <class T>
+void gated_sum(const Gpu& gpu, const GatedSum<T>& job, Matrix<T> out);
 template <class T>
 void gravnet_reduce(const Gpu& gpu, const GravNetReduction<T>& job);
 void subtract_origin(const Gpu& gpu, Matrix<const int64_t> points, const int64_t* origin,

@@ -1,4 +1,4 @@
-"""Trains Kipf and Welling's two-layer GCN on Cora, to about 81% test accuracy."""
+"""Trains on Cora: Kipf and Welling's GCN to about 81% test accuracy, or Veličković's GAT to 83%."""
 
 import argparse
 from pathlib import Path
@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, dropout, normalize
+from torch.nn.functional import cross_entropy, dropout, elu, normalize
 from torch_geometric.data import Data
 from torch_geometric.datasets import Planetoid
 
-from frontgi_torch import Graph
-from frontgi_torch.nn import GCNConv  # instead of torch_geometric.nn
+from frontgi_torch import Graph, convert
+from frontgi_torch.nn import GATConv, GCNConv  # instead of torch_geometric.nn
 
 
 class GCN(torch.nn.Module):
@@ -22,6 +22,28 @@ class GCN(torch.nn.Module):
     def forward(self, x: Tensor, graph: Graph) -> Tensor:
         x = self.first(dropout(x, 0.5, self.training), graph).relu()
         return self.second(dropout(x, 0.5, self.training), graph)
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        decayed = {"params": self.first.parameters(), "weight_decay": 5e-4}
+        return torch.optim.Adam([decayed, {"params": self.second.parameters()}], lr=0.01)
+
+
+class GAT(torch.nn.Module):
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.first = GATConv(features, 8, heads=8, dropout=0.6)
+        self.second = GATConv(64, classes, dropout=0.6)
+
+    def forward(self, x: Tensor, graph: Graph) -> Tensor:
+        x = elu(self.first(dropout(x, 0.6, self.training), graph))
+        return self.second(dropout(x, 0.6, self.training), graph)
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters(), lr=0.005, weight_decay=5e-4)
+
+
+#: With each one's epochs.
+MODELS = {"gcn": (GCN, 200), "gat": (GAT, 1000)}
 
 
 def load(npz: Path | None) -> Data:
@@ -39,22 +61,20 @@ def main() -> None:
         type=Path,
         help="holds x, y, edge_index and the three masks; by default PyG downloads Cora",
     )
-    parser.add_argument("--epochs", type=int, default=200)
+    parser.add_argument("--model", choices=list(MODELS), default="gcn")
+    parser.add_argument("--epochs", type=int)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
     torch.manual_seed(options.seed)
     data = load(options.npz)
     x, graph = normalize(data.x, p=1), Graph.from_edge_index(data.edge_index, data.num_nodes)
-    model = GCN(data.num_features, int(data.y.max()) + 1)
-    groups = [
-        {"params": model.first.parameters(), "weight_decay": 5e-4},
-        {"params": model.second.parameters()},
-    ]
-    optimizer = torch.optim.Adam(groups, lr=0.01)
+    make, epochs = MODELS[options.model]
+    model = convert(make(data.num_features, int(data.y.max()) + 1))  # speeds up its dropout too
+    optimizer = model.optimizer()
 
     best_validation = test_at_best = 0.0
-    for epoch in range(1, options.epochs + 1):
+    for epoch in range(1, (options.epochs or epochs) + 1):
         optimizer.zero_grad()
         loss = cross_entropy(model.train()(x, graph)[data.train_mask], data.y[data.train_mask])
         loss.backward()

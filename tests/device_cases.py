@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import frontgi_torch
 from frontgi_torch import Graph, functional, ops
+from frontgi_torch.attention import Attention, attend
 from frontgi_torch.ops import Dense
 from frontgi_torch.ops.library import native
 
@@ -184,6 +185,7 @@ def bad_graphs(on_device):
                 ops.aggregate(x, edges),
                 ops.aggregate(x, edges._replace(reduce="max")),
                 ops.aggregate_update(x, edges, dense),
+                attend(Attention("gated", 2, True, 0.2, [x[0]]), edges, x, x, x)[0],
             )
             assert native.edge_dot(x, x, edges.rowptr, edges.col, None, False).isnan().any()
             ops.gcn_norm(edges.rowptr, edges.col, torch.ones(len(edges.col)), "add", 1.0, x.dtype)
@@ -196,6 +198,33 @@ def bad_graphs(on_device):
             except (IndexError, ValueError) as error:
                 message = str(error)
         assert f" {value}," in message
+
+
+def attention(on_device):
+    edge_index = hubs_and_mess(150)
+    kinds, shapes = (
+        ["additive", "gated", "dot"] * 2,
+        [(2, 4), (3, 8), (1, 5), (2, 16), (2, 3), (1, 132)],
+    )
+    dtypes = [
+        torch.float32,
+        torch.float64,
+        torch.float32,
+        torch.bfloat16,
+        torch.float16,
+        torch.float32,
+    ]
+    for kind, (heads, channels), dtype in zip(kinds, shapes, dtypes, strict=True):
+        edges, loops, width = csr_edges(edge_index, 150), kind != "dot", heads * channels
+
+        def layer(query, key, vectors, attr, weight):
+            scoring = Attention(kind, heads, loops, 0.2, list(vectors), attr, weight)
+            return attend(scoring, edges, query, key, key, vectors[0])[0]
+
+        slots = len(edges.col) + 150 * loops
+        sizes = [(150, width), (150, width), (3, width), (slots, 2), (width, 2)]
+        run = with_gradients(layer, *(torch.randn(size, dtype=dtype) / 2 for size in sizes))
+        assert_same(on_device, run, 512)
 
 
 def searches(on_device, method):
@@ -304,6 +333,7 @@ CASES = [
     normalisation,
     fusion,
     wide_layers,
+    attention,
     bad_graphs,
     pruned_search,
     brute_search,

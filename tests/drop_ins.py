@@ -31,6 +31,10 @@ def on_a_pair(layer, x, graph, weight):
     return layer((x, x.flip(0)), graph)
 
 
+def on_edges_with_features(layer, x, graph, weight):
+    return layer(x, graph, torch.stack([weight, weight.cos(), weight * 0 - 1], 1))
+
+
 def on_points(layer, x, graph, weight):
     return layer(x / 3)
 
@@ -96,6 +100,15 @@ CASES = {
     "gin mlp": Case(lambda nn: nn.GINConv(pyg.MLP([WIDTH] * 3, dropout=0.2), train_eps=True)),
     "sgc": Case(lambda nn: nn.SGConv(WIDTH, WIDTH)),
     "sgc narrowing": Case(lambda nn: nn.SGConv(WIDTH, 3, K=2), on_weighted_edges),
+    "gat": Case(lambda nn: nn.GATConv(WIDTH, 4, 2, residual=True)),
+    "gat pair": Case(lambda nn: nn.GATConv((WIDTH, WIDTH), 3, 3, concat=False), on_a_pair),
+    "gat edges": Case(lambda nn: nn.GATConv(WIDTH, 4, 2, edge_dim=3), on_edges_with_features),
+    "gatv2": Case(lambda nn: nn.GATv2Conv(WIDTH, 4, 2, share_weights=True, residual=True)),
+    "gatv2 edges": Case(lambda nn: nn.GATv2Conv(WIDTH, 3, 2, edge_dim=3), on_edges_with_features),
+    "transformer": Case(lambda nn: nn.TransformerConv(WIDTH, 4, 2, beta=True), on_a_pair),
+    "transformer edges": Case(
+        lambda nn: nn.TransformerConv(WIDTH, 3, 2, False, edge_dim=3), on_edges_with_features
+    ),
     "gravnet": Case(lambda nn: nn.GravNetConv(WIDTH, WIDTH, 3, 5, k=4), on_points),
     "dynamic edge": Case(lambda nn: nn.DynamicEdgeConv(network(2 * WIDTH), 4, "mean"), on_points),
     "dgl gcn": Case(
@@ -108,6 +121,15 @@ CASES = {
     "dgl sage gcn": Case(lambda nn: nn.SAGEConv(WIDTH, WIDTH, "gcn"), on_a_dgl_graph),
     "dgl sage pool": Case(lambda nn: nn.SAGEConv(WIDTH, WIDTH, "pool"), on_a_dgl_graph),
     "dgl gin": Case(lambda nn: nn.GINConv(network(), activation=ReLU()), on_a_dgl_graph),
+    "dgl gat": Case(
+        lambda nn: nn.GATConv(
+            WIDTH, 3, 2, 0.2, 0.2, residual=True, activation=ReLU(), **ANY_DEGREE
+        ),
+        on_a_weighted_dgl_graph,
+    ),
+    "dgl gatv2": Case(
+        lambda nn: nn.GATv2Conv(WIDTH, 4, 2, residual=True, **ANY_DEGREE), on_a_dgl_graph
+    ),
     "dgl sgc": Case(lambda nn: nn.SGConv(WIDTH, 3, 2, **ANY_DEGREE), on_a_dgl_graph),
 }
 

@@ -3,6 +3,7 @@
 A case follows from its kind and seed. For a long run: ``PYTHONPATH=. python tests/fuzz.py FIRST_SEED COUNT``.
 """
 
+import functools
 import importlib.util
 import os
 import random
@@ -271,6 +272,60 @@ def dgl_case():
     )
 
 
+def attention_case():
+    inputs, heads, channels, sources = size(60), size(9), size(40), size(200)
+    targets = size(sources) if coin(0.3) else sources
+    edge_index = torch.cat([random_edges(sources, targets), torch.zeros(2, 1, dtype=torch.long)], 1)
+    name = random.choice(["GATConv", "GATv2Conv", "TransformerConv"])
+    tensors = [torch.randn(count, inputs, dtype=torch.float64) for count in (sources, targets)]
+    ids = edge_index.to(random.choice([torch.int32, torch.int64]))
+
+    if name != "TransformerConv" and coin(0.3) and importlib.util.find_spec("dgl"):
+        dgl = import_dgl()
+        block, libraries = (
+            dgl.create_block(tuple(ids), sources, targets),
+            (dgl.nn, our_dgl_layers()),
+        )
+        pair = coin()
+
+        def make(library):
+            slope, residual = random.random(), coin()
+            return getattr(library, name)(
+                inputs, channels, heads, 0, 0, slope, residual, None, True, coin()
+            )
+
+        def their_call(layer, x, root):
+            return layer(block, (x, root) if pair else x)
+
+        our_call = their_call
+    else:
+        libraries, depth = (pyg, frontgi_torch.nn), size(5) if coin(0.4) else None
+        tensors += [torch.randn(ids.size(1), depth or 1, dtype=torch.float64)] * bool(depth)
+        graph = (
+            Graph.from_edge_index(ids, (sources, targets), transpose=coin())
+            if coin()
+            else dressed(ids)
+        )
+
+        def make(library):
+            options = {"concat": coin(), "bias": coin(), "edge_dim": depth}
+            if name == "TransformerConv":
+                options |= {"beta": coin(), "root_weight": coin()}
+            else:
+                fill = random.choice(["mean", "add", 0.5])
+                options |= {"add_self_loops": coin(), "fill_value": fill, "residual": coin()}
+            return getattr(library, name)(inputs, channels, heads, **options)
+
+        def their_call(layer, x, root, attr=None, graph=edge_index):
+            return layer(x if sources == targets else (x, root), graph, attr)
+
+        our_call = functools.partial(their_call, graph=graph)
+
+    # A score at a leaky ReLU's kink may fall either way, as a near tie of a max may.
+    has_kinks = name != "TransformerConv"
+    compare(*twins(make, *libraries), their_call, our_call, tensors, edge_index, has_kinks)
+
+
 def search_case():
     count, dimensions, k = size(700), size(40), size(70)
     make, dtype = random.choice(list(POINTS.values())), random.choice([*FLOATS, torch.float32])
@@ -305,7 +360,7 @@ def search_case():
         assert torch.equal(mine, wanted)
 
 
-CASES = {"pyg": pyg_case, "dgl": dgl_case, "search": search_case}
+CASES = {"pyg": pyg_case, "dgl": dgl_case, "attention": attention_case, "search": search_case}
 
 
 def run_case(seed, kind):
@@ -331,7 +386,7 @@ def run_case(seed, kind):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     first, count, failures = *map(int, sys.argv[1:]), 0
-    kinds = ["pyg", "search", "pyg", *["dgl"] * bool(importlib.util.find_spec("dgl"))]
+    kinds = ["pyg", "search", "pyg", "attention", *["dgl"] * bool(importlib.util.find_spec("dgl"))]
     for seed in range(first, first + count):
         try:
             run_case(seed, kinds[seed % len(kinds)])

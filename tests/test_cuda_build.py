@@ -20,6 +20,7 @@ HOT_KERNELS = [
     "walk_hub_chunks",
     "fused_tiles",
     "dot_edges",
+    "score_slots",
     "walk_tree",
     "search_tiles",
 ]

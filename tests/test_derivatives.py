@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import frontgi_torch
 from frontgi_torch import ops
+from frontgi_torch.attention import Attention, attend
 from frontgi_torch.ops import Dense
 from frontgi_torch.ops.edge_dot import edge_dot
 from frontgi_torch.ops.library import native
@@ -166,7 +167,19 @@ def epilogue(kind, activation):
     return call, normal(NODES, WIDTH), normal(NODES, WIDTH), normal(WIDTH), normal(WIDTH)
 
 
+def attending(kind):
+    edges, loops = square(), kind != "dot"
+
+    def call(query, key, vectors, attr, weight):
+        scoring = Attention(kind, 2, loops, 0.2, list(vectors), attr, weight)
+        return attend(scoring, edges, query, key, key * vectors.sum(), weight[:, 0])[0]
+
+    slots = len(edges.col) + loops * NODES
+    return call, normal(NODES, 2), normal(NODES, 2), normal(3, 2), normal(slots, 1), normal(2, 1)
+
+
 CALLS = {
+    **{f"attention-{kind}": (attending, kind) for kind in ("additive", "gated", "dot")},
     **{
         f"epilogue-{kind}-{activation}": (epilogue, kind, activation)
         for kind, activation in zip(

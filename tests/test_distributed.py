@@ -17,7 +17,7 @@ from torch import nn
 
 from frontgi_torch import convert, infer
 from frontgi_torch.inference import stores
-from frontgi_torch.nn import GCNConv, GINConv, GravNetConv, SAGEConv, SGConv
+from frontgi_torch.nn import GAT, GCNConv, GINConv, GravNetConv, SAGEConv, SGConv
 
 pytestmark = pytest.mark.cpu_only
 
@@ -31,6 +31,7 @@ def sharded_inference(folder):
     widths, read = set(), stores.Mapped.read
     stores.Mapped.read = lambda store, *a: (widths.add(store.array.shape[1]), read(store, *a))[1]
     models = [convert(MODELS[name]()) for name in ("GCN", "SAGE min", "GIN", "own module")]
+    models += [GAT(WIDTH, 6, 2, heads=3, v2=v2) for v2 in (False, True)]
     for model in [*models, SGConv(WIDTH, 1, K=2)]:  # the last has fewer columns than ranks
         expected, files = (
             plain(model, x, edge_index),

@@ -192,7 +192,7 @@ def test_bad_arguments(tmp_path):
     graph_norm = convert(pyg.GCN(WIDTH, 8, 2, norm="graph_norm"))
     for arguments, error, text in [
         ({"model": pyg.GCN(WIDTH, 8, 2)}, ValueError, "call frontgi_torch.convert"),
-        ({"model": pyg.GAT(WIDTH, 8, 2)}, ValueError, "GATConv that is not swapped"),
+        ({"model": pyg.EdgeCNN(WIDTH, 8, 2)}, ValueError, "EdgeConv that is not swapped"),
         ({"model": SAGEConv(WIDTH, 8, aggr="std")}, ValueError, "message passing"),
         ({"model": graph_norm}, ValueError, "model cannot be run on blocks"),
         ({"model": [lambda x: gravnet(x)]}, ValueError, "select_knn"),

@@ -52,7 +52,18 @@ def sound_arguments():
     }  # fmt: skip
 
 
+# A head for each column, and a slot for each edge and loop.
+BY_SLOT, BY_NODE = torch.rand(EDGES + NODES, WIDTH), torch.rand(NODES, WIDTH)
+ATTENTION = {
+    **dict.fromkeys(["scores", "weights", "grad", "edge_attr"], BY_SLOT),
+    **dict.fromkeys(["target_term", "source_term", "own"], BY_NODE),
+    **dict.fromkeys(["edge_weight", "outer_weight"], torch.rand(WIDTH, WIDTH)),
+    **dict.fromkeys(["attention", "bias"], torch.rand(WIDTH)),
+    "loops": True, "heads": WIDTH, "slope": 0.2, "scale": 0.5, "position": torch.arange(EDGES),
+}  # fmt: skip
 OVERRIDES = {
+    **dict.fromkeys(["edge_scores", "edge_softmax", "edge_softmax_backward"], ATTENTION),
+    **dict.fromkeys(["head_sum", "gated_sum", "gate_gradients"], ATTENTION),
     "epilogue": dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)),
     "epilogue_backward": dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)),
     "aggregate": {"bias": torch.ones(WIDTH)},
@@ -68,14 +79,14 @@ OPERATORS = sorted(
 # Only backward reads a layer's transpose, and a search may not. Of the others, only the shape is read.
 UNREAD = {"t_rowptr", "t_col", "t_position", "sources", "targets", "like"}
 SEARCHES = {"select_knn", "neighbour_edges", "_search_statistics"}
-INDICES = {"edge_index", "rowptr", "col", "t_rowptr", "t_col", "source", "row_splits"}
+INDICES = {"edge_index", "rowptr", "col", "t_rowptr", "t_col", "source", "row_splits", "position"}
 
 
 def malformed(name, value, takes_integers=False):
     """Versions that no call may accept."""
     if isinstance(value, str):
         return ["", "no such thing"]
-    if name in ("k", "max_depth", "iterations", "nodes", "edges", "outputs", "weights", "products"):
+    if type(value) is int and name != "max_iter":
         return [-1, -(2**63)]
     if name == "machine":
         return [[], value[:-1], [0] * 5, [-1] * 5, [2**62] * 5]

@@ -30,7 +30,8 @@ def test_demo():
     assert [row.split()[0] for row in rows] == ["GCN", "GraphSAGE", "GIN"]
 
 
-def test_cora_example_learns_planted_classes(tmp_path):
+@pytest.mark.parametrize("model", ["gcn", "gat"])
+def test_cora_example_learns_planted_classes(model, tmp_path):
     y, split = torch.arange(300) % 3, torch.arange(300) // 100
     source = torch.randint(300, (3000,))
     edge_index = torch.stack([source, (source + 3 * torch.randint(100, (3000,))) % 300])
@@ -42,7 +43,9 @@ def test_cora_example_learns_planted_classes(tmp_path):
         edge_index=edge_index,
         **masks,
     )
-    accuracy = run("examples/train_cora.py", "--npz", tmp_path / "planted.npz").split()[-1]
+    accuracy = run(
+        "examples/train_cora.py", "--npz", tmp_path / "planted.npz", "--model", model
+    ).split()[-1]
     assert float(accuracy.rstrip("%")) > 90
 
 
@@ -51,6 +54,7 @@ def test_cora_example_learns_planted_classes(tmp_path):
     [
         ("layers", ["--only", "social", "--widths", 16], "speed-up"),
         ("models", ["--only", "deezer-hetero", "hiv32-gin", "--no-compile"], "speed-up"),
+        ("attention", ["--only", "power-law", "--shapes", "2x4"], "speed-up"),
         ("threads", ["--only", "social"], "scaling"),
         ("blocks", ["--only", "social"], "speed-up"),
         ("knn", ["--only", "normal-4", "clouds-64"], "speed-up"),

@@ -95,7 +95,7 @@ def test_the_report_says_what_was_not_swapped_and_why(capsys):
     model = torch.nn.ModuleList(
         [
             pyg.GCNConv(2, 2),
-            pyg.GATConv(2, 2),
+            pyg.SuperGATConv(2, 2),
             Special(2, 2),
             pyg.SAGEConv(2, 2, "lstm"),
             torch.nn.ReLU(),

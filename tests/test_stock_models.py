@@ -31,6 +31,7 @@ MODELS = {
     "GIN": lambda nn: nn.GIN(
         WIDTH, 9, 2, 4, dropout=0.3, norm="batch_norm", norm_kwargs={"momentum": None}
     ),
+    "GAT": lambda nn: nn.GAT(WIDTH, 9, 2, 4, heads=3, dropout=0.3, act="elu", norm="batch_norm"),
     "MLP": lambda nn: nn.MLP([WIDTH, 9, 9, 4], dropout=0.3, act="silu"),
     "MLP to the end": lambda nn: nn.MLP([WIDTH, 9, 4], dropout=0.3, plain_last=False, norm=None),
 }
@@ -125,7 +126,7 @@ def test_the_dense_modules_run_on_the_kernels_alone_and_inside_a_layer(name, siz
 def test_every_name_of_pygs_is_on_offer():
     names = [name for name in dir(pyg) if not name.startswith("_")]
     assert all(hasattr(ours, name) for name in names)
-    assert ours.GATConv is pyg.GATConv
+    assert ours.DNAConv is pyg.DNAConv
     everything = {}
     exec("from frontgi_torch.nn import *", everything)
     assert everything["GCNConv"] is ours.GCNConv is not pyg.GCNConv
@@ -137,13 +138,13 @@ def test_every_name_of_pygs_is_on_offer():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: ours.GATConv(WIDTH, 3),
+        lambda: ours.SuperGATConv(WIDTH, 3),
         lambda: ours.ChebConv(WIDTH, 3, 2),
         lambda: ours.APPNP(2, 0.1),
-        lambda: ours.TransformerConv(WIDTH, 3),
+        lambda: ours.ResGatedGraphConv(WIDTH, 3),
         lambda: ours.ClusterGCNConv(WIDTH, 3),
         lambda: ours.TopKPooling(WIDTH),
-        lambda: ours.GAT(WIDTH, 4, 2),
+        lambda: ours.EdgeCNN(WIDTH, 4, 2),
     ],
 )
 def test_a_graph_given_to_a_layer_that_we_do_not_cover_says_what_to_pass(make):

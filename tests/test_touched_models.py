@@ -38,7 +38,7 @@ def test_every_drop_in_has_a_case():
     built = {type(case.build(case.libraries()[1])) for case in CASES.values()}
     assert {cls.__name__ for cls in set(DROP_INS.values()) - built} <= {
         *("KNNGraph", "SegmentedKNNGraph", "SumPooling", "AvgPooling", "MaxPooling"),
-        *("MLP", "GCN", "GraphSAGE", "GIN"),  # test_stock_models.py touches these
+        *("MLP", "GCN", "GraphSAGE", "GIN", "GAT"),  # test_stock_models.py touches these
     }
 
 
@@ -65,7 +65,7 @@ def test_a_touched_layer_gives_what_the_stock_one_gives(case, touch):
 
 
 IN_PLACE = {
-    "x": lambda layer, x, out: x.add_(out[:, :1]),
+    "x": lambda layer, x, out: x.add_(out.flatten(1)[:, :1]),
     "out": lambda layer, x, out: out.mul_(2),
     "weights": lambda layer, x, out: [p.detach().mul_(1) for p in layer.parameters()],
 }
@@ -107,7 +107,7 @@ def test_autocast_gives_the_stock_dtype_and_nearly_its_values(case, dtype, devic
 
     if case.is_dgl and dtype == torch.float16:
         pytest.skip("DGL has no float16 on the CPU")
-    if case is CASES["dgl sage"] or case is CASES["gravnet"]:
+    if case in [CASES[name] for name in ("dgl sage", "dgl gat", "dgl gatv2", "gravnet")]:
         pytest.skip("the peer mixes dtypes that it cannot combine, or searches in 16 bits")
     (expected, their_grads), (out, grads) = (side() for side in each_side(case, run, torch.float32))
     assert [t.dtype for t in (out, *grads)] == [t.dtype for t in (expected, *their_grads)]
@@ -121,7 +121,9 @@ def test_a_converted_layer_is_still_the_stock_class_and_runs_on_the_kernels(case
     assert isinstance(convert(layer), stock_class)
     with operators_run() as names:
         case.call(layer, x, case.graph(edge_index), weight)
-    assert names & {"frontgi::aggregate", "frontgi::aggregate_update", "frontgi::gravnet_reduce"}
+    assert names & {
+        f"frontgi::{op}" for op in ("aggregate", "aggregate_update", "gravnet_reduce", "head_sum")
+    }
     assert conversion_report(layer)[0].status == "swapped"
 
 
@@ -143,7 +145,10 @@ def test_export_keeps_the_kernels_in_a_model_that_shares_a_module(case, strict):
     model, arguments = Sharing(case, case.build(case.libraries()[1])).eval(), inputs()
     program = torch.export.export(model, arguments, strict=strict)
     called = {str(node.target) for node in program.graph.nodes}
-    assert any(name.startswith(("frontgi.aggregate", "frontgi.gravnet")) for name in called)
+    assert any(
+        name.startswith(("frontgi.aggregate", "frontgi.gravnet", "frontgi.head_sum"))
+        for name in called
+    )
     sums = [n for n in program.graph.nodes if str(n.target) == "aten.scatter_add_.default"]
     assert not any(node.meta["val"].is_floating_point() for node in sums)  # degrees are integers
     assert "aten.linear.default" not in called or case is CASES["dynamic edge"]

@@ -16,7 +16,16 @@ from torch.nn.utils import parametrizations, parametrize, prune
 from torch.overrides import TorchFunctionMode
 
 LINEARS = (nn.Linear, pyg.Linear)
-STAGES = ("forward", "propagate", "message", "aggregate", "update", "_lift")
+STAGES = (
+    "forward",
+    "propagate",
+    "message",
+    "aggregate",
+    "update",
+    "_lift",
+    "edge_update",
+    "edge_updater",
+)
 TOUCHES = {}
 
 
@@ -84,7 +93,7 @@ def lora(layer, stock, patch):
 @touch
 def biases_that_broadcast(layer, stock, patch):
     for module in [layer, *parts(layer, *LINEARS)]:
-        if getattr(module, "bias", None) is not None:
+        if torch.is_tensor(getattr(module, "bias", None)):
             module.bias = nn.Parameter(module.bias[:1].detach())
 
 
@@ -137,7 +146,7 @@ for stage in STAGES:
 
 for kind, classes in {
     "linear": LINEARS,
-    "ReLU": (nn.ReLU,),
+    "ReLU": (nn.ReLU, nn.LeakyReLU),
     "norm": (nn.BatchNorm1d,),
     "PyG's norm": (pyg.BatchNorm,),
     "dropout": (nn.Dropout,),
@@ -167,7 +176,7 @@ for kind, classes in {
     touch(forward_hook, f"{kind}'s forward hook")
     touch(backward_hook, f"{kind}'s backward hook")
 
-for name in ("linear", "batch_norm", "dropout"):
+for name in ("linear", "batch_norm", "dropout", "leaky_relu"):
     touch(
         lambda layer, stock, patch, name=name: patch.setattr(F, name, bent(getattr(F, name))),
         f"F.{name} patched",
@@ -188,9 +197,16 @@ def normalisation_patched(layer, stock, patch):
         )
 
 
+@touch
+def softmax_patched(layer, stock, patch):
+    home = sys.modules[stock.__module__]
+    for name in {"softmax", "edge_softmax"} & {*vars(home)}:
+        patch.setattr(home, name, bent(getattr(home, name)))
+
+
 # Hook.
 
-for stage in ("propagate", "message", "aggregate"):
+for stage in ("propagate", "message", "aggregate", "edge_update"):
 
     def stage_hook(layer, stock, patch, stage=stage):
         if hasattr(layer, stage):

@@ -7,6 +7,7 @@
 
 #include "ops/aggregate.h"
 #include "ops/aggregate_update.h"
+#include "ops/attention.h"
 #include "ops/build_csr.h"
 #include "ops/difference_sum.h"
 #include "ops/edge_dot.h"
@@ -51,6 +52,12 @@ std::vector<Operator> operators() {
       {kUpdateSchema, FRONTGI_BOX(&update_op<Device>)},
       {kWeightGradientSchema, FRONTGI_BOX(&weight_gradient_op<Device>)},
       {kAggregateUpdateSchema, guarded<aggregate_update_op<Device>>},
+      {kEdgeScoresSchema, FRONTGI_BOX(&edge_scores_op<Device>)},
+      {kEdgeSoftmaxSchema, FRONTGI_BOX(&edge_softmax_op<Device>)},
+      {kEdgeSoftmaxBackwardSchema, FRONTGI_BOX(&edge_softmax_backward_op<Device>)},
+      {kHeadSumSchema, FRONTGI_BOX(&head_sum_op<Device>)},
+      {kGatedSumSchema, FRONTGI_BOX(&gated_sum_op<Device>)},
+      {kGateGradientsSchema, FRONTGI_BOX(&gate_gradients_op<Device>)},
       {kSelectKnnSchema, FRONTGI_BOX(&select_knn_op<Device>)},
       {kNeighbourEdgesSchema, FRONTGI_BOX(&neighbour_edges_op<Device>)},
       {kNeighbourColSchema, FRONTGI_BOX(&neighbour_col_op<Device>)},

@@ -1,6 +1,7 @@
 // Defines the operators and gives them their CPU kernels.
 
 #include "aggregate/aggregate.h"
+#include "attention/attention.h"
 #include "graph/build_csr.h"
 #include "graph/gcn_norm.h"
 #include "graph/validate.h"

@@ -1,9 +1,9 @@
 // The exponential of numbers that are not positive, and what is made from it. Floats are within a
 // few roundings of the truth. Doubles serve as the reference, and so take the C library's.
 
-template <class Function>
-FRONTGI_INLINE Vector<double> each_lane(Vector<double> x, const Function& function) {
-  for (int lane = 0; lane < kLanes<double>; ++lane) x[lane] = function(x[lane]);
+template <class V, class Function>
+FRONTGI_INLINE V each_lane(V x, const Function& function) {
+  for (size_t lane = 0; lane < sizeof x / sizeof x[0]; ++lane) x[lane] = function(x[lane]);
   return x;
 }
 
@@ -16,17 +16,17 @@ FRONTGI_INLINE V polynomial(V x, float highest, Rest... rest) {
 }
 
 // e^x = power * (1 + excess), where the power is one of two and |excess| < 0.42.
+template <class V>
 struct SplitExponential {
-  Vector<float> power, excess;
+  V power, excess;
 
-  FRONTGI_INLINE explicit SplitExponential(Vector<float> x) {
-    using V = Vector<float>;
+  FRONTGI_INLINE explicit SplitExponential(V x) {
     // At -88 the exponent's field reaches zero, and so does the power.
     x = x < -88.f ? splat<V>(-88.f) : x;
     // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the lowest bits.
     const V shifted = multiply_add(x, splat<V>(1.44269504f), splat<V>(0x1.8p23f));
     const V whole = shifted - 0x1.8p23f;
-    power = (V)(((Vector<uint32_t>)shifted + 127) << 23);
+    power = (V)(((Vector<uint32_t, sizeof(V) / 4>)shifted + 127) << 23);
     // The logarithm of two in two parts, the first so short that its product is exact.
     const V rest = multiply_add(whole, splat<V>(2.12194440e-4f),
                                 multiply_add(whole, splat<V>(-0.693359375f), x));
@@ -35,16 +35,18 @@ struct SplitExponential {
   }
 };
 
-FRONTGI_INLINE Vector<float> exponential(Vector<float> x) {
-  const SplitExponential split(x);
-  return multiply_add(split.power, split.excess, split.power);
-}
-FRONTGI_INLINE Vector<double> exponential(Vector<double> x) {
-  return each_lane(x, [](double lane) { return std::exp(lane); });
+template <class V>
+FRONTGI_INLINE V exponential(V x) {
+  if constexpr (sizeof x[0] == sizeof(double)) {
+    return each_lane(x, [](double lane) { return std::exp(lane); });
+  } else {
+    const SplitExponential<V> split(x);
+    return multiply_add(split.power, split.excess, split.power);
+  }
 }
 
 FRONTGI_INLINE Vector<float> exponential_less_one(Vector<float> x) {
-  const SplitExponential split(x);
+  const SplitExponential<Vector<float>> split(x);
   return multiply_add(split.power, split.excess, split.power - 1);
 }
 FRONTGI_INLINE Vector<double> exponential_less_one(Vector<double> x) {

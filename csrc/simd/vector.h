@@ -101,7 +101,9 @@ FRONTGI_INLINE V relu(V value) {
 
 template <int Lanes, class E>
 FRONTGI_INLINE E sum_lanes(Vector<E, Lanes> value) {
-  if constexpr (Lanes == 2) {
+  if constexpr (Lanes == 1) {
+    return value[0];
+  } else if constexpr (Lanes == 2) {
     return value[0] + value[1];
   } else {
     Vector<E, Lanes / 2> halves[2];

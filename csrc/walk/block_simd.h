@@ -63,6 +63,45 @@ struct RegisterBlock {
 
   FRONTGI_INLINE static Index index(int64_t edge) { return splat<Index>(Integer<R>(edge)); }
 
+  // Gives each lane its head's number, from a matrix with a column for each head. The block may
+  // touch no more heads than a full vector has lanes.
+  class Heads {
+    static constexpr int kWhole = kVectorBytes / sizeof(R);
+    using Choice = Vector<Integer<R>>;
+
+   public:
+    struct Piece {
+      FewNumbers<R> numbers;
+      const Heads* heads;
+
+      FRONTGI_INLINE Value operator[](int v) const {
+        return numbers.template chosen<Lanes>(heads->choice_[v]);
+      }
+    };
+
+    FRONTGI_INLINE Heads(RegisterBlock block, int64_t heads, int64_t channels)
+        : count_(std::min<int64_t>(heads, kWhole)),
+          first_(std::min(block.columns[0] / channels, heads - count_)) {
+      each([&](int v) {
+        Choice choice = {};
+        int64_t head = block.columns[v] / channels, channel = block.columns[v] % channels;
+        for (int lane = 0; lane < Lanes; ++lane) {
+          choice[lane] = head - first_;
+          if (++channel == channels) channel = 0, ++head;
+        }
+        choice_[v] = choice;
+      });
+    }
+
+    FRONTGI_INLINE Piece read(Matrix<const R> matrix, int64_t row) const {
+      return {{matrix[row] + first_, count_}, this};
+    }
+
+   private:
+    int64_t count_, first_;
+    Choice choice_[Vectors];
+  };
+
  private:
   // All but one multiply-add of it is the same for every row.
   template <class T>

@@ -20,7 +20,7 @@
 //
 // A Block is kVectors of Value: SIMD registers, or the numbers of one GPU thread. It has
 // each(visit), read(matrix, row), request(matrix, row), write(matrix, row, values) and
-// by_head(...).
+// Heads.
 #pragma once
 
 #include "runtime/csr.h"

@@ -92,8 +92,8 @@ template <class T, class Visit>
 FRONTGI_INLINE void for_each_edge(const Csr& graph, Range edges, Matrix<const T> gathered,
                                   const Visit& visit) {
   const int64_t distance = prefetch_distance(gathered.width * sizeof(T));
-  // The hardware prefetcher takes over once it has seen the start of a row.
-  const int64_t prefetched = std::min<int64_t>(gathered.width, 4 * kCacheLine / sizeof(T));
+  // The hardware prefetcher takes over within a row that is longer still.
+  const int64_t prefetched = std::min<int64_t>(gathered.width, 32 * kCacheLine / sizeof(T));
   for (int64_t edge = edges.begin, row = graph.row_of(edge); edge < edges.end; ++row) {
     const int64_t end = std::min<int64_t>(graph.rowptr[row + 1], edges.end);
     for (; edge < end; ++edge) {

@@ -20,6 +20,11 @@ FRONTGI_INLINE R multiply_add(R a, R b, R c) {
   return std::fma(a, b, c);
 }
 
+template <class R>
+FRONTGI_INLINE R exponential(R x) {
+  return std::exp(x);
+}
+
 // How many of `columns` elements of T one instruction moves.
 template <class T>
 FRONTGI_HOST_DEVICE constexpr int moved_at_once(int columns) {
@@ -96,6 +101,23 @@ struct PacketBlock {
   }
 
   FRONTGI_INLINE static Index index(int32_t edge) { return edge; }
+
+  // Reads the number of the block's head, from a matrix with a column for each head. The block must
+  // lie within one head.
+  struct Heads {
+    int32_t head;
+
+    struct Piece {
+      R number;
+      FRONTGI_INLINE R operator[](int) const { return number; }
+    };
+
+    FRONTGI_INLINE Heads(PacketBlock block, int64_t, int32_t channels)
+        : head(block.column / channels) {}
+    FRONTGI_INLINE Piece read(const Matrix<const R>& matrix, int64_t row) const {
+      return {matrix[row][head]};
+    }
+  };
 };
 
 }  // namespace frontgi::gpu

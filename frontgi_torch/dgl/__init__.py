@@ -1,5 +1,7 @@
 """Drop-in replacements for layers of ``dgl.nn``, and for DGL's kNN graphs."""
 
+from frontgi_torch.dgl.gat_conv import GATConv
+from frontgi_torch.dgl.gatv2_conv import GATv2Conv
 from frontgi_torch.dgl.gin_conv import GINConv
 from frontgi_torch.dgl.graph_conv import GraphConv
 from frontgi_torch.dgl.gravnet_conv import GravNetConv
@@ -10,6 +12,8 @@ from frontgi_torch.dgl.sg_conv import SGConv
 
 __all__ = [
     "AvgPooling",
+    "GATConv",
+    "GATv2Conv",
     "GINConv",
     "GraphConv",
     "GravNetConv",

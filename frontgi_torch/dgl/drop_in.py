@@ -45,6 +45,9 @@ class DropIn(Layer):
         """Calls a dropout, activation or norm of the layer's, or does the same on the kernels."""
         return running.run(network.steps_of(part, ""), x)
 
+    def _dropped(self, x: Tensor) -> Tensor:
+        return self.feat_drop(x) if torch.jit.is_scripting() else self._run(self.feat_drop, x)
+
     def _activated(self, out: Tensor, fused: str) -> Tensor:
         """Applies the layer's ``activation``, unless the kernels have."""
         if self._has_activation:
@@ -58,6 +61,9 @@ class DropIn(Layer):
 
     def _hands_over(self, graph: Any, feat: Any, **weights: Any) -> bool:
         """Starts an eager call."""
+        return self._decide(self._why_not_call(graph, feat, **weights))
+
+    def _why_not_call(self, graph: Any, feat: Any, **weights: Any) -> str:
         why = ""
         if isinstance(graph, dgl.DGLGraph):
             why = (
@@ -69,13 +75,14 @@ class DropIn(Layer):
         for name, weight in weights.items():
             if weight is not None and type(weight) not in gate.PLAIN_TENSORS:
                 why = why or f"{name} is a {type(weight).__name__}"
-        return self._decide(why)
+        return why
 
-    def _call_peer(self, graph: Any, feat: Any, **weights: Any) -> Tensor:
+    def _call_peer(self, graph: Any, feat: Any, **weights: Any) -> Any:
         if not isinstance(graph, dgl.DGLGraph):
             made = structure.read_graph(graph, *structure.split_features(feat), weighted=True)
             if is_matrix(made):
-                weights["edge_weight"] = structure.in_csr_order(made, weights["edge_weight"])
+                if "edge_weight" in weights:
+                    weights["edge_weight"] = structure.in_csr_order(made, weights["edge_weight"])
                 ends = original_form(made).to_sparse_coo().indices().flip(0)
             else:
                 ends = original_form(made)

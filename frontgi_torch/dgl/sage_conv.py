@@ -47,9 +47,6 @@ class SAGEConv(DropIn, dgl.nn.SAGEConv):
             out = self.norm(out) if torch.jit.is_scripting() else self._run(self.norm, out)
         return out
 
-    def _dropped(self, x: Tensor) -> Tensor:
-        return self.feat_drop(x) if torch.jit.is_scripting() else self._run(self.feat_drop, x)
-
     # Each of the next two also returns the activation that it has applied.
 
     def _with_self(

@@ -81,8 +81,8 @@ def _is_as_written(owner: Any, name: str, function: Any) -> bool:
     if type(function) is not FunctionType:
         return False
     home = function.__globals__.get("__name__", "")
-    if name == "propagate":  # PyG generates one for each class, from the one that they all share
-        generated = home.endswith("_propagate") and function.__qualname__ == name
+    if name in ("propagate", "edge_updater"):  # PyG generates these for each class
+        generated = home.endswith(f"_{name}") and function.__qualname__ == name
         return generated or home == "torch_geometric.nn.conv.message_passing"
     expected = name
     if isinstance(owner, type):

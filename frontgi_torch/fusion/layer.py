@@ -13,6 +13,12 @@ from frontgi_torch import functional
 from frontgi_torch.functional import Dense
 from frontgi_torch.fusion import epilogues, gate, network, notes, scope
 
+# For a ``forward`` whose result's type depends on an argument. PyG's layers use it too.
+if TYPE_CHECKING:
+    from typing import overload as overload
+else:
+    from torch.jit import _overload_method as overload  # noqa: F401
+
 #: Each peer's class, and the drop-in that replaces it.
 DROP_INS: dict[type, type] = {}
 
@@ -89,7 +95,7 @@ class Layer(nn.Module):
         notes.begin_call(self)
         why = gate.why_not_now() or self._why_not_layer() or why_not_call
         if why:
-            notes.add(self, self._handed_over(why))
+            notes.add(self, self._handed_over(why), expected=why.endswith(gate.LAZY))
         return why != ""
 
     def _is_patched(self) -> bool:

@@ -32,26 +32,35 @@ def cut(
     )
 
 
-def edges_into(edges: Edges, targets: Tensor) -> Edges:
-    """Those that end at ``targets``, with loops spelled out. Sources keep their numbers."""
+def slots_into(edges: Edges, targets: Tensor, loops: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """``rowptr`` and ``col`` of the edges that end at ``targets``, and their slots in the whole graph.
+
+    Loops are spelled out, and sources keep their numbers.
+    """
     first = edges.rowptr[targets].long()
     degree = edges.rowptr[targets + 1] - first
     rowptr = torch.cat([degree.new_zeros(1), degree.cumsum(0)])
     row = torch.repeat_interleave(degree)
     position = (first - rowptr[:-1])[row].add_(torch.arange(len(row), device=row.device))
     col = edges.col[position].long()
-    weight = None if edges.edge_weight is None else edges.edge_weight[position]
+    if not loops:
+        return rowptr, col, position
+    kept, own = (col != targets[row]).nonzero()[:, 0], torch.arange(len(targets), device=row.device)
+    pairs = torch.stack([torch.cat([col[kept], targets]), torch.cat([row[kept], own])])
+    rowptr, col, origin = ops.build_csr(pairs, edges.rowptr[1:], targets, False, True)
+    return rowptr, col, torch.cat([position[kept], targets + len(edges.col)])[origin]
 
-    if edges.loop_weight is not None:
-        kept, own = (
-            (col != targets[row]).nonzero()[:, 0],
-            torch.arange(len(targets), device=row.device),
-        )
-        pairs = torch.stack([torch.cat([col[kept], targets]), torch.cat([row[kept], own])])
-        rowptr, col, origin = ops.build_csr(pairs, edges.rowptr[1:], targets, False, True)
-        loops = edges.loop_weight[targets]
-        others = loops.new_ones(len(kept)) if weight is None else weight[kept].to(loops.dtype)
-        weight = torch.cat([others, loops])[origin]
+
+def edges_into(edges: Edges, targets: Tensor) -> Edges:
+    """Those that end at ``targets``, as ``slots_into`` lists them."""
+    rowptr, col, slot = slots_into(edges, targets, edges.loop_weight is not None)
+    if edges.loop_weight is None:
+        weight = None if edges.edge_weight is None else edges.edge_weight[slot]
+    else:
+        is_loop, weight = slot >= len(edges.col), edges.loop_weight.new_ones(len(slot))
+        weight[is_loop] = edges.loop_weight[targets]
+        if edges.edge_weight is not None:
+            weight[~is_loop] = edges.edge_weight[slot[~is_loop]].to(weight.dtype)
 
     target_scale = None if edges.target_scale is None else edges.target_scale[targets]
     return Edges(

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops
+from frontgi_torch.attention import Attention
 from frontgi_torch.inference import internals, row_wise
+from frontgi_torch.inference.attending import AttentionHop
 from frontgi_torch.inference.stand_in import StandIn, stand_in
 from frontgi_torch.inference.steps import Call, Step, map_tensors, reshaped
 from frontgi_torch.inference.stores import digest
@@ -24,6 +26,16 @@ from frontgi_torch.ops.activations import activated
 def _present_autocast(kind: str) -> Callable[[], Any]:
     state = torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
     return partial(torch.autocast, kind, *state, cache_enabled=False)
+
+
+class _Weights:
+    """Attention weights, which a recording does not have."""
+
+    def __init__(self, recording: "Recording") -> None:
+        self.recording = recording
+
+    def __getattr__(self, name: str) -> NoReturn:
+        self.recording.refuse("it asks for attention weights, which have a row for each edge")
 
 
 class Recording:
@@ -101,14 +113,42 @@ class Recording:
             "(a graph layer that hands over to its peer's message passing does so too)"
         )
 
+    def _hop_over(self, constants: Call, features: list[Any]) -> tuple[Call, str]:
+        """As ``keep``, for a hop's graph and coefficients."""
+        is_feature: list[bool] = []
+        map_tensors(constants, lambda key, tensor: is_feature.append(isinstance(tensor, StandIn)))
+        if any(is_feature) or not all(isinstance(x, StandIn) for x in features):
+            self.refuse("a layer's edges depend on x, or its messages do not")
+        targets = len(constants["rowptr"]) - 1
+        if any(x.made.axis != 0 or not targets == len(x) == self.nodes for x in features):
+            self.refuse("a layer needs a row for each edge, or its graph is bipartite or sampled")
+        return self.keep(constants)
+
+    def attend(
+        self, attention: Attention, edges: Edges, rows: Any, bias: Any, factors: Any, p: float
+    ) -> Any:
+        """Stands in for ``attention.attend``. ``rows`` are the query, which may be None, key and value."""
+        if p > 0:
+            self.refuse("it drops attention weights, which is random")
+        graph = {"rowptr": edges.rowptr, "col": edges.col, "bias": bias, "factors": factors}
+        kept, recipe = self._hop_over(
+            attention._asdict() | graph, [x for x in rows if x is not None]
+        )
+        values = {id(x): x.value() for x in rows if x is not None}
+        like = rows[-1]
+        hop = Value(like.made.shape, like.dtype, inputs=[*values.values()], recipe=recipe)
+        hop.edges = Edges(kept.pop("rowptr"), kept.pop("col"))
+        hop.attends = AttentionHop(
+            Attention(*map(kept.get, Attention._fields)),  # type: ignore[arg-type]
+            kept["bias"], kept["factors"], _present_autocast(self.device.type),
+            *(values.get(id(x)) for x in rows),
+        )  # fmt: skip
+        return stand_in(like.sample.new_zeros(hop.shape), hop, self), _Weights(self), _Weights(self)
+
     def _layer(self, call: Call) -> Tensor:
         """A hop, then the rest of the fused operator as steps."""
         x, fields = call["x"], {key: call[key] for key in Edges._fields if not key.startswith("t_")}
-        if not isinstance(x, StandIn) or any(isinstance(part, StandIn) for part in fields.values()):
-            self.refuse("a layer's edges depend on x, or its messages do not")
-        if x.made.axis != 0 or not len(call["rowptr"]) - 1 == len(x) == self.nodes:
-            self.refuse("a layer needs a row for each edge, or its graph is bipartite or sampled")
-        fields, recipe = self.keep(fields)
+        fields, recipe = self._hop_over(fields, [x])
         hop = Value(x.made.shape, x.dtype, inputs=[x.value()], recipe=recipe, edges=Edges(**fields))
         out: Tensor = stand_in(x.sample.new_zeros(hop.shape), hop, self)
 

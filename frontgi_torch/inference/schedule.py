@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Optional
 
 import torch
@@ -90,15 +91,22 @@ class Schedule:
         copies = 2 if ranks.size == 1 else 4
         row_bytes = copies * sum(value.row_bytes for value in stage + loaded) // ranks.size + 64
         edge_bytes = blocks.BYTES_PER_EDGE + (hop.row_bytes // ranks.size if hop else 0)
+        if hop is not None and hop.attends is not None:
+            edge_bytes = blocks.BYTES_PER_EDGE + hop.attends.edge_bytes * min(ranks.size, 3)
+            row_bytes += 3 * hop.row_bytes
         for block in blocks.cut(targets, stage[0].edges, row_bytes, edge_bytes, self.block_bytes):
             own = block[ranks.own(len(block))]
             columns = {value: stored[value].read(block) for value in loaded}
-            if hop is not None:
+            if hop is not None and hop.attends is None:
                 columns[hop] = self._aggregate(hop, stored[hop.inputs[0]], block)
             rows = {
                 value: value.as_block(ranks.to_rows(part, value.width))
                 for value, part in columns.items()
             }
+            if hop is not None and hop.attends is not None:
+                length = max(2 * self.block_bytes // edge_bytes, 1)
+                read = partial(self._whole_rows, stored)
+                rows[hop] = hop.attends.run(hop.edges, block, ranks.own(len(block)), read, length)
             for step in steps:
                 rows[step] = (
                     step.compute([rows[value] for value in step.inputs], own)
@@ -111,6 +119,9 @@ class Schedule:
             progress.update(len(block))
             del columns, rows
         return made
+
+    def _whole_rows(self, stored: dict[Value, Stored], value: Value, nodes: Tensor) -> Tensor:
+        return self.ranks.to_rows(stored[value].read(nodes), value.width, [ALL] * self.ranks.size)
 
     def _aggregate(self, hop: Value, source: Stored, block: Tensor) -> Tensor:
         assert hop.edges is not None

@@ -37,7 +37,12 @@ class StandIn(Tensor):
             places = take_view([torch.arange(old.numel(), device=old.device).view(old.shape)], ids)
             return old.flatten().index_copy(0, places.flatten(), part.flatten()).view(old.shape)
 
-        changes: Any = {"compute": put_back, "recipe": self.made.recipe, "edges": None}
+        changes: Any = {
+            "compute": put_back,
+            "recipe": self.made.recipe,
+            "edges": None,
+            "attends": None,
+        }
         self.viewed.write(replace(whole, inputs=[whole, value], **changes))
         return self
 

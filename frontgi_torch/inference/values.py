@@ -27,6 +27,7 @@ class Value:
     compute: Any = None  # a block, from a list of the inputs' blocks and the nodes' ids
     recipe: str = ""  # what ranks compare
     edges: Optional[Edges] = None
+    attends: Any = None  # the AttentionHop, for a hop that is no plain aggregation
     order: int = field(init=False, default_factory=count().__next__)
 
     @property

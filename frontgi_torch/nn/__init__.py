@@ -7,6 +7,8 @@ import torch_geometric.nn
 
 from frontgi_torch.neighbours import knn, knn_graph, radius, radius_graph
 from frontgi_torch.nn.dynamic_edge_conv import DynamicEdgeConv
+from frontgi_torch.nn.gat_conv import GATConv
+from frontgi_torch.nn.gatv2_conv import GATv2Conv
 from frontgi_torch.nn.gcn_conv import GCNConv
 from frontgi_torch.nn.gin_conv import GINConv
 from frontgi_torch.nn.graph_conv import GraphConv
@@ -14,14 +16,18 @@ from frontgi_torch.nn.gravnet_conv import GravNetConv
 from frontgi_torch.nn.readout import global_add_pool, global_max_pool, global_mean_pool
 from frontgi_torch.nn.sage_conv import SAGEConv
 from frontgi_torch.nn.sg_conv import SGConv
-from frontgi_torch.nn.stock_models import GCN, GIN, MLP, BatchNorm, GraphSAGE, Linear
+from frontgi_torch.nn.stock_models import GAT, GCN, GIN, MLP, BatchNorm, GraphSAGE, Linear
+from frontgi_torch.nn.transformer_conv import TransformerConv
 
 __all__ = [
+    "GAT",
     "GCN",
     "GIN",
     "MLP",
     "BatchNorm",
     "DynamicEdgeConv",
+    "GATConv",
+    "GATv2Conv",
     "GCNConv",
     "GINConv",
     "GraphConv",
@@ -30,6 +36,7 @@ __all__ = [
     "Linear",
     "SAGEConv",
     "SGConv",
+    "TransformerConv",
     "global_add_pool",
     "global_max_pool",
     "global_mean_pool",

@@ -20,6 +20,9 @@ Adjacency = Union[Tensor, SparseTensor, GraphTuple]
 #: The features of all nodes, or those of the sources and of the targets.
 Features = Union[Tensor, Tuple[Tensor, Optional[Tensor]]]
 
+#: The same, where the targets' may not be missing.
+BothFeatures = Union[Tensor, Tuple[Tensor, Tensor]]
+
 #: The graph of each point, or of each source and each target.
 Batch = Union[Tensor, Tuple[Tensor, Tensor], None]
 
@@ -45,7 +48,7 @@ def native_form(graph: Adjacency) -> GraphLike:
     return graph
 
 
-def _tensor_form(graph: Adjacency) -> Tensor:
+def tensor_form(graph: Adjacency) -> Tensor:
     return original_form(native_form(graph))
 
 
@@ -56,7 +59,11 @@ def _either_form(graph: Adjacency) -> Union[Tensor, SparseTensor]:
 
 
 #: The graph as PyG's own ``forward`` takes it.
-pyg_form = _either_form if WITH_TORCH_SPARSE else _tensor_form
+pyg_form = _either_form if WITH_TORCH_SPARSE else tensor_form
+
+
+def is_pair(x: Features) -> bool:
+    return not isinstance(x, Tensor)
 
 
 def split_pair(x: Features) -> Tuple[Tensor, Optional[Tensor]]:

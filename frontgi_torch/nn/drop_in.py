@@ -40,6 +40,9 @@ class DropIn(Layer, MessagePassing):
     _stages = pyg_internals.STAGES
     #: Whether ``x`` may be a pair of the sources' and the targets' features.
     _takes_pairs: ClassVar[bool] = False
+    _usual_node_dim: ClassVar[int] = -2
+    #: Whether backward needs to know where each transposed edge came from, whatever the call.
+    _needs_positions: ClassVar[bool] = False
     #: Whether ``x`` may be sparse.
     _takes_sparse_features: ClassVar[bool] = False
 
@@ -48,10 +51,11 @@ class DropIn(Layer, MessagePassing):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        # PyG generates a `propagate` for each class. One inherited from a class that was
-        # instantiated first would be taken for the original, and would ignore explanation masks.
-        if not gate.replaced_in(cls, ("propagate",)):
-            cls.propagate = MessagePassing.propagate
+        # One inherited from a class that was instantiated first would be taken for the original,
+        # and would ignore explanation masks.
+        for name in pyg_internals.GENERATED:
+            if not gate.replaced_in(cls, (name,)):
+                setattr(cls, name, getattr(MessagePassing, name))
 
     def _finish_conversion(self) -> None:
         pyg_internals.generate_propagate(self)
@@ -65,7 +69,7 @@ class DropIn(Layer, MessagePassing):
 
     def _inherits_a_patch(self) -> bool:
         is_ours = gate.class_of(self) is DROP_INS[self._peer]
-        return is_ours and gate.replaced_in(self._peer, ("propagate",)) != ""
+        return is_ours and gate.replaced_in(self._peer, pyg_internals.GENERATED) != ""
 
     def _is_patched(self) -> bool:
         return (self._inherits_a_patch() and self._decide("")) or super()._is_patched()
@@ -79,7 +83,9 @@ class DropIn(Layer, MessagePassing):
 
     def _why_not_layer(self) -> str:
         if self._inherits_a_patch():
-            return "PyG's class has propagate replaced"
+            return (
+                f"PyG's class has {gate.replaced_in(self._peer, pyg_internals.GENERATED)} replaced"
+            )
         return (
             pyg_internals.why_watched(self)
             or super()._why_not_layer()
@@ -95,7 +101,8 @@ class DropIn(Layer, MessagePassing):
     def _scripts_kernels(self) -> bool:
         why = self._why_not_layer()
         if not why and (
-            self.node_dim != -2 or (self._takes_pairs and self.flow != "source_to_target")
+            self.node_dim != self._usual_node_dim
+            or (self._takes_pairs and self.flow != "source_to_target")
         ):
             why = "a scripted layer needs the usual node_dim and flow"
         if why:
@@ -162,7 +169,7 @@ class DropIn(Layer, MessagePassing):
     ) -> Graph:
         reverse = self.flow == "target_to_source"
         if not torch.jit.is_scripting():
-            picks = self._reduce in ("max", "min")
+            picks = self._needs_positions or self._reduce in ("max", "min")
             return shared_graph(edge_index, sources, targets, weighted, reverse, picks)
         return as_graph(arguments.native_form(edge_index), sources, targets, weighted, reverse)
 

@@ -3,14 +3,17 @@
 from typing import Any
 
 #: What ``propagate`` runs.
-STAGES = (
+STAGES: tuple[str, ...] = (
     "propagate", "message", "aggregate", "message_and_aggregate", "update",
     "_check_input", "_collect", "_lift", "_index_select",
 )  # fmt: skip
 
+#: PyG generates each of these for a class, when it first makes one.
+GENERATED = ("propagate", "edge_updater")
+
 _HOOKS = tuple(
     (stage, f"_{stage}_forward_{kind}")
-    for stage in ("propagate", "message", "aggregate", "message_and_aggregate")
+    for stage in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
     for kind in ("pre_hooks", "hooks")
 )
 _UNKNOWN = "this PyG lacks {}; install one that frontgi_torch supports: pip install 'torch-geometric==2.8.*'"

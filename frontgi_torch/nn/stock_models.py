@@ -136,3 +136,7 @@ class GraphSAGE(_BasicGNN, pyg.GraphSAGE):
 
 class GIN(_BasicGNN, pyg.GIN):
     """:class:`torch_geometric.nn.GIN` on our layers, with fused epilogues."""
+
+
+class GAT(_BasicGNN, pyg.GAT):
+    """:class:`torch_geometric.nn.GAT` on our layers, with fused epilogues."""

@@ -32,7 +32,7 @@ def _spread(index: Tensor, values: Tensor) -> Tensor:
 
 
 def sum_into(values: Tensor, index: Tensor, rows: int) -> Tensor:
-    return values.new_zeros((rows, *values.shape[1:])).scatter_add(
+    return values.new_zeros([rows] + list(values.shape[1:])).scatter_add(
         0, _spread(index, values), values
     )
 

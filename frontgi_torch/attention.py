@@ -1,0 +1,188 @@
+"""The maths of the attention layers, written once. All of it can be scripted.
+
+Features are ``[nodes, heads * channels]``. Numbers that belong to an edge and a head have a row for
+each slot, as ``ops/slots.py`` describes. Nothing has a row of channels for each edge.
+"""
+
+import math
+from typing import List, NamedTuple, Optional, Tuple
+
+import torch
+from torch import Tensor
+
+from frontgi_torch import functional, ops
+from frontgi_torch.graph import Graph
+from frontgi_torch.ops import Dense, Edges, standard
+from frontgi_torch.ops.edges import real_dtype, transpose_of
+
+
+class Attention(NamedTuple):
+    """How an edge from ``j`` to ``i`` is scored, where ``e`` is ``edge_attr[slot] @ edge_weight.T``.
+
+    - ``"additive"``, of GAT: ``leaky_relu(vectors[0] . key[j] + vectors[1] . query[i] + vectors[2] . e)``
+    - ``"gated"``, of GATv2: ``vectors[0] . leaky_relu(key[j] + query[i] + e)``
+    - ``"dot"``, of a transformer: ``query[i] . (key[j] + e) / sqrt(channels)``. The value gains ``e`` too.
+    """
+
+    kind: str
+    heads: int
+    loops: bool
+    slope: float
+    vectors: List[Tensor]
+    edge_attr: Optional[Tensor] = None
+    edge_weight: Optional[Tensor] = None
+
+
+def _dots_with(vectors: List[Tensor], x: Tensor, heads: int) -> Tensor:
+    """``[nodes, vectors, heads]``, as the scores of edges from each vector to each node."""
+    count, nodes = len(vectors), x.size(0)
+    ids = torch.arange(nodes * count + 1, dtype=torch.int32, device=x.device)
+    edges = Edges(ids[::count], ids[:-1] % count)
+    stacked = torch.stack([vector.flatten() for vector in vectors]).to(x.dtype)
+    return ops.edge_scores(x, stacked, edges, False, heads).view(nodes, count, heads)
+
+
+def _from_own_rows(edges: Edges) -> Edges:
+    """The same edges, each from a source of its own: its row of ``edge_attr``."""
+    ids = torch.arange(edges.col.size(0) + 1, dtype=torch.int32, device=edges.col.device)
+    return with_positions(Edges(edges.rowptr, ids[:-1]), ids[:-1])
+
+
+def with_positions(edges: Edges, sources: Tensor) -> Edges:
+    """With the transpose that several operators of backward would otherwise each make."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing() or torch.compiler.is_compiling():
+            return edges  # a captured program must not depend on the gradient mode
+    if not torch.is_grad_enabled():
+        return edges
+    t_rowptr, t_col, t_position = transpose_of(edges, sources, True)
+    return Edges(edges.rowptr, edges.col, t_rowptr, t_col, t_position)
+
+
+def score_terms(
+    attention: Attention, edges: Edges, query: Optional[Tensor], key: Tensor
+) -> Tuple[Optional[Tensor], Optional[Tensor], Optional[Tensor]]:
+    """What is added up before the softmax: by slot, by target and by source."""
+    heads, vectors = attention.heads, attention.vectors
+    attr, weight = attention.edge_attr, attention.edge_weight
+    if attention.kind == "additive":
+        by_slot: Optional[Tensor] = None
+        if attr is not None and weight is not None:
+            folded = (vectors[2].reshape(-1, 1) * weight).view(heads, -1, weight.size(1)).sum(1)
+            by_slot = functional.linear(attr, Dense(folded))
+        if query is None:
+            return by_slot, None, _dots_with(vectors[:1], key, heads)[:, 0]
+        if query is key:  # the targets are the leading sources
+            both = _dots_with(vectors[:2], key, heads)
+            return by_slot, both[: edges.rowptr.size(0) - 1, 1], both[:, 0]
+        by_target = _dots_with(vectors[1:2], query, heads)[:, 0]
+        return by_slot, by_target, _dots_with(vectors[:1], key, heads)[:, 0]
+
+    assert query is not None
+    if attention.kind == "gated":
+        scores = ops.edge_scores(
+            query, key, edges, attention.loops, heads, vectors[0].flatten(), attention.slope,
+            attr, None if weight is None else weight.t(),
+        )  # fmt: skip
+        return scores, None, None
+    scores = ops.edge_scores(query, key, edges, attention.loops, heads)
+    if attr is not None and weight is not None:
+        # query . (weight @ attr) is (query @ weight) . attr, whose product is per node.
+        own, queries, weights = _from_own_rows(edges), query.chunk(heads, 1), weight.chunk(heads)
+        parts: List[Tensor] = []
+        for head in range(heads):
+            projected = functional.linear(queries[head], Dense(weights[head].t()))
+            parts.append(ops.edge_scores(projected, attr.to(projected.dtype), own, False, 1))
+        scores = scores + torch.cat(parts, 1)
+    return scores, None, None
+
+
+def softmax(
+    attention: Attention,
+    edges: Edges,
+    terms: Tuple[Optional[Tensor], Optional[Tensor], Optional[Tensor]],
+    sources: Tensor,
+    channels: int,
+) -> Tensor:
+    scale = 1 / math.sqrt(channels) if attention.kind == "dot" else 1.0
+    slope = attention.slope if attention.kind == "additive" else 1.0
+    return ops.edge_softmax(*terms, edges, sources, attention.loops, scale, slope)
+
+
+def weighted_sum(
+    attention: Attention, edges: Edges, weights: Tensor, value: Tensor, bias: Optional[Tensor]
+) -> Tensor:
+    out = ops.head_sum(value, weights, edges, attention.loops, bias)
+    attr, weight = attention.edge_attr, attention.edge_weight
+    if attention.kind != "dot" or attr is None or weight is None:
+        return out
+    # Each head sums the attributes first, and then multiplies per node.
+    own, heads = _from_own_rows(edges), attention.heads
+    columns, matrices = weights.chunk(heads, 1), weight.chunk(heads)
+    parts: List[Tensor] = []
+    for head in range(heads):
+        summed = ops.head_sum(attr, columns[head], own)
+        parts.append(functional.linear(summed, Dense(matrices[head])))
+    return out + torch.cat(parts, 1)
+
+
+def attend(
+    attention: Attention,
+    edges: Edges,
+    query: Optional[Tensor],
+    key: Tensor,
+    value: Tensor,
+    bias: Optional[Tensor] = None,
+    factors: Optional[Tensor] = None,
+    p: float = 0.0,
+) -> Tuple[Tensor, Tensor, Tensor]:
+    """The weighted sum of the values, and the weights before and after ``factors`` and dropout."""
+    if not torch.jit.is_scripting():
+        for rows in (query, key, value):
+            if rows is not None and hasattr(
+                rows, "recording"
+            ):  # of infer, which must see the whole hop at once
+                return rows.recording.attend(
+                    attention, edges, (query, key, value), bias, factors, p
+                )
+
+    edges, sources = with_positions(edges, value), value.new_empty((value.size(0), 0))
+    terms = score_terms(attention, edges, query, key)
+    plain = softmax(attention, edges, terms, sources, key.size(1) // attention.heads)
+    weights = plain if factors is None else plain * factors
+    if p > 0:
+        weights = functional.dropout(weights, p)
+    return weighted_sum(attention, edges, weights, value, bias), plain, weights
+
+
+def loop_count(graph: Graph) -> int:
+    """The nodes that are both sources and targets."""
+    targets, sources = graph.rowptr.size(0) - 1, graph.sources.size(0)
+    return min(targets, sources) if torch.jit.is_scripting() else standard.at_most(targets, sources)
+
+
+def slot_ends(edges: Edges, loops: int) -> Tensor:
+    """``[2, slots]``: the source and target of each, where ``loops`` are added."""
+    own = torch.arange(loops, device=edges.col.device)
+    source, target = standard.ends(edges.rowptr, edges.col)
+    return torch.stack([torch.cat([source, own]), torch.cat([target, own])])
+
+
+def slots_in_order(edges: Edges, edge_id: Tensor, loops: Optional[int]) -> Tensor:
+    """The slots as the edges were given. Added ``loops`` come last, and the stored ones are left out."""
+    count = edges.col.size(0)
+    order = torch.arange(count, device=edges.col.device)
+    if edge_id.numel() > 0:
+        order = order.scatter(0, edge_id.long(), order)
+    if loops is None:
+        return order
+    source, target = standard.ends(edges.rowptr, edges.col)
+    own = torch.arange(count, count + loops, device=order.device)
+    return torch.cat([order[(source != target)[order]], own])
+
+
+def torchs_dropout(order: Tensor, slots: int, heads: int, p: float, like: Tensor) -> Tensor:
+    """The factors by slot that torch's dropout gives a peer, whose edges are in this ``order``."""
+    ones = like.new_ones((order.size(0), heads), dtype=real_dtype(like.dtype))
+    drawn = torch.nn.functional.dropout(ones, p)
+    return ones.new_zeros((slots, heads)).index_copy(0, order, drawn)

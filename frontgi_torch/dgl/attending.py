@@ -1,0 +1,93 @@
+"""What DGL's attention layers share: their dropouts, residual, activation and returned weights."""
+
+from typing import Any, Optional, Tuple
+
+import dgl
+import torch
+from torch import Tensor, nn
+
+from frontgi_torch import attention as maths
+from frontgi_torch import functional
+from frontgi_torch.attention import Attention
+from frontgi_torch.dgl import structure
+from frontgi_torch.dgl.drop_in import DropIn
+from frontgi_torch.dgl.structure import Features
+from frontgi_torch.functional import Edges
+from frontgi_torch.fusion import gate, scope
+from frontgi_torch.graph import Graph, GraphLike
+
+
+class Attending(DropIn):
+    _functions = ("edge_softmax",)
+
+    @property
+    def _outputs(self) -> int:
+        return self._num_heads * self._out_feats
+
+    def _why_not_layer(self) -> str:
+        for name, cls in (("attn_drop", nn.Dropout), ("leaky_relu", nn.LeakyReLU)):
+            if why := gate.why_not_module(getattr(self, name), cls):
+                return f"its {name} {why}"
+        return super()._why_not_layer()
+
+    def _why_not_call(self, graph: Any, feat: Any, **weights: Any) -> str:
+        if why := super()._why_not_call(graph, feat, **weights):
+            return why
+        if isinstance(graph, dgl.DGLGraph) and gate.replaced_in(type(graph), ("apply_edges",)):
+            return "the graph has its own apply_edges"
+        if any(part.dim() != 2 for part in (feat if isinstance(feat, tuple) else (feat,))):
+            return "feat is not a matrix"
+        is_plain = all(weight is None or weight.dim() == 1 for weight in weights.values())
+        return "" if is_plain else "edge_weight is not a vector"
+
+    def _read(
+        self, graph: GraphLike, feat: Features, needs_order: bool
+    ) -> Tuple[Tensor, Optional[Tensor], Graph]:
+        """The sources' features and the targets' after dropout, and the graph."""
+        x, root = structure.split_features(feat)
+        if not torch.jit.is_scripting():
+            needs_order = needs_order or self._draws_as_dgl(x)
+        made = structure.read_graph(graph, x, root, needs_order)
+        if not self._allow_zero_in_degree:
+            structure.require_in_edges(made.rowptr.diff())
+        return self._dropped(x), None if root is None else self._dropped(root), made
+
+    def _of_targets(self, graph: Graph, x: Tensor, root: Optional[Tensor]) -> Tensor:
+        own = structure.target_rows(graph, x, root)
+        return x if own is None else own
+
+    def _draws_as_dgl(self, x: Tensor) -> bool:
+        return self.attn_drop.training and self.attn_drop.p > 0 and scope.wants_torchs_draws(x)
+
+    def _attend(
+        self,
+        attention: Attention,
+        graph: Graph,
+        query: Tensor,
+        key: Tensor,
+        bias: Optional[Tensor],
+        edge_weight: Optional[Tensor],
+    ) -> Tuple[Tensor, Tensor]:
+        """The heads side by side, and the weights that they were summed with."""
+        edges = Edges(graph.rowptr, graph.col, graph.t_rowptr, graph.t_col, graph.t_position)
+        p = float(self.attn_drop.p) if self.attn_drop.training else 0.0
+        factors = None if edge_weight is None else edge_weight.unsqueeze(1)
+        if not torch.jit.is_scripting():
+            if self._draws_as_dgl(key):
+                order = maths.slots_in_order(edges, graph.edge_id, None)
+                drawn = maths.torchs_dropout(order, graph.num_edges, attention.heads, p, key)
+                factors, p = drawn if factors is None else drawn * factors, 0.0
+        out, _, weights = maths.attend(attention, edges, query, key, key, bias, factors, p)
+        return functional.promoted(out, bias), weights
+
+    def _completed(self, out: Tensor, own: Tensor) -> Tensor:
+        """``[nodes, heads, channels]``, with the residual of ``own`` and the activation."""
+        out = out.view(out.size(0), self._num_heads, self._out_feats)
+        if self.res_fc is not None:
+            residual = self.res_fc(own) if torch.jit.is_scripting() else self._run(self.res_fc, own)
+            out = out + residual.unflatten(1, (-1, self._out_feats))
+        return self._activated(out, "none")
+
+    def _as_returned(self, graph: Graph, weights: Tensor, like: Tensor) -> Tensor:
+        order = maths.slots_in_order(Edges(graph.rowptr, graph.col), graph.edge_id, None)
+        return weights.index_select(0, order).unsqueeze(2).to(like.dtype)

@@ -1,0 +1,173 @@
+"""What PyG's attention layers share: their loops, edge features, dropout and returned weights."""
+
+from typing import Any, Optional, Tuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.nn import aggr
+from torch_geometric.utils import scatter
+
+from frontgi_torch import attention as maths
+from frontgi_torch import functional
+from frontgi_torch.attention import Attention
+from frontgi_torch.functional import Edges
+from frontgi_torch.fusion import gate, scope
+from frontgi_torch.graph import Graph, is_matrix
+from frontgi_torch.graph.checks import differs
+from frontgi_torch.nn import arguments, pyg_internals
+from frontgi_torch.nn.arguments import Adjacency
+from frontgi_torch.nn.drop_in import DropIn, why_not_aggregator
+
+#: The edges that were attended over, and a weight for each edge and head.
+Weights = Tuple[Tensor, Tensor]
+
+
+class Attending(DropIn):
+    _stages = (*pyg_internals.STAGES, "edge_updater", "edge_update")
+    _takes_pairs = True
+    _usual_node_dim = 0
+    _needs_positions = True
+
+    @property
+    def _multiplies_by_adj_t(self) -> bool:
+        """Attention takes only a matrix's edges, and not its values."""
+        return True
+
+    @property
+    def _outputs(self) -> int:
+        return self.out_channels * (self.heads if self.concat else 1)
+
+    def _why_not_aggregator(self) -> str:
+        return why_not_aggregator(self.aggr_module, aggr.SumAggregation)
+
+    def _why_not_layer(self) -> str:
+        if name := gate.replaced_in(F, ("leaky_relu", "dropout")):
+            return f"torch.nn.functional.{name} is replaced"
+        if self.flow != "source_to_target":
+            return "its flow is reversed"
+        if self.lin_edge is not None and (why := gate.why_not_linear(self.lin_edge, False)):
+            return f"its lin_edge {why}"
+        return super()._why_not_layer()
+
+    def _hands_call_over(self, x: Any, graph: Any, edge_attr: Any, returns: Any) -> bool:
+        """Starts an eager call."""
+        why = self._why_not_graph(graph) or self._why_not_features(x, None)
+        if not why and arguments.has_values(graph) and (edge_attr is not None or returns):
+            why = "adj_t comes with edge_attr, or the weights are to be returned for it"
+        if not why and edge_attr is not None:
+            why = self._why_not_edge_attr(edge_attr)
+        return self._decide(why)
+
+    def _why_not_edge_attr(self, edge_attr: Any) -> str:
+        if why := gate.why_not_tensor(edge_attr):
+            return f"edge_attr {why}"
+        if self.lin_edge is None:
+            return "it has no edge_dim for the edge_attr"
+        if gate.why_not_linear(self.lin_edge):
+            return ""  # the layer has the reason, and reading a parametrised weight may change it
+        autocast = torch.is_autocast_enabled(edge_attr.device.type)
+        fits = edge_attr.dim() <= 2 and (edge_attr.dtype == self.lin_edge.weight.dtype or autocast)
+        return "" if fits else "edge_attr does not fit lin_edge"
+
+    def _graph_for(
+        self, edge_index: Adjacency, x: Tensor, targets: Optional[int], needs_order: bool
+    ) -> Graph:
+        if not torch.jit.is_scripting():
+            needs_order = needs_order or self._draws_as_pyg(x)
+        return self._graph(edge_index, x.size(0), targets, needs_order)
+
+    def _draws_as_pyg(self, x: Tensor) -> bool:
+        return self.training and self.dropout > 0 and scope.wants_torchs_draws(x)
+
+    def _in_csr_order(self, graph: Graph, edge_attr: Tensor) -> Tensor:
+        edges = graph.col.size(0)
+        if differs(edge_attr.size(0), edges, "edge_attr must have a row for each edge"):
+            raise RuntimeError(
+                f"edge_attr has {edge_attr.size(0)} rows, but there are {edges} edges"
+            )
+        rows = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
+        return rows if is_matrix(graph) else rows.index_select(0, graph.edge_id)
+
+    def _with_edges(self, attention: Attention, by_slot: Tensor) -> Attention:
+        # PyG's backward may not read this weight, so it may change before ours does.
+        kind, heads, loops, slope, vectors = attention[:5]
+        return Attention(kind, heads, loops, slope, vectors, by_slot, self.lin_edge.weight.clone())
+
+    def _attend(
+        self,
+        attention: Attention,
+        graph: Graph,
+        query: Optional[Tensor],
+        key: Tensor,
+        value: Tensor,
+        bias: Optional[Tensor],
+    ) -> Tuple[Tensor, Tensor, Tensor]:
+        """The layer's heads, joined and with the bias, and the weights before and after dropout."""
+        edges = Edges(graph.rowptr, graph.col, graph.t_rowptr, graph.t_col, graph.t_position)
+        p = float(self.dropout) if self.training else 0.0
+        factors: Optional[Tensor] = None
+        if not torch.jit.is_scripting():
+            if self._draws_as_pyg(value):
+                factors, p = self._pygs_dropout(graph, attention.loops, value), 0.0
+        joins = self.concat or self.heads == 1
+        out, plain, dropped = maths.attend(
+            attention, edges, query, key, value, bias if joins else None, factors, p
+        )
+        if not joins:
+            out = out.view(out.size(0), self.heads, self.out_channels).mean(1)
+            out = out if bias is None else out + bias
+        return functional.promoted(out, bias), plain, dropped
+
+    def _pygs_dropout(self, graph: Graph, adds_loops: bool, like: Tensor) -> Tensor:
+        edges, loops = Edges(graph.rowptr, graph.col), maths.loop_count(graph) * adds_loops
+        order = maths.slots_in_order(edges, graph.edge_id, loops if adds_loops else None)
+        if is_matrix(graph) and adds_loops:  # PyG sorts them in
+            source, target = maths.slot_ends(edges, loops)[:, order]
+            order = order[(target * graph.num_sources + source).argsort()]
+        return maths.torchs_dropout(order, graph.num_edges + loops, self.heads, self.dropout, like)
+
+    def _as_returned(
+        self, edge_index: Adjacency, graph: Graph, adds_loops: bool, weights: Tensor, out: Tensor
+    ) -> Weights:
+        given = arguments.tensor_form(edge_index)
+        assert not is_matrix(graph), "a scripted layer returns no weights for a sparse adj_t"
+        edges, loops = Edges(graph.rowptr, graph.col), maths.loop_count(graph)
+        order = maths.slots_in_order(edges, graph.edge_id, loops if adds_loops else None)
+        if adds_loops:
+            given = maths.slot_ends(edges, loops).index_select(1, order).to(given.dtype)
+        return given, weights.index_select(0, order).to(out.dtype)
+
+
+class AddingLoops(Attending):
+    """GAT and GATv2. PyG's own cannot be scripted, so a scripted one has nothing to hand over to."""
+
+    _functions = ("softmax", "add_self_loops", "remove_self_loops")
+
+    def __prepare_scriptable__(self) -> "AddingLoops":
+        if why := self._why_not_layer() or ("its node_dim is changed" if self.node_dim else ""):
+            raise RuntimeError(
+                f"{type(self).__name__} needs PyG's code, which cannot be scripted: {why}"
+            )
+        return self
+
+    def _by_slot(self, graph: Graph, edge_attr: Tensor) -> Tensor:
+        """Added loops get their ``fill_value``."""
+        rows = self._in_csr_order(graph, edge_attr)
+        if not self.add_self_loops:
+            return rows
+        loops, targets = maths.loop_count(graph), graph.rowptr.size(0) - 1
+        source, target = maths.slot_ends(Edges(graph.rowptr, graph.col), 0).unbind()
+        fill = self.fill_value
+        if isinstance(fill, str):
+            index = target.masked_fill(source == target, targets)  # stored loops count for nothing
+            if fill in ["add", "sum", "mean", "min", "max"]:
+                reduce = "sum" if fill == "add" else fill
+                filled = functional.scatter(rows, index, graph.rowptr, reduce)[:loops]
+            else:
+                filled = scatter(rows, index, 0, targets + 1, fill)[:loops]
+        elif isinstance(fill, Tensor):
+            filled = fill.to(rows).expand(loops, rows.size(1))
+        else:
+            filled = rows.new_full((loops, rows.size(1)), 1 if fill is None else fill)
+        return torch.cat([rows.masked_fill((source == target).unsqueeze(1), 0), filled])

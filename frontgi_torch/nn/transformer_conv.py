@@ -1,0 +1,119 @@
+from typing import Any, List, Optional, Tuple
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from frontgi_torch import functional
+from frontgi_torch.attention import Attention
+from frontgi_torch.functional import Dense, linear
+from frontgi_torch.fusion.layer import overload
+from frontgi_torch.nn import arguments
+from frontgi_torch.nn.arguments import Adjacency, BothFeatures, pyg_form
+from frontgi_torch.nn.attending import Attending, Weights
+
+
+def _only_features(result: Any) -> Tensor:
+    """Of PyG's scripted ``forward``, which was not asked for the weights."""
+    assert isinstance(result, Tensor)
+    return result
+
+
+class TransformerConv(Attending, pyg.TransformerConv):
+    """:class:`torch_geometric.nn.TransformerConv` on the attention operators."""
+
+    # propagate_type: (query: Tensor, key: Tensor, value: Tensor, edge_attr: OptTensor)
+    _alpha: OptTensor
+
+    _functions = ("softmax",)
+    _linears = dict.fromkeys(["lin_query", "lin_key", "lin_value", "lin_skip", "lin_beta"], True)
+
+    @overload
+    def forward(
+        self,
+        x: BothFeatures,
+        edge_index: Adjacency,
+        edge_attr: OptTensor = None,
+        return_attention_weights: None = None,
+    ) -> Tensor:
+        pass
+
+    @overload
+    def forward(
+        self,
+        x: BothFeatures,
+        edge_index: Adjacency,
+        edge_attr: OptTensor = None,
+        return_attention_weights: bool = True,
+    ) -> Tuple[Tensor, Weights]:
+        pass
+
+    def forward(
+        self,
+        x: BothFeatures,
+        edge_index: Adjacency,
+        edge_attr: OptTensor = None,
+        return_attention_weights: Optional[bool] = None,
+    ) -> Any:
+        returns = return_attention_weights
+        if not torch.jit.is_scripting():
+            if self._hands_call_over(x, edge_index, edge_attr, returns is not None):
+                return self._call_peer(x, pyg_form(edge_index), edge_attr, returns)
+            returns = True if isinstance(returns, bool) else None  # as in PyG, False asks too
+        elif self._scripts_peer:
+            if self._hands_over(x, edge_index):
+                if returns is not None:
+                    raise RuntimeError("a scripted layer returns no weights where it hands over")
+                else:
+                    return _only_features(self._peer_forward(x, pyg_form(edge_index), edge_attr))
+
+        source, root = arguments.split_pair(x)
+        assert root is not None, "x must have the targets' features too"
+        query, key, value, skip = self._project(source, root)
+        graph = self._graph_for(
+            edge_index, key, root.size(0), edge_attr is not None or returns is not None
+        )
+        attention = Attention("dot", self.heads, False, 1.0, torch.jit.annotate(List[Tensor], []))
+        if self.lin_edge is not None:
+            assert edge_attr is not None, "a layer with an edge_dim needs edge_attr"
+            attention = self._with_edges(attention, self._in_csr_order(graph, edge_attr))
+        else:
+            assert edge_attr is None, "edge_attr needs an edge_dim"
+        out, weights, _ = self._attend(attention, graph, query, key, value, None)
+        if out.element_size() == 2:  # a GPU's autocast takes PyG's softmax in float32
+            out = functional.promoted(out, out.new_empty(0).exp())
+
+        if skip is not None:
+            if self.lin_beta is not None:
+                beta = self._beta(out, skip).sigmoid()
+                out = beta * skip + (1 - beta) * out
+            else:
+                out = out + skip
+        if returns is not None:
+            return out, self._as_returned(edge_index, graph, False, weights, out)
+        else:
+            return out
+
+    def _beta(self, out: Tensor, skip: Tensor) -> Tensor:
+        if self._fuses_linears:
+            of_out, of_skip, of_difference = self.lin_beta.weight.chunk(3, 1)
+            dense = Dense(of_out + of_difference, self.lin_beta.bias)
+            return linear(out, dense, skip, of_skip - of_difference)
+        else:
+            return self.lin_beta(torch.cat([out, skip, out - skip], -1))
+
+    def _project(self, x: Tensor, root: Tensor) -> Tuple[Tensor, Tensor, Tensor, Optional[Tensor]]:
+        """The query, key and value, and the targets' own part."""
+        skip: Optional[Tensor] = None
+        if self._fuses_linears:
+            query = linear(root, Dense(self.lin_query.weight, self.lin_query.bias))
+            key = linear(x, Dense(self.lin_key.weight, self.lin_key.bias))
+            value = linear(x, Dense(self.lin_value.weight, self.lin_value.bias))
+            if self.root_weight:
+                skip = linear(root, Dense(self.lin_skip.weight, self.lin_skip.bias))
+        else:
+            query, key, value = self.lin_query(root), self.lin_key(x), self.lin_value(x)
+            if self.root_weight:
+                skip = self.lin_skip(root)
+        return query, key, value, skip
