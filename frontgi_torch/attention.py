@@ -33,30 +33,42 @@ class Attention(NamedTuple):
     edge_weight: Optional[Tensor] = None
 
 
-def _dots_with(vectors: List[Tensor], x: Tensor, heads: int) -> Tensor:
-    """``[nodes, vectors, heads]``, as the scores of edges from each vector to each node."""
-    count, nodes = len(vectors), x.size(0)
-    ids = torch.arange(nodes * count + 1, dtype=torch.int32, device=x.device)
-    edges = Edges(ids[::count], ids[:-1] % count)
-    stacked = torch.stack([vector.flatten() for vector in vectors]).to(x.dtype)
-    return ops.edge_scores(x, stacked, edges, False, heads).view(nodes, count, heads)
-
-
-def _from_own_rows(edges: Edges) -> Edges:
-    """The same edges, each from a source of its own: its row of ``edge_attr``."""
-    ids = torch.arange(edges.col.size(0) + 1, dtype=torch.int32, device=edges.col.device)
-    return with_positions(Edges(edges.rowptr, ids[:-1]), ids[:-1])
+def _needs_transposes() -> bool:
+    """A captured program must not depend on the gradient mode."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing() or torch.compiler.is_compiling():
+            return False
+    return torch.is_grad_enabled()
 
 
 def with_positions(edges: Edges, sources: Tensor) -> Edges:
     """With the transpose that several operators of backward would otherwise each make."""
-    if not torch.jit.is_scripting():
-        if torch.jit.is_tracing() or torch.compiler.is_compiling():
-            return edges  # a captured program must not depend on the gradient mode
-    if not torch.is_grad_enabled():
+    if not _needs_transposes():
         return edges
     t_rowptr, t_col, t_position = transpose_of(edges, sources, True)
     return Edges(edges.rowptr, edges.col, t_rowptr, t_col, t_position)
+
+
+def from_own_rows(edges: Edges) -> Edges:
+    """The same edges, each from a source of its own: its row in a matrix by slot."""
+    count = edges.col.size(0)
+    ids = torch.arange(count + 1, dtype=torch.int32, device=edges.col.device)
+    if not _needs_transposes():
+        return Edges(edges.rowptr, ids[:-1])
+    return Edges(edges.rowptr, ids[:-1], ids, standard.row_of_each(edges.rowptr, count), ids[:-1])
+
+
+def _dots_with(vectors: List[Tensor], x: Tensor, heads: int) -> Tensor:
+    """``[nodes, vectors, heads]``, as the scores of edges from each vector to each node."""
+    count, nodes = len(vectors), x.size(0)
+    ids = torch.arange((nodes + 1) * count, dtype=torch.int32, device=x.device)
+    edges = Edges(ids[::count], ids[:count].repeat(nodes))
+    if _needs_transposes():
+        t_rowptr = torch.arange(count + 1, device=x.device) * nodes
+        t_position = ids[: nodes * count].view(nodes, count).t().flatten()
+        edges = Edges(edges.rowptr, edges.col, t_rowptr, ids[:nodes].repeat(count), t_position)
+    stacked = torch.stack([vector.flatten() for vector in vectors]).to(x.dtype)
+    return ops.edge_scores(x, stacked, edges, False, heads).view(nodes, count, heads)
 
 
 def score_terms(
@@ -88,7 +100,7 @@ def score_terms(
     scores = ops.edge_scores(query, key, edges, attention.loops, heads)
     if attr is not None and weight is not None:
         # query . (weight @ attr) is (query @ weight) . attr, whose product is per node.
-        own, queries, weights = _from_own_rows(edges), query.chunk(heads, 1), weight.chunk(heads)
+        own, queries, weights = from_own_rows(edges), query.chunk(heads, 1), weight.chunk(heads)
         parts: List[Tensor] = []
         for head in range(heads):
             projected = functional.linear(queries[head], Dense(weights[head].t()))
@@ -117,13 +129,30 @@ def weighted_sum(
     if attention.kind != "dot" or attr is None or weight is None:
         return out
     # Each head sums the attributes first, and then multiplies per node.
-    own, heads = _from_own_rows(edges), attention.heads
+    own, heads = from_own_rows(edges), attention.heads
     columns, matrices = weights.chunk(heads, 1), weight.chunk(heads)
     parts: List[Tensor] = []
     for head in range(heads):
         summed = ops.head_sum(attr, columns[head], own)
         parts.append(functional.linear(summed, Dense(matrices[head])))
     return out + torch.cat(parts, 1)
+
+
+class Shown(NamedTuple):
+    """How a layer returns its attention weights."""
+
+    order: Tensor  # the slots that are shown
+    like: Tensor  # has their dtype, and two or three axes
+
+
+def _through(weights: Tensor, shown: Shown) -> Tuple[Tensor, Tensor]:
+    """The weights again, made from what is shown of them, so that this gets their gradient."""
+    listed = weights.index_select(0, shown.order).to(shown.like.dtype)
+    listed = listed.unsqueeze(2) if shown.like.dim() == 3 else listed
+    by_slot = torch.zeros_like(weights).index_copy(
+        0, shown.order, listed.flatten(1).to(weights.dtype)
+    )
+    return by_slot, listed
 
 
 def attend(
@@ -135,24 +164,32 @@ def attend(
     bias: Optional[Tensor] = None,
     factors: Optional[Tensor] = None,
     p: float = 0.0,
-) -> Tuple[Tensor, Tensor, Tensor]:
-    """The weighted sum of the values, and the weights before and after ``factors`` and dropout."""
+    shown: Optional[Shown] = None,
+) -> Tuple[Tensor, Tensor]:
+    """The weighted sum of the values, and the weights, which mean something only as ``shown``.
+
+    A transformer shows them before ``factors`` and dropout, and the others after.
+    """
     if not torch.jit.is_scripting():
         for rows in (query, key, value):
             if rows is not None and hasattr(
                 rows, "recording"
-            ):  # of infer, which must see the whole hop at once
-                return rows.recording.attend(
-                    attention, edges, (query, key, value), bias, factors, p
-                )
+            ):  # infer must see the whole hop at once
+                recording, features = rows.recording, (query, key, value)
+                return recording.attend(attention, edges, features, bias, factors, p, shown), rows
 
     edges, sources = with_positions(edges, value), value.new_empty((value.size(0), 0))
     terms = score_terms(attention, edges, query, key)
-    plain = softmax(attention, edges, terms, sources, key.size(1) // attention.heads)
-    weights = plain if factors is None else plain * factors
-    if p > 0:
+    weights = listed = softmax(attention, edges, terms, sources, key.size(1) // attention.heads)
+    if shown is not None and attention.kind == "dot":
+        weights, listed = _through(weights, shown)
+    if factors is not None:
+        weights = weights * factors
+    if p != 0:
         weights = functional.dropout(weights, p)
-    return weighted_sum(attention, edges, weights, value, bias), plain, weights
+    if shown is not None and attention.kind != "dot":
+        weights, listed = _through(weights, shown)
+    return weighted_sum(attention, edges, weights, value, bias), listed
 
 
 def loop_count(graph: Graph) -> int:

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 from support import assert_near, messy_edges, operators_run
+from torch_geometric import EdgeIndex
 from torch_geometric.utils import to_torch_csr_tensor
 
 import frontgi_torch
@@ -111,6 +112,35 @@ def test_a_lazy_edge_dim_is_on_the_kernels_from_the_second_call(name, caplog):
     assert not caplog.records
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", NAMES)
+def test_returned_weights_get_the_outputs_gradient(name):
+    edge_index, x = messy_edges(NODES), rows(NODES)
+
+    def saliency(layer):
+        out, (edges, weights) = layer(x, edge_index, return_attention_weights=True)
+        return out, edges, torch.autograd.grad(out.square().sum(), weights, retain_graph=True)
+
+    assert_same(twins(name, WIDTH, 4, 2, dropout=0.3), saliency)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_what_pyg_broadcasts_or_resizes_goes_to_pyg_and_bad_input_is_named(name):
+    edge_index, x = messy_edges(NODES), rows(NODES)
+    options = {} if name == "TransformerConv" else {"add_self_loops": False}
+    layers, attr = twins(name, WIDTH, 4, 2, edge_dim=3, **options), rows(1, 3)
+    assert_same(layers, lambda f: f(x, edge_index, attr), x, on_kernels=False)
+    with pytest.raises(RuntimeError, match="edge_attr has 6 columns, but edge_dim is 3"):
+        layers[1](x, edge_index, rows(edge_index.size(1)))
+    layers = twins(name, WIDTH, 4)
+    typed = EdgeIndex(edge_index, sparse_size=(NODES, NODES))
+    found = [layer(x, typed, return_attention_weights=True)[1][0] for layer in layers]
+    assert type(found[0]) is type(found[1])
+    layers[1].dropout = -0.5
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        layers[1](x, edge_index)
+
+
 def test_gat_without_the_targets_features():
     edge_index, x = messy_edges(NODES, 12), rows(NODES)
     layers = twins("GATConv", (WIDTH, WIDTH), 4, 2, residual=True)
@@ -189,8 +219,9 @@ def test_what_has_no_kernel_goes_to_pyg(name, options):
     layers, attr = twins(name, WIDTH, 4, 2, edge_dim=2, **options), rows(edge_index.size(1), 2)
     assert_same(layers, lambda f: f(x, edge_index, attr), x, on_kernels=False)
     if name == "TransformerConv":
-        scripted = reloaded(torch.jit.script(Plain(layers[1])))
-        torch.testing.assert_close(scripted(x, edge_index, attr), layers[0](x, edge_index, attr))
+        stock, ours = map(Returning, layers)
+        scripted = reloaded(torch.jit.script(ours))
+        torch.testing.assert_close(scripted(x, edge_index, attr), stock(x, edge_index, attr))
     else:
         with pytest.raises(RuntimeError, match="needs PyG's code, which cannot be scripted"):
             torch.jit.script(Plain(layers[1]))
@@ -307,7 +338,9 @@ def test_dgls_options(name, form):
 
         def call(layer):
             extra = {"edge_weight": weight[:, 0]} if name == "GATConv" and other else {}
-            return layer(graph, (x, root) if form == "pair" else x, get_attention=True, **extra)
+            feat = (x, root) if form == "pair" else x
+            out, weights = layer(graph, feat, get_attention=True, **extra)
+            return out, weights, torch.autograd.grad(out.sum(), weights, retain_graph=True)
 
         assert_same(layers, call, x, root, weight)
 

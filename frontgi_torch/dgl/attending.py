@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from frontgi_torch import attention as maths
 from frontgi_torch import functional
-from frontgi_torch.attention import Attention
+from frontgi_torch.attention import Attention, Shown
 from frontgi_torch.dgl import structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.dgl.structure import Features
@@ -37,8 +37,14 @@ class Attending(DropIn):
             return "the graph has its own apply_edges"
         if any(part.dim() != 2 for part in (feat if isinstance(feat, tuple) else (feat,))):
             return "feat is not a matrix"
-        is_plain = all(weight is None or weight.dim() == 1 for weight in weights.values())
-        return "" if is_plain else "edge_weight is not a vector"
+        if isinstance(graph, dgl.DGLGraph) and not (isinstance(feat, tuple) or graph.is_block):
+            if graph.num_src_nodes() != graph.num_dst_nodes():
+                return "the graph is bipartite, but feat is not a pair"
+        weight = weights.get("edge_weight")
+        is_odd = weight is not None and (
+            weight.dim() != 1 or (not torch.jit.is_tracing() and len(weight) == 1)
+        )
+        return "edge_weight is not one number for each edge" if is_odd else ""
 
     def _read(
         self, graph: GraphLike, feat: Features, needs_order: bool
@@ -67,8 +73,9 @@ class Attending(DropIn):
         key: Tensor,
         bias: Optional[Tensor],
         edge_weight: Optional[Tensor],
+        returns: bool,
     ) -> Tuple[Tensor, Tensor]:
-        """The heads side by side, and the weights that they were summed with."""
+        """The heads side by side, and if it ``returns`` them, their weights in the edges' order."""
         edges = Edges(graph.rowptr, graph.col, graph.t_rowptr, graph.t_col, graph.t_position)
         p = float(self.attn_drop.p) if self.attn_drop.training else 0.0
         factors = None if edge_weight is None else edge_weight.unsqueeze(1)
@@ -77,7 +84,10 @@ class Attending(DropIn):
                 order = maths.slots_in_order(edges, graph.edge_id, None)
                 drawn = maths.torchs_dropout(order, graph.num_edges, attention.heads, p, key)
                 factors, p = drawn if factors is None else drawn * factors, 0.0
-        out, _, weights = maths.attend(attention, edges, query, key, key, bias, factors, p)
+        shown: Optional[Shown] = None
+        if returns:
+            shown = Shown(maths.slots_in_order(edges, graph.edge_id, None), key.new_empty(0, 0, 0))
+        out, weights = maths.attend(attention, edges, query, key, key, bias, factors, p, shown)
         return functional.promoted(out, bias), weights
 
     def _completed(self, out: Tensor, own: Tensor) -> Tensor:
@@ -87,7 +97,3 @@ class Attending(DropIn):
             residual = self.res_fc(own) if torch.jit.is_scripting() else self._run(self.res_fc, own)
             out = out + residual.unflatten(1, (-1, self._out_feats))
         return self._activated(out, "none")
-
-    def _as_returned(self, graph: Graph, weights: Tensor, like: Tensor) -> Tensor:
-        order = maths.slots_in_order(Edges(graph.rowptr, graph.col), graph.edge_id, None)
-        return weights.index_select(0, order).unsqueeze(2).to(like.dtype)

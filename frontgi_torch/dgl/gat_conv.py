@@ -62,11 +62,13 @@ class GATConv(Attending, dgl.nn.GATConv):
         slope = float(self.leaky_relu.negative_slope)
         attention = Attention("additive", self._num_heads, False, slope, [self.attn_l, self.attn_r])
         factors = structure.in_csr_order(made, edge_weight)
-        out, weights = self._attend(attention, made, query, key, self.bias, factors)
+        out, weights = self._attend(
+            attention, made, query, key, self.bias, factors, get_attention is not None
+        )
         own = self._of_targets(made, x, root)
         out = self._completed(out, own)
         if get_attention is not None:
-            return out, self._as_returned(made, weights, key)
+            return out, weights
         else:
             return out
 

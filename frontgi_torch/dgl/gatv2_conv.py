@@ -53,9 +53,10 @@ class GATv2Conv(Attending, dgl.nn.GATv2Conv):
             key,
             None,
             None,
+            get_attention is not None,
         )
         out = self._completed(out, own)
         if get_attention is not None:
-            return out, self._as_returned(made, weights, key)
+            return out, weights
         else:
             return out

@@ -28,16 +28,6 @@ def _present_autocast(kind: str) -> Callable[[], Any]:
     return partial(torch.autocast, kind, *state, cache_enabled=False)
 
 
-class _Weights:
-    """Attention weights, which a recording does not have."""
-
-    def __init__(self, recording: "Recording") -> None:
-        self.recording = recording
-
-    def __getattr__(self, name: str) -> NoReturn:
-        self.recording.refuse("it asks for attention weights, which have a row for each edge")
-
-
 class Recording:
     def __init__(self, nodes: int, device: torch.device) -> None:
         self.nodes, self.device = nodes, device
@@ -125,10 +115,19 @@ class Recording:
         return self.keep(constants)
 
     def attend(
-        self, attention: Attention, edges: Edges, rows: Any, bias: Any, factors: Any, p: float
-    ) -> Any:
+        self,
+        attention: Attention,
+        edges: Edges,
+        rows: Any,
+        bias: Any,
+        factors: Any,
+        p: float,
+        shown: Any,
+    ) -> Tensor:
         """Stands in for ``attention.attend``. ``rows`` are the query, which may be None, key and value."""
-        if p > 0:
+        if shown is not None:
+            self.refuse("it asks for attention weights, which have a row for each edge")
+        if p != 0:
             self.refuse("it drops attention weights, which is random")
         graph = {"rowptr": edges.rowptr, "col": edges.col, "bias": bias, "factors": factors}
         kept, recipe = self._hop_over(
@@ -143,7 +142,7 @@ class Recording:
             kept["bias"], kept["factors"], _present_autocast(self.device.type),
             *(values.get(id(x)) for x in rows),
         )  # fmt: skip
-        return stand_in(like.sample.new_zeros(hop.shape), hop, self), _Weights(self), _Weights(self)
+        return stand_in(like.sample.new_zeros(hop.shape), hop, self)
 
     def _layer(self, call: Call) -> Tensor:
         """A hop, then the rest of the fused operator as steps."""

@@ -5,12 +5,13 @@ from typing import Any, Optional, Tuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch_geometric import EdgeIndex
 from torch_geometric.nn import aggr
 from torch_geometric.utils import scatter
 
 from frontgi_torch import attention as maths
 from frontgi_torch import functional
-from frontgi_torch.attention import Attention
+from frontgi_torch.attention import Attention, Shown
 from frontgi_torch.functional import Edges
 from frontgi_torch.fusion import gate, scope
 from frontgi_torch.graph import Graph, is_matrix
@@ -18,6 +19,7 @@ from frontgi_torch.graph.checks import differs
 from frontgi_torch.nn import arguments, pyg_internals
 from frontgi_torch.nn.arguments import Adjacency
 from frontgi_torch.nn.drop_in import DropIn, why_not_aggregator
+from frontgi_torch.ops.edges import real_dtype
 
 #: The edges that were attended over, and a weight for each edge and head.
 Weights = Tuple[Tensor, Tensor]
@@ -55,6 +57,12 @@ class Attending(DropIn):
         why = self._why_not_graph(graph) or self._why_not_features(x, None)
         if not why and arguments.has_values(graph) and (edge_attr is not None or returns):
             why = "adj_t comes with edge_attr, or the weights are to be returned for it"
+        if (
+            not why
+            and isinstance(graph, EdgeIndex)
+            and (returns or arguments.split_pair(x)[1] is None)
+        ):
+            why = "PyG's loops would change the EdgeIndex that gives the sizes, or is returned"
         if not why and edge_attr is not None:
             why = self._why_not_edge_attr(edge_attr)
         return self._decide(why)
@@ -62,6 +70,8 @@ class Attending(DropIn):
     def _why_not_edge_attr(self, edge_attr: Any) -> str:
         if why := gate.why_not_tensor(edge_attr):
             return f"edge_attr {why}"
+        if not torch.jit.is_tracing() and edge_attr.shape[:1] == (1,):
+            return "edge_attr has one row, which PyG would broadcast"
         if self.lin_edge is None:
             return "it has no edge_dim for the edge_attr"
         if gate.why_not_linear(self.lin_edge):
@@ -90,6 +100,9 @@ class Attending(DropIn):
         return rows if is_matrix(graph) else rows.index_select(0, graph.edge_id)
 
     def _with_edges(self, attention: Attention, by_slot: Tensor) -> Attention:
+        depth = self.lin_edge.weight.size(1)
+        if differs(by_slot.size(1), depth, "edge_attr must have edge_dim columns"):
+            raise RuntimeError(f"edge_attr has {by_slot.size(1)} columns, but edge_dim is {depth}")
         # PyG's backward may not read this weight, so it may change before ours does.
         kind, heads, loops, slope, vectors = attention[:5]
         return Attention(kind, heads, loops, slope, vectors, by_slot, self.lin_edge.weight.clone())
@@ -102,22 +115,33 @@ class Attending(DropIn):
         key: Tensor,
         value: Tensor,
         bias: Optional[Tensor],
-    ) -> Tuple[Tensor, Tensor, Tensor]:
-        """The layer's heads, joined and with the bias, and the weights before and after dropout."""
+        like: Tensor,
+        returns: bool,
+    ) -> Tuple[Tensor, Weights]:
+        """The layer's heads, joined and with the bias, in the dtype that ``like`` promotes them to.
+
+        If it ``returns`` them, also the slots in PyG's order, and their weights.
+        """
         edges = Edges(graph.rowptr, graph.col, graph.t_rowptr, graph.t_col, graph.t_position)
         p = float(self.dropout) if self.training else 0.0
         factors: Optional[Tensor] = None
+        shown: Optional[Shown] = None
+        order = graph.edge_id
+        if returns:
+            loops = maths.loop_count(graph) if attention.loops else None
+            order = maths.slots_in_order(edges, graph.edge_id, loops)
+            shown = Shown(order, functional.promoted(value.new_empty(0), like))
         if not torch.jit.is_scripting():
             if self._draws_as_pyg(value):
                 factors, p = self._pygs_dropout(graph, attention.loops, value), 0.0
         joins = self.concat or self.heads == 1
-        out, plain, dropped = maths.attend(
-            attention, edges, query, key, value, bias if joins else None, factors, p
+        out, weights = maths.attend(
+            attention, edges, query, key, value, bias if joins else None, factors, p, shown
         )
         if not joins:
             out = out.view(out.size(0), self.heads, self.out_channels).mean(1)
             out = out if bias is None else out + bias
-        return functional.promoted(out, bias), plain, dropped
+        return functional.promoted(functional.promoted(out, like), bias), (order, weights)
 
     def _pygs_dropout(self, graph: Graph, adds_loops: bool, like: Tensor) -> Tensor:
         edges, loops = Edges(graph.rowptr, graph.col), maths.loop_count(graph) * adds_loops
@@ -128,15 +152,15 @@ class Attending(DropIn):
         return maths.torchs_dropout(order, graph.num_edges + loops, self.heads, self.dropout, like)
 
     def _as_returned(
-        self, edge_index: Adjacency, graph: Graph, adds_loops: bool, weights: Tensor, out: Tensor
+        self, edge_index: Adjacency, graph: Graph, adds_loops: bool, by_slot: Weights
     ) -> Weights:
-        given = arguments.tensor_form(edge_index)
-        assert not is_matrix(graph), "a scripted layer returns no weights for a sparse adj_t"
-        edges, loops = Edges(graph.rowptr, graph.col), maths.loop_count(graph)
-        order = maths.slots_in_order(edges, graph.edge_id, loops if adds_loops else None)
-        if adds_loops:
-            given = maths.slot_ends(edges, loops).index_select(1, order).to(given.dtype)
-        return given, weights.index_select(0, order).to(out.dtype)
+        given, (order, weights) = arguments.tensor_form(edge_index), by_slot
+        if is_matrix(graph):
+            assert not adds_loops, "a scripted layer that adds loops returns no weights for adj_t"
+        elif adds_loops:
+            edges = Edges(graph.rowptr, graph.col)
+            given = maths.slot_ends(edges, maths.loop_count(graph)).index_select(1, order)
+        return given, weights
 
 
 class AddingLoops(Attending):
@@ -157,17 +181,24 @@ class AddingLoops(Attending):
         if not self.add_self_loops:
             return rows
         loops, targets = maths.loop_count(graph), graph.rowptr.size(0) - 1
-        source, target = maths.slot_ends(Edges(graph.rowptr, graph.col), 0).unbind()
-        fill = self.fill_value
+        edges = Edges(graph.rowptr, graph.col)
+        source, target = maths.slot_ends(edges, 0).unbind()
+        is_loop = (source == target).unsqueeze(1)  # a stored loop counts for nothing
+        rows, fill = rows.masked_fill(is_loop, 0), self.fill_value
         if isinstance(fill, str):
-            index = target.masked_fill(source == target, targets)  # stored loops count for nothing
-            if fill in ["add", "sum", "mean", "min", "max"]:
-                reduce = "sum" if fill == "add" else fill
-                filled = functional.scatter(rows, index, graph.rowptr, reduce)[:loops]
+            if fill in ["add", "sum", "mean"]:
+                # The last column counts the edges.
+                own = maths.from_own_rows(edges)
+                counted = torch.cat([rows.to(real_dtype(rows.dtype)), ~is_loop], 1)
+                sums = functional.propagate(counted, own)[:loops]
+                filled = (
+                    sums[:, :-1] / sums[:, -1:].clamp(min=1) if fill == "mean" else sums[:, :-1]
+                )
             else:
+                index = target.masked_fill(is_loop[:, 0], targets)
                 filled = scatter(rows, index, 0, targets + 1, fill)[:loops]
         elif isinstance(fill, Tensor):
             filled = fill.to(rows).expand(loops, rows.size(1))
         else:
             filled = rows.new_full((loops, rows.size(1)), 1 if fill is None else fill)
-        return torch.cat([rows.masked_fill((source == target).unsqueeze(1), 0), filled])
+        return torch.cat([rows, filled.to(rows.dtype)])

@@ -5,7 +5,6 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import OptTensor, Size
 
-from frontgi_torch import functional
 from frontgi_torch.attention import Attention
 from frontgi_torch.functional import Dense, linear
 from frontgi_torch.fusion.layer import overload
@@ -77,11 +76,12 @@ class GATConv(AddingLoops, pyg.GATConv):
             if edge_attr is not None:
                 attention.vectors.append(self.att_edge)
                 attention = self._with_edges(attention, self._by_slot(graph, edge_attr))
-        out, _, weights = self._attend(attention, graph, query, key, key, self.bias)
-        out = functional.promoted(out, self.att_src)
+        out, weights = self._attend(
+            attention, graph, query, key, key, self.bias, self.att_src, returns is not None
+        )
         out = out if residual is None else out + residual
         if returns is not None:
-            return out, self._as_returned(edge_index, graph, self.add_self_loops, weights, out)
+            return out, self._as_returned(edge_index, graph, self.add_self_loops, weights)
         else:
             return out
 

@@ -5,7 +5,6 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from frontgi_torch import functional
 from frontgi_torch.attention import Attention
 from frontgi_torch.functional import Dense, linear
 from frontgi_torch.fusion.layer import overload
@@ -17,6 +16,11 @@ from frontgi_torch.nn.attending import Attending, Weights
 def _only_features(result: Any) -> Tensor:
     """Of PyG's scripted ``forward``, which was not asked for the weights."""
     assert isinstance(result, Tensor)
+    return result
+
+
+def _with_weights(result: Any) -> Tuple[Tensor, Weights]:
+    assert torch.jit.isinstance(result, Tuple[Tensor, Tuple[Tensor, Tensor]])
     return result
 
 
@@ -64,7 +68,9 @@ class TransformerConv(Attending, pyg.TransformerConv):
         elif self._scripts_peer:
             if self._hands_over(x, edge_index):
                 if returns is not None:
-                    raise RuntimeError("a scripted layer returns no weights where it hands over")
+                    return _with_weights(
+                        self._peer_forward(x, pyg_form(edge_index), edge_attr, True)
+                    )
                 else:
                     return _only_features(self._peer_forward(x, pyg_form(edge_index), edge_attr))
 
@@ -80,9 +86,10 @@ class TransformerConv(Attending, pyg.TransformerConv):
             attention = self._with_edges(attention, self._in_csr_order(graph, edge_attr))
         else:
             assert edge_attr is None, "edge_attr needs an edge_dim"
-        out, weights, _ = self._attend(attention, graph, query, key, value, None)
-        if out.element_size() == 2:  # a GPU's autocast takes PyG's softmax in float32
-            out = functional.promoted(out, out.new_empty(0).exp())
+        like = value.new_empty(0).exp()  # a GPU's autocast takes PyG's softmax in float32
+        out, weights = self._attend(
+            attention, graph, query, key, value, None, like, returns is not None
+        )
 
         if skip is not None:
             if self.lin_beta is not None:
@@ -91,7 +98,7 @@ class TransformerConv(Attending, pyg.TransformerConv):
             else:
                 out = out + skip
         if returns is not None:
-            return out, self._as_returned(edge_index, graph, False, weights, out)
+            return out, self._as_returned(edge_index, graph, False, weights)
         else:
             return out
 

@@ -41,7 +41,7 @@ def training_step(graph):
     dense = functional.Dense(torch.randn(8, 8, requires_grad=True))
     for edges in (functional.gcn_edges(graph), functional.gcn_edges(graph, weight, reduce="max")):
         functional.gcn(x, edges, dense).sum().backward()
-    GATConv(8, 4, 2, edge_dim=1, fill_value=1.0)(x, graph, weight).sum().backward()
+    GATConv(8, 4, 2, edge_dim=1)(x, graph, weight).sum().backward()
 
 
 torch.manual_seed(0)
