@@ -137,7 +137,7 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
 
 def summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The lines without an input are over the GCN, SAGE, GIN and SGC models."""
-    summing = [row for row in rows if row["input"] != "attention"]
+    summing = [row for row in rows if row["input"] not in ("attention", "more layers")]
     table = report.speed_ups(rows, ["mode", "input"]) + report.speed_ups(summing, ["mode"])
     for line in table:
         large = [

@@ -11,7 +11,9 @@ import torch_geometric.nn as pyg
 from torch import Tensor, nn
 from torch_geometric.utils import to_torch_csr_tensor
 
+import frontgi_torch
 from benchmarks import graphs
+from benchmarks import more_architectures as more
 from benchmarks.architectures import (
     SGC,
     DGLMoleculeGIN,
@@ -174,6 +176,45 @@ def attending(conv: Any, heads: int, channels: int) -> Callable[[int, float], nn
     return lambda inputs, p: TwoLayerAttention(conv, inputs, heads, channels, CLASSES, p)
 
 
+def on_edge_index(
+    name: str, model: Callable[[int, float], nn.Module], options: Namespace, relations: int = 0
+) -> Workload:
+    """For layers that take no sparse matrix. A few relations have most of the edges."""
+    graph = graph_named(name, options)
+    x, types = features_of(name, graph.nodes), torch.rand(graph.edge_index.size(1)) ** 3 * relations
+    arguments = (x, graph.edge_index, types.long())[: 3 if relations else 2]
+    return Workload(partial(model, x.size(1)), {"edge_index": arguments}, labelled_half)
+
+
+def bonded(count: int, conv: Any, width: int, layers: int, options: Namespace) -> Workload:
+    x, graph, batch = molecules(count, options)
+    arguments = (x, graph.edge_index, batch, torch.rand(graph.edge_index.size(1), 3))
+    return Workload(partial(more.OnMolecules, conv, width, layers), {"edge_index": arguments})
+
+
+def atoms(options: Namespace) -> Workload:
+    """64 clouds of 30 atoms, each linked to all those within the cutoff."""
+    positions, batch = 6 * torch.rand(64 * 30, 3), torch.arange(64 * 30) // 30
+    edge_index = frontgi_torch.radius_graph(positions, 5.0, batch)
+    distance = (positions[edge_index[0]] - positions[edge_index[1]]).norm(dim=1)
+    return Workload(
+        partial(more.Interactions, CLASSES),
+        {"edge_index": (torch.randn(len(batch), 128), edge_index, distance)},
+    )
+
+
+def two(conv: Any, **options: Any) -> Callable[[int, float], nn.Module]:
+    return lambda inputs, p: more.TwoLayers(partial(conv, **options), [inputs, 64, CLASSES], p)
+
+
+def after_a_network(
+    conv: Callable[[], nn.Module], count: int = 1
+) -> Callable[[int, float], nn.Module]:
+    return lambda inputs, p: more.PredictThenPropagate(
+        [conv() for _ in range(count)], inputs, CLASSES, p
+    )
+
+
 class Case(NamedTuple):
     kind: str  # of input
     family: str
@@ -237,4 +278,41 @@ CASES = {
     "deezer-transformer": Case(
         "attention", "Transformer", "own", _on("deezer_hu", attending(pyg.TransformerConv, 4, 16))
     ),
+}
+
+
+def _more(family: str, make: Callable[[Namespace], Workload]) -> Case:
+    return Case("more layers", family, "own", make)
+
+
+CASES |= {
+    "deezer-lightgcn": _more("LGConv", _on("deezer_hu", after_a_network(pyg.LGConv, 3))),
+    "github-appnp": _more("APPNP", _on("github", after_a_network(partial(pyg.APPNP, 10, 0.1)))),
+    "deezer-tag": _more("TAG", _on("deezer_hu", two(pyg.TAGConv))),
+    "deezer-gcn2": _more(
+        "GCNII", _on("deezer_hu", lambda inputs, p: more.GCNII(inputs, CLASSES, p))
+    ),
+    "deezer-cheb": _more("Cheb", partial(on_edge_index, "deezer_hu", two(pyg.ChebConv, K=3))),
+    "deezer-arma": _more(
+        "ARMA", partial(on_edge_index, "deezer_hu", two(pyg.ARMAConv, num_stacks=2, num_layers=2))
+    ),
+    "github-gated": _more(
+        "Gated", _on("github", after_a_network(partial(pyg.GatedGraphConv, CLASSES, 3)))
+    ),
+    "deezer-statistics": _more(
+        "SAGE", partial(on_edge_index, "deezer_hu", two(pyg.SAGEConv, aggr=["mean", "max", "std"]))
+    ),
+    "deezer-rgcn": _more(
+        "RGCN",
+        partial(
+            on_edge_index,
+            "deezer_hu",
+            two(pyg.RGCNConv, num_relations=20, num_bases=8),
+            relations=20,
+        ),
+    ),
+    "github-own": _more("own layer", partial(on_edge_index, "github", two(more.OwnConv))),
+    "hiv256-gine": _more("GINE", partial(bonded, 256, more.gine, 128, 5)),
+    "hiv128-pna": _more("PNA", partial(bonded, 128, more.pna, 75, 4)),
+    "atoms-schnet": _more("SchNet", atoms),
 }

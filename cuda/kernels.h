@@ -6,6 +6,7 @@
 #include "cuda/runtime/gpu.h"
 #include "graph/csr.h"
 #include "knn/search.h"
+#include "message/jobs.h"
 
 namespace frontgi::gpu {
 
@@ -43,6 +44,12 @@ template <class T>
 void head_sum(const Gpu& gpu, const HeadSum<T>& job, Matrix<T> out);
 template <class T>
 void gated_sum(const Gpu& gpu, const GatedSum<T>& job, Matrix<T> out);
+template <class T>
+void message_sum(const Gpu& gpu, const Messages<T>& job, Matrix<T> out);
+template <class T>
+void message_statistics(const Gpu& gpu, const Messages<T>& job, Sink<Real<T>> out);
+template <class T>
+void message_gradients(const Gpu& gpu, const MessageGradients<T>& job, Matrix<T> of_x);
 template <class T>
 void gravnet_reduce(const Gpu& gpu, const GravNetReduction<T>& job);
 void subtract_origin(const Gpu& gpu, Matrix<const int64_t> points, const int64_t* origin,

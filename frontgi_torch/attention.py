@@ -33,17 +33,9 @@ class Attention(NamedTuple):
     edge_weight: Optional[Tensor] = None
 
 
-def _needs_transposes() -> bool:
-    """A captured program must not depend on the gradient mode."""
-    if not torch.jit.is_scripting():
-        if torch.jit.is_tracing() or torch.compiler.is_compiling():
-            return False
-    return torch.is_grad_enabled()
-
-
 def with_positions(edges: Edges, sources: Tensor) -> Edges:
     """With the transpose that several operators of backward would otherwise each make."""
-    if not _needs_transposes():
+    if not functional.records_gradients():
         return edges
     t_rowptr, t_col, t_position = transpose_of(edges, sources, True)
     return Edges(edges.rowptr, edges.col, t_rowptr, t_col, t_position)
@@ -53,7 +45,7 @@ def from_own_rows(edges: Edges) -> Edges:
     """The same edges, each from a source of its own: its row in a matrix by slot."""
     count = edges.col.size(0)
     ids = torch.arange(count + 1, dtype=torch.int32, device=edges.col.device)
-    if not _needs_transposes():
+    if not functional.records_gradients():
         return Edges(edges.rowptr, ids[:-1])
     return Edges(edges.rowptr, ids[:-1], ids, standard.row_of_each(edges.rowptr, count), ids[:-1])
 
@@ -63,7 +55,7 @@ def _dots_with(vectors: List[Tensor], x: Tensor, heads: int) -> Tensor:
     count, nodes = len(vectors), x.size(0)
     ids = torch.arange((nodes + 1) * count, dtype=torch.int32, device=x.device)
     edges = Edges(ids[::count], ids[:count].repeat(nodes))
-    if _needs_transposes():
+    if functional.records_gradients():
         t_rowptr = torch.arange(count + 1, device=x.device) * nodes
         t_position = ids[: nodes * count].view(nodes, count).t().flatten()
         edges = Edges(edges.rowptr, edges.col, t_rowptr, ids[:nodes].repeat(count), t_position)

@@ -10,6 +10,7 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 _PACKAGE_OF_PEER = {"torch_geometric.nn": "frontgi_torch.nn", "dgl.nn": "frontgi_torch.dgl"}
 _OUR_LAYERS = "frontgi_torch.fusion.layer"
+_PROPAGATING = "frontgi_torch.nn.propagating"
 _HOMES_OF_GRAPH_LAYERS = (
     "torch_geometric.nn.conv.message_passing",
     "dgl.nn.pytorch.conv",
@@ -36,6 +37,13 @@ def _is_graph_layer(module: Any) -> bool:
     return _OUR_LAYERS in homes or any(home.startswith(_HOMES_OF_GRAPH_LAYERS) for home in homes)
 
 
+def _why_not_its_own(module: Any) -> str:
+    """For a layer without a drop-in: why its own ``message`` does not run on the kernels."""
+    if _HOMES_OF_GRAPH_LAYERS[0] not in [base.__module__ for base in type(module).__mro__]:
+        return "there is no drop-in for it"
+    return importlib.import_module(_PROPAGATING).why_not_class(module)
+
+
 def _takes_a_scope(module: Any) -> bool:
     """Torch's own wrappers, such as DDP's or a compiled model, only lead to the modules within."""
     homes = [base.__module__ for base in type(module).__mro__]
@@ -48,7 +56,10 @@ def _takes_a_scope(module: Any) -> bool:
 def convert(model: Model, verbose: bool = False, *, dropout: bool = True) -> Model:
     """Makes ``model`` run on our kernels, in place, and returns it.
 
-    Each supported PyG or DGL layer becomes ours. While the model's ``forward`` runs on the CPU, its
+    Each supported PyG or DGL layer becomes ours. Any other ``MessagePassing`` layer keeps its ``forward``,
+    and aggregates on our kernels if its ``message`` has a form that they know.
+
+    While the model's ``forward`` runs on the CPU, its
     dropout, activations, norms and linear layers go to our operators too, and its layers share one
     conversion of the graph. Only classes change: parameters, hooks, ties and modes are the same
     objects, so optimisers and checkpoints go on working.
@@ -66,7 +77,8 @@ def convert(model: Model, verbose: bool = False, *, dropout: bool = True) -> Mod
             module._finish_conversion()
         # A training loop may call a part of the model, such as an encoder, and not the whole.
         leads_to_layers = module is model or any(map(_is_graph_layer, list(module.modules())[1:]))
-        if isinstance(module, scope.Scoped) or (leads_to_layers and _takes_a_scope(module)):
+        gains = leads_to_layers or _why_not_its_own(module) == ""
+        if isinstance(module, scope.Scoped) or (gains and _takes_a_scope(module)):
             scope.add_to(module, bool(dropout))
     if verbose:
         for entry in conversion_report(model):
@@ -96,9 +108,12 @@ def conversion_report(model: torch.nn.Module) -> list[Entry]:
             status = module._status()
         elif type(module) in drop_ins:
             status = "not swapped yet"
-        elif isinstance(module, tuple(drop_ins)):
-            status = "not swapped: it is a subclass; derive it from ours instead"
+        elif why := _why_not_its_own(module):
+            advice = "; derive it from our layer instead" * isinstance(module, tuple(drop_ins))
+            status = f"not swapped: {why}{advice}"
+        elif swapped := hasattr(module, "_frontgi_dropout"):
+            status = importlib.import_module(_PROPAGATING).status(module)
         else:
-            status = "not swapped: there is no drop-in for it"
+            status = "not swapped yet"
         entries.append(Entry(name, type(module).__name__, swapped, status))
     return entries

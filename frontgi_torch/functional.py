@@ -13,6 +13,7 @@ from frontgi_torch import ops
 from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
 from frontgi_torch.graph.checks import differs
 from frontgi_torch.ops import Dense, Edges, Norm
+from frontgi_torch.ops.edges import real_dtype
 
 __all__ = [
     "Dense",
@@ -74,14 +75,39 @@ def aggregate(
     """The ``"sum"``, ``"mean"``, ``"max"`` or ``"min"`` of each node's incoming neighbours.
 
     ``graph`` is an ``edge_index``, a sparse ``adj_t`` or a :class:`Graph`. A node without neighbours
-    gets 0. ``num_targets`` is needed only for a bipartite ``edge_index``.
+    gets 0. ``edge_weight`` has a number for each edge, or is ``[edges, channels]``. ``num_targets`` is
+    needed only for a bipartite ``edge_index``.
     """
     if x.dim() < 2:
         raise ValueError(f"x must be [..., nodes, channels], but its shape is {list(x.shape)}")
     if num_targets is not None and num_targets < 0:
         raise ValueError(f"num_targets must not be negative, but it is {num_targets}")
     made = as_graph(graph, x.size(-2), num_targets, edge_weight is not None)
-    return propagate(x, plain_edges(made, "sum" if reduce == "add" else reduce, edge_weight))
+    reduce = "sum" if reduce == "add" else reduce
+    if edge_weight is not None and edge_weight.dim() == 2 and edge_weight.size(1) > 1:
+        return _weighted_by_channel(x, made, reduce, edge_weight)
+    return propagate(x, plain_edges(made, reduce, edge_weight))
+
+
+def _weighted_by_channel(x: Tensor, graph: Graph, reduce: str, weights: Tensor) -> Tensor:
+    if reduce not in ["sum", "mean", "max", "min"]:
+        raise ValueError(f"reduce is '{reduce}'; expected 'sum', 'mean', 'max' or 'min'")
+    if is_matrix(graph) or x.dim() != 2:
+        raise ValueError("edge_weight has channels, so x must be a matrix and graph an edge_index")
+    if differs(
+        weights.size(0), graph.col.size(0), "edge_weight must have a row for each edge"
+    ) or differs(weights.size(1), x.size(1), "edge_weight must have the channels of x"):
+        raise RuntimeError(
+            f"edge_weight has shape {list(weights.shape)}, "
+            f"but there are {graph.col.size(0)} edges and {x.size(1)} channels"
+        )
+    message = ops.Message(weights.to(x.dtype), graph.edge_id, True)
+    out = ops.reduce_messages(x, plain_edges(graph), message, reduce in ["max", "min"])
+    if reduce == "mean":
+        out = out / graph.rowptr.diff().clamp(min=1).to(real_dtype(x.dtype)).unsqueeze(1)
+    elif reduce != "sum":
+        out = out.chunk(4, 1)[2 if reduce == "max" else 3].contiguous()
+    return out.to(x.dtype)
 
 
 def propagate(
@@ -187,6 +213,14 @@ def multiplies_in_float16(x: Tensor) -> bool:
         device = "cuda" if x.is_cuda else "cpu"
         autocast = torch.is_autocast_enabled(device)
         return (torch.get_autocast_dtype(device) if autocast else x.dtype) == torch.float16
+
+
+def records_gradients() -> bool:
+    """In a plain call. A captured program must not depend on the gradient mode."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing() or torch.compiler.is_compiling():
+            return False
+    return torch.is_grad_enabled()
 
 
 def linear(

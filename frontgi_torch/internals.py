@@ -77,6 +77,11 @@ def in_forward_mode() -> bool:
     return torch.autograd.forward_ad._current_level >= 0
 
 
+def version_of(tensor: torch.Tensor) -> int:
+    """It rises when torch changes the tensor in place, except in inference mode."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def arguments_of(op: Any) -> list[Any]:
     """The entries of an operator's schema, each with a name and perhaps a default."""
     return op.default._schema.arguments

@@ -227,6 +227,29 @@ def attention(on_device):
         assert_same(on_device, run, 512)
 
 
+def messages(on_device):
+    edges = csr_edges(hubs_and_mess(150), 150)
+    count, dtypes = len(edges.col), [*FLOATS, torch.float32, torch.float64, torch.float32]
+    order, scale = torch.randperm(count), torch.rand(count)
+    for index, (activation, dtype) in enumerate(zip(ops.ACTIVATIONS, dtypes, strict=True)):
+
+        def layer(x, edge):
+            message = ops.Message(edge, order, index % 3 == 0, None, None, activation, 0.3, scale)
+            return ops.reduce_messages(x, edges, message, index in (1, 4, 5))
+
+        width = [8, 3, 16][index % 3]
+        inputs = torch.randn(150, width, dtype=dtype), torch.randn(count, width, dtype=dtype)
+        assert_same(on_device, with_gradients(layer, *inputs), 256)
+
+    def projected(x, attr, weight):
+        return ops.reduce_messages(
+            x, edges, ops.Message(None, None, False, attr, weight, "relu"), False
+        )
+
+    inputs = torch.randn(150, 8), torch.randn(count, 3), torch.randn(3, 8)
+    assert_same(on_device, with_gradients(projected, *inputs), 256)
+
+
 def searches(on_device, method):
     def search(x, k, **options):
         assert_same(on_device, lambda: frontgi_torch.select_knn(x, k, method=method, **options), 0)
@@ -334,6 +357,7 @@ CASES = [
     fusion,
     wide_layers,
     attention,
+    messages,
     bad_graphs,
     pruned_search,
     brute_search,

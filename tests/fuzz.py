@@ -326,6 +326,98 @@ def attention_case():
     compare(*twins(make, *libraries), their_call, our_call, tensors, edge_index, has_kinks)
 
 
+def more_layers_case():
+    inputs, outputs, nodes, hops = size(40), size(30), size(200), random.randint(1, 3)
+    kind = random.choice(
+        [
+            "lgc",
+            "appnp",
+            "gcn2",
+            "ssg",
+            "arma",
+            "gated",
+            "tag",
+            "cheb",
+            "mixhop",
+            "gine",
+            "pna",
+            "rgcn",
+        ]
+    )
+    aggr = (
+        random.choice(["sum", "mean", "max"]) if kind in ("lgc", "gine", "rgcn", "tag") else "sum"
+    )
+    edge_index = torch.cat([random_edges(nodes, nodes), torch.tensor([[0, 1], [1, 0]]) % nodes], 1)
+    edge_index = edge_index.unique(dim=1) if aggr == "max" or kind == "pna" else edge_index
+    edges, depth = edge_index.size(1), size(20) if coin() else None
+    flow = random.choice(["source_to_target"] * 4 + ["target_to_source"])
+    shared, relations = {"aggr": aggr, "flow": flow}, size(9)
+
+    def make(library):
+        if kind == "pna":
+            towers, statistics = (
+                random.randint(1, 2),
+                random.sample(["mean", "sum", "var"], random.randint(1, 3)),
+            )
+            return library.PNAConv(
+                inputs,
+                2 * outputs,
+                statistics,
+                ["identity", "attenuation"],
+                torch.ones(5),
+                depth,
+                towers,
+                hops,
+                act="tanh",
+            )
+        return {
+            "lgc": lambda: library.LGConv(coin(), **shared),
+            "appnp": lambda: library.APPNP(hops, random.random(), 0.0, coin(0.2), coin(), **shared),
+            "gcn2": lambda: library.GCN2Conv(
+                inputs, 0.2, 0.5, hops, coin(), coin(0.2), coin(), **shared
+            ),
+            "ssg": lambda: library.SSGConv(
+                inputs, outputs, 0.3, hops, False, coin(), coin(), **shared
+            ),
+            "arma": lambda: library.ARMAConv(
+                inputs, outputs, size(3), hops, coin(), nn.Tanh(), **shared
+            ),
+            "gated": lambda: library.GatedGraphConv(inputs + outputs, 1, "mean", flow=flow),
+            "tag": lambda: library.TAGConv(inputs, outputs, hops, coin(), **shared),
+            "cheb": lambda: library.ChebConv(
+                inputs, outputs, hops, random.choice(["sym", "rw"]), **shared
+            ),
+            "mixhop": lambda: library.MixHopConv(
+                inputs, outputs, random.sample(range(4), hops), coin(), **shared
+            ),
+            "gine": lambda: library.GINEConv(
+                nn.Linear(inputs, outputs), 0.3, coin(), depth, **shared
+            ),
+            "rgcn": lambda: library.RGCNConv(
+                inputs, outputs, relations, depth, None, root_weight=coin(), **shared
+            ),
+        }[kind]()
+
+    tensors = [torch.randn(nodes, inputs, dtype=torch.float64)]
+    if kind == "gine" or (kind == "pna" and depth):
+        tensors.append(torch.randn(edges, depth or inputs, dtype=torch.float64))
+    elif kind not in ("pna", "rgcn", "cheb") and coin():
+        tensors.append(torch.rand(edges, dtype=torch.float64) + 0.1)
+    types = [torch.randint(relations, (edges,))] * (kind == "rgcn")
+
+    def call(graph, layer, x, *rest):
+        out = layer(*[x, x.flip(0)][: 1 + (kind == "gcn2")], graph, *rest, *types)
+        return out.to(x.dtype)  # PyG's RGCNConv gives float32 for 16-bit features
+
+    graph = (
+        Graph.from_edge_index(edge_index, nodes, transpose=coin())
+        if coin()
+        else dressed(edge_index)
+    )
+    calls = functools.partial(call, edge_index), functools.partial(call, graph)
+    compare(*twins(make, pyg, frontgi_torch.nn), *calls, tensors, edge_index, aggr == "max")
+
+
 def search_case():
     count, dimensions, k = size(700), size(40), size(70)
     make, dtype = random.choice(list(POINTS.values())), random.choice([*FLOATS, torch.float32])
@@ -360,7 +452,13 @@ def search_case():
         assert torch.equal(mine, wanted)
 
 
-CASES = {"pyg": pyg_case, "dgl": dgl_case, "attention": attention_case, "search": search_case}
+CASES = {
+    "pyg": pyg_case,
+    "dgl": dgl_case,
+    "attention": attention_case,
+    "more": more_layers_case,
+    "search": search_case,
+}
 
 
 def run_case(seed, kind):
@@ -386,7 +484,14 @@ def run_case(seed, kind):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     first, count, failures = *map(int, sys.argv[1:]), 0
-    kinds = ["pyg", "search", "pyg", "attention", *["dgl"] * bool(importlib.util.find_spec("dgl"))]
+    kinds = [
+        "pyg",
+        "search",
+        "pyg",
+        "attention",
+        "more",
+        *["dgl"] * bool(importlib.util.find_spec("dgl")),
+    ]
     for seed in range(first, first + count):
         try:
             run_case(seed, kinds[seed % len(kinds)])

@@ -178,7 +178,34 @@ def attending(kind):
     return call, normal(NODES, 2), normal(NODES, 2), normal(3, 2), normal(slots, 1), normal(2, 1)
 
 
+def messages(activation, multiplies, statistics):
+    edges = square()
+    count = len(edges.col)
+    order, scale = torch.randperm(count), torch.rand(count, dtype=torch.float64)
+
+    def call(x, edge):
+        message = ops.Message(edge, order, multiplies, None, None, activation, 0.3, scale)
+        return ops.reduce_messages(x, edges, message, statistics)
+
+    return call, normal(NODES, 2), normal(count, 2)
+
+
+def projected_messages():
+    edges = square()
+
+    def call(x, attr, weight):
+        return ops.reduce_messages(
+            x, edges, ops.Message(None, None, False, attr, weight, "relu"), False
+        )
+
+    return call, normal(NODES, WIDTH), normal(len(edges.col), 2), normal(2, WIDTH)
+
+
 CALLS = {
+    "messages-product": (messages, "none", True, False),
+    "messages-gelu": (messages, "gelu", False, False),
+    "messages-statistics": (messages, "leaky_relu", True, True),
+    "messages-projected": (projected_messages,),
     **{f"attention-{kind}": (attending, kind) for kind in ("additive", "gated", "dot")},
     **{
         f"epilogue-{kind}-{activation}": (epilogue, kind, activation)

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.cpu_only
         ("pyg", 750),
         ("search", 375),
         ("attention", 300),
+        ("more", 300),
         pytest.param("dgl", 375, marks=pytest.mark.needs_dgl),
     ],
 )

@@ -56,12 +56,19 @@ def sound_arguments():
 BY_SLOT, BY_NODE = torch.rand(EDGES + NODES, WIDTH), torch.rand(NODES, WIDTH)
 ATTENTION = {
     **dict.fromkeys(["scores", "weights", "grad", "edge_attr"], BY_SLOT),
-    **dict.fromkeys(["target_term", "source_term", "own"], BY_NODE),
+    **dict.fromkeys(["target_term", "source_term", "own", "factors"], BY_NODE),
     **dict.fromkeys(["edge_weight", "outer_weight"], torch.rand(WIDTH, WIDTH)),
     **dict.fromkeys(["attention", "bias"], torch.rand(WIDTH)),
     "loops": True, "heads": WIDTH, "slope": 0.2, "scale": 0.5, "position": torch.arange(EDGES),
 }  # fmt: skip
+MESSAGES = ATTENTION | {
+    **dict.fromkeys(["edge", "edge_attr"], BY_SLOT[:EDGES]),
+    **dict.fromkeys(["multiplies", "statistics", "wants_edge"], True),
+    "edge_id": torch.arange(EDGES), "scale": torch.rand(EDGES), "grad": BY_NODE.repeat(1, 4),
+    "winner": torch.zeros(NODES, 2 * WIDTH, dtype=torch.int32),
+}  # fmt: skip
 OVERRIDES = {
+    **dict.fromkeys(["reduce_messages", "reduce_messages_backward"], MESSAGES),
     **dict.fromkeys(["edge_scores", "edge_softmax", "edge_softmax_backward"], ATTENTION),
     **dict.fromkeys(["head_sum", "gated_sum", "gate_gradients"], ATTENTION),
     "epilogue": dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)),
@@ -79,7 +86,17 @@ OPERATORS = sorted(
 # Only backward reads a layer's transpose, and a search may not. Of the others, only the shape is read.
 UNREAD = {"t_rowptr", "t_col", "t_position", "sources", "targets", "like"}
 SEARCHES = {"select_knn", "neighbour_edges", "_search_statistics"}
-INDICES = {"edge_index", "rowptr", "col", "t_rowptr", "t_col", "source", "row_splits", "position"}
+INDICES = {
+    "edge_index",
+    "rowptr",
+    "col",
+    "t_rowptr",
+    "t_col",
+    "source",
+    "row_splits",
+    "position",
+    "edge_id",
+}
 
 
 def malformed(name, value, takes_integers=False):

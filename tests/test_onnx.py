@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from drop_ins import CASES, WIDTH, every_drop_in, inputs
+from drop_ins import CASES, WIDTH, every_captured_drop_in, inputs
 from test_touched_models import Sharing
 
 import frontgi_torch
@@ -42,7 +42,7 @@ def assert_exports(model, path, **options):
         torch.testing.assert_close(run(*arguments)[0], model(*arguments), rtol=1e-4, atol=1e-5)
 
 
-@every_drop_in
+@every_captured_drop_in
 def test_every_drop_in(case, tmp_path):
     layer = case.build(case.libraries()[1], torch.float32)
     assert_exports(Sharing(case, layer), tmp_path / "model.onnx")

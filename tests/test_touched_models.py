@@ -6,7 +6,7 @@ import logging
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from drop_ins import CASES, WIDTH, every_drop_in, inputs
+from drop_ins import CASES, WIDTH, every_captured_drop_in, every_drop_in, inputs
 from support import assert_near, operators_run
 from touches import TOUCHES
 
@@ -19,6 +19,8 @@ pytestmark = pytest.mark.usefixtures("reference_search")
 
 def gradients(layer, out, *leaves):
     leaves = [leaf for leaf in (*leaves, *layer.parameters()) if leaf.requires_grad]
+    if not out.requires_grad:
+        return ()
     outer = torch.linspace(-1, 2, out.numel()).view_as(out).to(out.dtype)
     return torch.autograd.grad(out, leaves, outer, materialize_grads=True)
 
@@ -42,6 +44,19 @@ def test_every_drop_in_has_a_case():
     }
 
 
+# The stock layer itself fails after these.
+BEYOND_THE_PEER = [
+    (CASES[name], TOUCHES[touch])
+    for touch, names in {
+        "another aggregator": ["pna", "pna edges", "pna deep", "gcn2", "gcn2 unshared"],
+        "aggregator's backward hook": ["gcn2", "gcn2 unshared"],
+        "biases that broadcast": ["arma"],
+        "shared and transposed weights": ["rgcn"],
+    }.items()
+    for name in names
+]
+
+
 @every_drop_in
 @pytest.mark.parametrize("touch", TOUCHES.values(), ids=TOUCHES)
 def test_a_touched_layer_gives_what_the_stock_one_gives(case, touch):
@@ -57,11 +72,16 @@ def test_a_touched_layer_gives_what_the_stock_one_gives(case, touch):
                 like = next(layer.parameters(), x)
                 x = x.to(like.dtype).requires_grad_()
                 out = case.call(layer, x, graph, weight.to(like.dtype))
-                grads = gradients(layer, out, x) if out.requires_grad else ()
+                grads = gradients(layer, out, x)
             return out, grads, list(layer.buffers())
 
         theirs, mine = each_side(case, run)
-        torch.testing.assert_close(mine(), theirs())
+        try:
+            expected = theirs()
+        except (RuntimeError, IndexError):
+            assert (case, touch) in BEYOND_THE_PEER
+            continue
+        torch.testing.assert_close(mine(), expected)
 
 
 IN_PLACE = {
@@ -122,7 +142,8 @@ def test_a_converted_layer_is_still_the_stock_class_and_runs_on_the_kernels(case
     with operators_run() as names:
         case.call(layer, x, case.graph(edge_index), weight)
     assert names & {
-        f"frontgi::{op}" for op in ("aggregate", "aggregate_update", "gravnet_reduce", "head_sum")
+        f"frontgi::{op}"
+        for op in ("aggregate", "aggregate_update", "gravnet_reduce", "head_sum", "reduce_messages")
     }
     assert conversion_report(layer)[0].status == "swapped"
 
@@ -139,14 +160,18 @@ class Sharing(torch.nn.Module):
         return self.same_act(self.act(self.call(self.layer, x, graph, weight)))
 
 
-@every_drop_in
+@every_captured_drop_in
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_keeps_the_kernels_in_a_model_that_shares_a_module(case, strict):
     model, arguments = Sharing(case, case.build(case.libraries()[1])).eval(), inputs()
     program = torch.export.export(model, arguments, strict=strict)
-    called = {str(node.target) for node in program.graph.nodes}
+    called = {
+        str(node.target) for part in program.graph_module.modules() for node in part.graph.nodes
+    }
     assert any(
-        name.startswith(("frontgi.aggregate", "frontgi.gravnet", "frontgi.head_sum"))
+        name.startswith(
+            ("frontgi.aggregate", "frontgi.gravnet", "frontgi.head_sum", "frontgi.reduce_m")
+        )
         for name in called
     )
     sums = [n for n in program.graph.nodes if str(n.target) == "aten.scatter_add_.default"]

@@ -14,6 +14,7 @@ import torch_geometric.nn as pyg
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map
 
 LINEARS = (nn.Linear, pyg.Linear)
 STAGES = (
@@ -55,7 +56,7 @@ def bent(function):
 
     @functools.wraps(function)
     def wrapper(*args, **kwargs):
-        return function(*args, **kwargs).tanh() + 0.1
+        return tree_map(lambda out: out.tanh() + 0.1, function(*args, **kwargs))
 
     return wrapper
 
@@ -209,8 +210,8 @@ def softmax_patched(layer, stock, patch):
 for stage in ("propagate", "message", "aggregate", "edge_update"):
 
     def stage_hook(layer, stock, patch, stage=stage):
-        if hasattr(layer, stage):
-            getattr(layer, f"register_{stage}_forward_hook")(lambda layer, args, out: out.tanh())
+        if register := getattr(layer, f"register_{stage}_forward_hook", None):
+            register(lambda layer, args, out: out.tanh() + 0.1)
 
     touch(stage_hook, f"hook on {stage}")
 
@@ -248,7 +249,7 @@ def default_device(layer, stock, patch):
 
 
 def weighted_modules(layer):
-    return parts(layer, *LINEARS) or [layer]
+    return parts(layer, *LINEARS) or [layer] * hasattr(layer, "weight")
 
 
 @touch
@@ -307,7 +308,7 @@ def spectral_norm(layer, stock, patch):
 def shared_and_transposed_weights(layer, stock, patch):
     first = {}
     for module in weighted_modules(layer):
-        transposed = nn.Parameter(module.weight.detach().T.contiguous().T)
+        transposed = nn.Parameter(module.weight.detach().mT.contiguous().mT)
         module.weight = first.setdefault(module.weight.shape, transposed)
 
 

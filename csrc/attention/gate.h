@@ -53,5 +53,9 @@ FRONTGI_INLINE void write_gates(Block block, const EdgeGates<T>& job, int64_t ro
   gate_input(block, job, row, edge, gates);
   const V weight = splat<V>(job.weights[edge.index][head]);
   Block::each([&](int v) { gates[v] = leaked(weight, gates[v], job.gate.slope); });
+  if (job.factors) {
+    const auto factors = block.read(job.factors, row);
+    Block::each([&](int v) { gates[v] *= factors[v]; });
+  }
   block.write(job.out, edge.index - job.slots.begin, gates);
 }

@@ -53,10 +53,10 @@ struct EdgeScores : EdgePairs<T> {
   Matrix<Real<T>> out;
 };
 
-// out[slot - slots.begin] = weights[slot, head] * the gate's derivative.
+// out[slot - slots.begin] = weights[slot, head] * the gate's derivative, times factors[i].
 template <class T>
 struct EdgeGates : EdgePairs<T> {
-  Matrix<const Real<T>> weights;
+  Matrix<const Real<T>> weights, factors;  // `factors` may be absent
   Range slots;
   Matrix<Real<T>> out;
 };

@@ -1,7 +1,7 @@
 // The epilogue, a row at a time. Its options are branches that go the same way for a whole call,
 // and cost nothing beside the memory traffic.
 
-#include "epilogue/activations_simd.h"
+#include "epilogue/activations.h"
 #include "epilogue/dropout_simd.h"
 
 // Two passes, the second from the core's cache, so that a large mean cancels nothing.
@@ -73,7 +73,7 @@ template <class T>
 [[gnu::flatten]] void epilogue_rows(const ForwardTask<T>& given, Range rows) {
   using R = Real<T>;
   const ForwardTask<T> task = given;
-  const Activator<R> activator{task.job.activation, task.job.alpha};
+  const Activator<Vector<R>, R> activator{task.job.activation, task.job.alpha};
   const bool drops = task.job.p > 0;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const NormedRow<T> x(task.job, task.terms, row);
@@ -100,7 +100,7 @@ template <class T>
   using R = Real<T>;
   using V = Vector<R>;
   const BackwardTask<T> task = given;
-  const Activator<R> activator{task.job.activation, task.job.alpha};
+  const Activator<Vector<R>, R> activator{task.job.activation, task.job.alpha};
   const Norm norm = task.job.norm;
   const int64_t width = task.grad.width;
   const bool drops = task.job.p > 0;

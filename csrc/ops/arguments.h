@@ -1,9 +1,11 @@
 // The groups of arguments that several operators take, checked once for every device.
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "aggregate/aggregation.h"
+#include "epilogue/epilogue.h"
 #include "ops/tensors.h"
 #include "ops/text.h"
 #include "update/dense.h"
@@ -27,6 +29,22 @@ class Stack {
   StableIValue* values_;
   StableIValue* next_;
 };
+
+template <class Enum, size_t Count>
+Enum parse_choice(const char* argument, const std::string& given,
+                  const char* const (&names)[Count]) {
+  if (const auto found = std::ranges::find(names, given); found != std::end(names))
+    return static_cast<Enum>(found - names);
+  std::string choices;
+  for (const char* name : names) choices += message(choices.empty() ? "'" : ", '", name, "'");
+  throw std::invalid_argument(message(argument, " is '", given, "'; expected one of ", choices));
+}
+
+inline Activation parse_activation(const std::string& name) {
+  static constexpr const char* kNames[] = {"none", "relu",      "leaky_relu", "elu",
+                                           "gelu", "gelu_tanh", "silu"};
+  return parse_choice<Activation>("activation", name, kNames);
+}
 
 inline bool is_relu(const std::string& activation) {
   require_value(activation == "none" || activation == "relu", "activation is '", activation,

@@ -96,7 +96,8 @@ Tensor edge_scores_op(Tensor at_target, Tensor at_source, Tensor rowptr, Tensor 
 
 inline constexpr char kGateGradientsSchema[] =
     "gate_gradients(Tensor at_target, Tensor at_source, Tensor weights, Tensor rowptr, Tensor col, "
-    "bool loops, float slope, Tensor edge_attr, Tensor edge_weight, Tensor outer_weight) "
+    "bool loops, float slope, Tensor edge_attr, Tensor edge_weight, Tensor outer_weight, Tensor? "
+    "factors) "
     "-> (Tensor of_attr, Tensor by_depth)";
 
 // With the gates as a [slots, width] matrix, gates * outer_weight^T and edge_attr^T * gates. That
@@ -105,7 +106,7 @@ template <class Device>
 std::tuple<Tensor, Tensor> gate_gradients_op(Tensor at_target, Tensor at_source, Tensor weights,
                                              Tensor rowptr, Tensor col, bool loops, double slope,
                                              Tensor edge_attr, Tensor edge_weight,
-                                             Tensor outer_weight) {
+                                             Tensor outer_weight, OptionalTensor factors) {
   const Device device(at_source);
   const Tensor x = features("at_source", at_source);
   SlotArguments graph{{rowptr, col}, loops};
@@ -118,6 +119,7 @@ std::tuple<Tensor, Tensor> gate_gradients_op(Tensor at_target, Tensor at_source,
   gate.check(x, slots);
   const int64_t depth = edge_weight.size(0);
   outer_weight = *real_matrix("outer_weight", outer_weight, x, depth, width);
+  factors = real_matrix("factors", factors, x, slots.graph.targets, width);
 
   const ScalarType real = real_type(x.scalar_type());
   // The second bound keeps the pieces' sums smaller than edge_attr.
@@ -134,7 +136,8 @@ std::tuple<Tensor, Tensor> gate_gradients_op(Tensor at_target, Tensor at_source,
     for (int64_t piece = 0; piece < pieces; ++piece) {
       const Range part = Range{0, slots.count()}.piece(piece, length);
       const Matrix<R> made = matrix<R>(gates).row_range({0, part.size()});
-      edge_gates(device, EdgeGates<T>{pairs, matrix<const R>(weights), part, made});
+      edge_gates(device, EdgeGates<T>{pairs, matrix<const R>(weights), matrix<const R>(factors),
+                                      part, made});
       update(device, made.read_only(), outer, matrix<R>(of_attr).row_range(part));
       weight_gradient(device, pairs.gate.attributes.row_range(part), made.read_only(),
                       Matrix<R>{pointer<R>(sums) + piece * depth * width, depth, width, width});

@@ -10,18 +10,6 @@
 namespace frontgi::ops {
 
 inline constexpr const char* kNormNames[] = {"none", "fixed", "batch", "layer"};
-inline constexpr const char* kActivationNames[] = {"none", "relu",      "leaky_relu", "elu",
-                                                   "gelu", "gelu_tanh", "silu"};
-
-template <class Enum, size_t Count>
-Enum parse_choice(const char* argument, const std::string& given,
-                  const char* const (&names)[Count]) {
-  if (const auto found = std::ranges::find(names, given); found != std::end(names))
-    return static_cast<Enum>(found - names);
-  std::string choices;
-  for (const char* name : names) choices += message(choices.empty() ? "'" : ", '", name, "'");
-  throw std::invalid_argument(message(argument, " is '", given, "'; expected one of ", choices));
-}
 
 #define FRONTGI_EPILOGUE_SCHEMA                                                               \
   "str norm, Tensor? weight, Tensor? bias, float eps, str activation, float alpha, float p, " \
@@ -54,7 +42,7 @@ struct EpilogueArguments {
             factors("weight", weight, first, first.size(1), first.scalar_type()),
             factors("bias", bias, first, first.size(1), first.scalar_type()),
             eps,
-            parse_choice<Activation>("activation", activation, kActivationNames),
+            parse_activation(activation),
             alpha,
             p,
             seed};

@@ -14,6 +14,7 @@
 #include "ops/gcn_norm.h"
 #include "ops/gravnet_reduce.h"
 #include "ops/neighbour_edges.h"
+#include "ops/reduce_messages.h"
 #include "ops/select_knn.h"
 #include "ops/update.h"
 #include "ops/winners.h"
@@ -58,6 +59,8 @@ std::vector<Operator> operators() {
       {kHeadSumSchema, FRONTGI_BOX(&head_sum_op<Device>)},
       {kGatedSumSchema, FRONTGI_BOX(&gated_sum_op<Device>)},
       {kGateGradientsSchema, FRONTGI_BOX(&gate_gradients_op<Device>)},
+      {kReduceMessagesSchema, FRONTGI_BOX(&reduce_messages_op<Device>)},
+      {kReduceMessagesBackwardSchema, FRONTGI_BOX(&reduce_messages_backward_op<Device>)},
       {kSelectKnnSchema, FRONTGI_BOX(&select_knn_op<Device>)},
       {kNeighbourEdgesSchema, FRONTGI_BOX(&neighbour_edges_op<Device>)},
       {kNeighbourColSchema, FRONTGI_BOX(&neighbour_col_op<Device>)},

@@ -6,6 +6,7 @@
 #include "graph/gcn_norm.h"
 #include "graph/validate.h"
 #include "knn/select_knn.h"
+#include "message/message.h"
 #include "ops/bfs.h"
 #include "ops/epilogue.h"
 #include "ops/operators.h"

@@ -45,12 +45,14 @@ FRONTGI_INLINE V exponential(V x) {
   }
 }
 
-FRONTGI_INLINE Vector<float> exponential_less_one(Vector<float> x) {
-  const SplitExponential<Vector<float>> split(x);
-  return multiply_add(split.power, split.excess, split.power - 1);
-}
-FRONTGI_INLINE Vector<double> exponential_less_one(Vector<double> x) {
-  return each_lane(x, [](double lane) { return std::expm1(lane); });
+template <class V>
+FRONTGI_INLINE V exponential_less_one(V x) {
+  if constexpr (sizeof x[0] == sizeof(double)) {
+    return each_lane(x, [](double lane) { return std::expm1(lane); });
+  } else {
+    const SplitExponential<V> split(x);
+    return multiply_add(split.power, split.excess, split.power - 1);
+  }
 }
 
 // These two take any number.
@@ -63,14 +65,15 @@ FRONTGI_INLINE V sigmoid(V x) {
 
 // The normal distribution's share below x. The polynomial is a minimax fit of the tail over the
 // bell, with a relative error of 1.3e-7.
-FRONTGI_INLINE Vector<float> normal_share(Vector<float> x) {
-  const Vector<float> t = 1 / (1 + 0.3f * (x > 0 ? x : -x));
-  const Vector<float> tail =
-      exponential(-0.5f * x * x) * t *
-      polynomial(t, 0.0360364779f, -0.158714585f, 0.208966637f, -0.0560980602f, 0.129844702f,
-                 0.0995226406f, 0.120816964f, 0.119625161f);
-  return x > 0 ? 1 - tail : tail;
-}
-FRONTGI_INLINE Vector<double> normal_share(Vector<double> x) {
-  return each_lane(x, [](double lane) { return std::erfc(-lane * std::sqrt(0.5)) / 2; });
+template <class V>
+FRONTGI_INLINE V normal_share(V x) {
+  if constexpr (sizeof x[0] == sizeof(double)) {
+    return each_lane(x, [](double lane) { return std::erfc(-lane * std::sqrt(0.5)) / 2; });
+  } else {
+    const V t = 1 / (1 + 0.3f * (x > 0 ? x : -x));
+    const V tail = exponential(-0.5f * x * x) * t *
+                   polynomial(t, 0.0360364779f, -0.158714585f, 0.208966637f, -0.0560980602f,
+                              0.129844702f, 0.0995226406f, 0.120816964f, 0.119625161f);
+    return x > 0 ? 1 - tail : tail;
+  }
 }

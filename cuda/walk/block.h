@@ -25,6 +25,21 @@ FRONTGI_INLINE R exponential(R x) {
   return std::exp(x);
 }
 
+template <class R>
+FRONTGI_INLINE R exponential_less_one(R x) {
+  return std::expm1(x);
+}
+
+template <class R>
+FRONTGI_INLINE R sigmoid(R x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+template <class R>
+FRONTGI_INLINE R normal_share(R x) {
+  return std::erfc(x * R(-0.7071067811865476)) / 2;
+}
+
 // How many of `columns` elements of T one instruction moves.
 template <class T>
 FRONTGI_HOST_DEVICE constexpr int moved_at_once(int columns) {

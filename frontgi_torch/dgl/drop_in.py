@@ -77,7 +77,7 @@ class DropIn(Layer):
                 why = why or f"{name} is a {type(weight).__name__}"
         return why
 
-    def _call_peer(self, graph: Any, feat: Any, **weights: Any) -> Any:
+    def _call_peer(self, graph: Any, feat: Any, *rest: Any, **weights: Any) -> Any:
         if not isinstance(graph, dgl.DGLGraph):
             made = structure.read_graph(graph, *structure.split_features(feat), weighted=True)
             if is_matrix(made):
@@ -90,4 +90,4 @@ class DropIn(Layer):
                 graph = dgl.graph(tuple(ends), num_nodes=made.num_sources)
             else:
                 graph = dgl.create_block(tuple(ends), made.num_sources, made.num_targets)
-        return scope.resumed(self._peer.forward, self, graph, feat, **weights)
+        return scope.resumed(self._peer.forward, self, graph, feat, *rest, **weights)

@@ -1,13 +1,16 @@
-"""The unfused path, for all that DGL allows beyond a matrix of features and a number per edge."""
+"""DGL's edges and their normalisation, and the unfused path for features of more than two axes."""
 
 from typing import Optional
 
 import torch
+from dgl import DGLError
 from torch import Tensor
 
-from frontgi_torch import functional
+from frontgi_torch import functional, ops
+from frontgi_torch.dgl import structure
 from frontgi_torch.functional import Edges
 from frontgi_torch.graph import Graph
+from frontgi_torch.ops.edges import real_dtype
 
 
 def edges_of(
@@ -68,3 +71,37 @@ def reduce_neighbours(x: Tensor, edges: Edges) -> Tensor:
     out = functional.propagate(x.unsqueeze(-1).flatten(1), edges)
     out = out.view([out.size(0)] + list(x.shape[1:]))
     return out.masked_fill(out.isinf(), 0) if edges.reduce == "max" else out
+
+
+def _inverse_root_of_sums(edges: Edges, sources: int, like: Tensor) -> Tensor:
+    sums = functional.propagate(like.new_ones(sources, 1), edges)[:, 0]
+    return sums.masked_fill(sums == 0, 1).rsqrt()
+
+
+def normalised(graph: Graph, weights: Optional[Tensor], dtype: torch.dtype) -> Edges:
+    """Without weights, DGL uses in-degrees at both ends; with them, each end's own weighted degree."""
+    if weights is None:
+        scale = graph.rowptr.diff().clamp(min=1).to(real_dtype(dtype)).rsqrt_()
+        return edges_of(graph, "sum", None, scale, scale)
+    if weights.dim() != 1:
+        raise DGLError("edge_weight must hold one number per edge")
+    structure.require_all(weights > 0, "edge_weight must be positive, as its square root is taken")
+    weights, nodes = weights.to(real_dtype(dtype)), graph.sources.size(0)
+    t_rowptr, t_col, t_position = ops.transpose_csr(graph.rowptr, graph.col, graph.sources, True)
+    inward = Edges(graph.rowptr, graph.col, t_rowptr, t_col, t_position, "sum", weights)
+    outward = Edges(t_rowptr, t_col, None, None, None, "sum", weights.index_select(0, t_position))
+    source_scale, target_scale = (
+        _inverse_root_of_sums(outward, nodes, weights),
+        _inverse_root_of_sums(inward, nodes, weights),
+    )
+    return Edges(
+        graph.rowptr,
+        graph.col,
+        t_rowptr,
+        t_col,
+        t_position,
+        "sum",
+        weights,
+        source_scale,
+        target_scale,
+    )

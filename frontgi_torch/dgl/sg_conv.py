@@ -2,50 +2,14 @@ from typing import Optional
 
 import dgl.nn
 import torch
-from dgl import DGLError
 from torch import Tensor
 
-from frontgi_torch import functional, ops
+from frontgi_torch import functional
 from frontgi_torch.dgl import messages, structure
 from frontgi_torch.dgl.drop_in import DropIn
-from frontgi_torch.functional import Dense, Edges
+from frontgi_torch.functional import Dense
 from frontgi_torch.fusion import caches
-from frontgi_torch.graph import Graph, GraphLike
-from frontgi_torch.ops.edges import real_dtype
-
-
-def _inverse_root_of_sums(edges: Edges, sources: int, like: Tensor) -> Tensor:
-    sums = functional.propagate(like.new_ones(sources, 1), edges)[:, 0]
-    return sums.masked_fill(sums == 0, 1).rsqrt()
-
-
-def _normalised(graph: Graph, weights: Optional[Tensor], dtype: torch.dtype) -> Edges:
-    """Without weights, DGL uses in-degrees at both ends; with them, each end's own weighted degree."""
-    if weights is None:
-        scale = graph.rowptr.diff().clamp(min=1).to(real_dtype(dtype)).rsqrt_()
-        return messages.edges_of(graph, "sum", None, scale, scale)
-    if weights.dim() != 1:
-        raise DGLError("edge_weight must hold one number per edge")
-    structure.require_all(weights > 0, "edge_weight must be positive, as its square root is taken")
-    weights, nodes = weights.to(real_dtype(dtype)), graph.sources.size(0)
-    t_rowptr, t_col, t_position = ops.transpose_csr(graph.rowptr, graph.col, graph.sources, True)
-    inward = Edges(graph.rowptr, graph.col, t_rowptr, t_col, t_position, "sum", weights)
-    outward = Edges(t_rowptr, t_col, None, None, None, "sum", weights.index_select(0, t_position))
-    source_scale, target_scale = (
-        _inverse_root_of_sums(outward, nodes, weights),
-        _inverse_root_of_sums(inward, nodes, weights),
-    )
-    return Edges(
-        graph.rowptr,
-        graph.col,
-        t_rowptr,
-        t_col,
-        t_position,
-        "sum",
-        weights,
-        source_scale,
-        target_scale,
-    )
+from frontgi_torch.graph import GraphLike
 
 
 class SGConv(DropIn, dgl.nn.SGConv):
@@ -72,7 +36,7 @@ class SGConv(DropIn, dgl.nn.SGConv):
                 feat = cache.clone()
                 self._cached_h = feat
         else:
-            edges = _normalised(made, structure.in_csr_order(made, edge_weight), feat.dtype)
+            edges = messages.normalised(made, structure.in_csr_order(made, edge_weight), feat.dtype)
             if self._fuses_linears:
                 if feat.dim() == 2 and not self._has_norm and not self._cached:
                     return functional.sgc(feat, edges, Dense(self.fc.weight, self.fc.bias), self._k)

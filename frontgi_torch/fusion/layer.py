@@ -35,6 +35,9 @@ class Layer(nn.Module):
     #: Its own weights, each with its shape, in which a string names an attribute.
     _weights: ClassVar[dict[str, tuple[Any, ...]]] = {}
 
+    #: Attributes that must be plain numbers, and not tensors that are learned.
+    _numbers: ClassVar[tuple[str, ...]] = ()
+
     _peer: ClassVar[Any] = None
     _library = ""
 
@@ -80,6 +83,9 @@ class Layer(nn.Module):
                 return f"{self._library}'s {name} is replaced"
         if "parametrizations" in self._modules:  # reading such a weight twice may change it
             return "it has a parametrisation"
+        for name in self._numbers:
+            if not isinstance(getattr(self, name), (int, float)):
+                return f"its {name} is not a number"
         for name, sizes in self._weights.items():
             if (weight := getattr(self, name, None)) is not None:
                 shape = tuple([getattr(self, s) if isinstance(s, str) else s for s in sizes])

@@ -24,7 +24,12 @@ class _Notes:
 _NOTES: WeakKeyDictionary[object, _Notes] = WeakKeyDictionary()
 
 
+#: An object that shares a layer's state under another class, and that layer.
+TWINS: WeakKeyDictionary[nn.Module, nn.Module] = WeakKeyDictionary()
+
+
 def _real(layer: nn.Module) -> nn.Module:
+    layer = TWINS.get(layer, layer) if TWINS else layer
     return layer.get_base() if gate.is_proxy(layer) else layer  # type: ignore[operator]
 
 

@@ -9,6 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from types import FunctionType
 from typing import Any, Optional
 
@@ -198,10 +199,12 @@ class _Added(Scoped):
 
 @cache
 def scoped_class(cls: type, dropout: bool = True) -> type:
-    """The same class in name and behaviour, but for the scope."""
+    """The same class in name and behaviour, but for the scope, and for PyG's ``propagate``."""
     names = {key: getattr(cls, key) for key in ("__module__", "__qualname__", "__doc__")}
     # TorchScript reads annotations from the class itself, and not from its bases.
     names["__annotations__"] = dict(vars(cls).get("__annotations__", {}))
+    if "torch_geometric.MessagePassing" in gate.known_names(cls):  # so PyG is imported
+        names["propagate"] = import_module("frontgi_torch.nn.propagating").Propagate(cls)
     return type(cls)(
         cls.__name__, (_Added, cls), names | {"_stands_for": cls, "_frontgi_dropout": dropout}
     )

@@ -7,35 +7,62 @@ import torch_geometric.nn
 
 from frontgi_torch.neighbours import knn, knn_graph, radius, radius_graph
 from frontgi_torch.nn.dynamic_edge_conv import DynamicEdgeConv
+from frontgi_torch.nn.edge_convs import CFConv, GINEConv
 from frontgi_torch.nn.gat_conv import GATConv
 from frontgi_torch.nn.gatv2_conv import GATv2Conv
 from frontgi_torch.nn.gcn_conv import GCNConv
 from frontgi_torch.nn.gin_conv import GINConv
 from frontgi_torch.nn.graph_conv import GraphConv
 from frontgi_torch.nn.gravnet_conv import GravNetConv
+from frontgi_torch.nn.hop_convs import (
+    APPNP,
+    ARMAConv,
+    GatedGraphConv,
+    GCN2Conv,
+    LabelPropagation,
+    LGConv,
+    SSGConv,
+)
+from frontgi_torch.nn.pna_conv import PNAConv
+from frontgi_torch.nn.polynomial_convs import ChebConv, MixHopConv, TAGConv
 from frontgi_torch.nn.readout import global_add_pool, global_max_pool, global_mean_pool
+from frontgi_torch.nn.rgcn_conv import RGCNConv
 from frontgi_torch.nn.sage_conv import SAGEConv
 from frontgi_torch.nn.sg_conv import SGConv
 from frontgi_torch.nn.stock_models import GAT, GCN, GIN, MLP, BatchNorm, GraphSAGE, Linear
 from frontgi_torch.nn.transformer_conv import TransformerConv
 
 __all__ = [
+    "APPNP",
     "GAT",
     "GCN",
     "GIN",
     "MLP",
+    "ARMAConv",
     "BatchNorm",
+    "CFConv",
+    "ChebConv",
     "DynamicEdgeConv",
     "GATConv",
     "GATv2Conv",
+    "GCN2Conv",
     "GCNConv",
     "GINConv",
+    "GINEConv",
+    "GatedGraphConv",
     "GraphConv",
     "GraphSAGE",
     "GravNetConv",
+    "LGConv",
+    "LabelPropagation",
     "Linear",
+    "MixHopConv",
+    "PNAConv",
+    "RGCNConv",
     "SAGEConv",
     "SGConv",
+    "SSGConv",
+    "TAGConv",
     "TransformerConv",
     "global_add_pool",
     "global_max_pool",

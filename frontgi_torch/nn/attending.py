@@ -17,8 +17,9 @@ from frontgi_torch.fusion import gate, scope
 from frontgi_torch.graph import Graph, is_matrix
 from frontgi_torch.graph.checks import differs
 from frontgi_torch.nn import arguments, pyg_internals
+from frontgi_torch.nn.aggregators import why_not_aggregator
 from frontgi_torch.nn.arguments import Adjacency
-from frontgi_torch.nn.drop_in import DropIn, why_not_aggregator
+from frontgi_torch.nn.drop_in import DropIn
 from frontgi_torch.ops.edges import real_dtype
 
 #: The edges that were attended over, and a weight for each edge and head.
@@ -28,6 +29,7 @@ Weights = Tuple[Tensor, Tensor]
 class Attending(DropIn):
     _stages = (*pyg_internals.STAGES, "edge_updater", "edge_update")
     _takes_pairs = True
+    _reductions = ()
     _usual_node_dim = 0
     _needs_positions = True
 

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Optional, Tuple
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import MessagePassing, aggr
+from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import WITH_TORCH_SPARSE, Adj, SparseTensor
 
 from frontgi_torch import functional
@@ -13,21 +13,10 @@ from frontgi_torch.fusion import gate, notes, scope
 from frontgi_torch.fusion.layer import DROP_INS, Layer
 from frontgi_torch.fusion.scope import shared_graph
 from frontgi_torch.graph import Graph, as_graph, require_graph_like
-from frontgi_torch.nn import arguments, pyg_internals
+from frontgi_torch.nn import arguments, propagating, pyg_internals
+from frontgi_torch.nn.aggregators import REDUCTIONS, why_not_aggregator
 from frontgi_torch.nn.arguments import Adjacency, Features
 from frontgi_torch.nn.peer_forward import PeerForward
-
-_REDUCTIONS = {
-    aggr.SumAggregation: "sum",
-    aggr.MeanAggregation: "mean",
-    aggr.MaxAggregation: "max",
-    aggr.MinAggregation: "min",
-}
-
-
-def why_not_aggregator(module: Any, *classes: type) -> str:
-    why = gate.why_not_module(module, *classes) or gate.why_not_methods(module, ("reduce",))
-    return why and f"its aggregator {why}"
 
 
 class DropIn(Layer, MessagePassing):
@@ -40,6 +29,8 @@ class DropIn(Layer, MessagePassing):
     _stages = pyg_internals.STAGES
     #: Whether ``x`` may be a pair of the sources' and the targets' features.
     _takes_pairs: ClassVar[bool] = False
+    #: Its ``forward`` has these. With any other statistics, it leaves PyG's to call our ``propagate``.
+    _reductions: ClassVar[tuple[str, ...]] = tuple(REDUCTIONS.values())
     _usual_node_dim: ClassVar[int] = -2
     #: Whether backward needs to know where each transposed edge came from, whatever the call.
     _needs_positions: ClassVar[bool] = False
@@ -65,7 +56,28 @@ class DropIn(Layer, MessagePassing):
         if self._inherits_a_patch():  # our class has a propagate of its own, which would hide it
             layer = object.__new__(self._peer)
             object.__setattr__(layer, "__dict__", self.__dict__)
+        elif self._keeps_pygs_forward():
+            layer = propagating.twin_of(self)
         return scope.resumed(self._peer.forward, layer, *args)
+
+    def _lacks_a_forward(self) -> bool:
+        """Whether it has an option that our ``forward`` leaves out."""
+        return bool(self._reductions) and self._reduce not in self._reductions
+
+    def _keeps_pygs_forward(self) -> bool:
+        if (
+            not self._lacks_a_forward()
+            or torch.compiler.is_dynamo_compiling()
+            or gate.is_proxy(self)
+        ):
+            return False
+        return not (self._inherits_a_patch() or propagating.why_not_layer(self))
+
+    def _decide(self, why_not_call: str) -> bool:
+        return self._keeps_pygs_forward() or super()._decide(why_not_call)
+
+    def _status(self) -> str:
+        return propagating.status(self) if self._keeps_pygs_forward() else super()._status()
 
     def _inherits_a_patch(self) -> bool:
         is_ours = gate.class_of(self) is DROP_INS[self._peer]
@@ -76,10 +88,15 @@ class DropIn(Layer, MessagePassing):
 
     @property
     def _reduce(self) -> str:
-        return _REDUCTIONS.get(gate.class_of(self.aggr_module), "")
+        return REDUCTIONS.get(gate.class_of(self.aggr_module), "")
 
     def _why_not_aggregator(self) -> str:
-        return why_not_aggregator(self.aggr_module, *_REDUCTIONS)
+        known = [
+            cls
+            for cls, name in REDUCTIONS.items()
+            if name in self._reductions or not self._reductions
+        ]
+        return why_not_aggregator(self.aggr_module, *known)
 
     def _why_not_layer(self) -> str:
         if self._inherits_a_patch():

@@ -17,6 +17,7 @@ class DynamicEdgeConv(DropIn, pyg.DynamicEdgeConv):
     """:class:`torch_geometric.nn.DynamicEdgeConv` on the exact search."""
 
     # propagate_type: (x: PairTensor)
+    _reductions = ()
 
     def __init__(
         self,

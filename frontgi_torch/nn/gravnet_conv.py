@@ -9,14 +9,16 @@ from torch_geometric.typing import PairTensor
 from frontgi_torch import functional, ops
 from frontgi_torch.functional import Dense
 from frontgi_torch.fusion import gate
+from frontgi_torch.nn.aggregators import why_not_aggregator
 from frontgi_torch.nn.arguments import Batch, split_batch, split_points
-from frontgi_torch.nn.drop_in import DropIn, why_not_aggregator
+from frontgi_torch.nn.drop_in import DropIn
 
 
 class GravNetConv(DropIn, pyg.GravNetConv):
     """:class:`torch_geometric.nn.GravNetConv` on the exact search and one fused reduction."""
 
     # propagate_type: (x: OptPairTensor, edge_weight: OptTensor)
+    _reductions = ()
     _linears = {"lin_s": True, "lin_h": True, "lin_out1": False, "lin_out2": True}
 
     def __init__(

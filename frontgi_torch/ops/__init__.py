@@ -12,6 +12,7 @@ from frontgi_torch.ops.gcn_norm import gcn_norm
 from frontgi_torch.ops.gravnet_reduce import gravnet_reduce
 from frontgi_torch.ops.head_sum import head_sum
 from frontgi_torch.ops.neighbour_edges import neighbour_edges
+from frontgi_torch.ops.reduce_messages import Message, reduce_messages
 from frontgi_torch.ops.select_knn import select_knn
 from frontgi_torch.ops.update import Dense, update
 
@@ -19,6 +20,7 @@ __all__ = [
     "ACTIVATIONS",
     "Dense",
     "Edges",
+    "Message",
     "Norm",
     "adjoint",
     "aggregate",
@@ -32,6 +34,7 @@ __all__ = [
     "head_sum",
     "is_linear",
     "neighbour_edges",
+    "reduce_messages",
     "select_knn",
     "transpose_csr",
     "update",

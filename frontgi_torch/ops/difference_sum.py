@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.ops import standard
+from frontgi_torch.ops.aggregate import aggregate
 from frontgi_torch.ops.autograd import Gradients
-from frontgi_torch.ops.edges import Edges
+from frontgi_torch.ops.edges import Edges, adjoint, edges_of_call
 from frontgi_torch.ops.rules import define
 
 
@@ -25,15 +26,16 @@ def _decompose(call: Any) -> Tensor:
 
 
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
-    source, target = standard.ends(call.rowptr, call.col)
-    of_edges = grad[target]
-    sent = of_edges * call.edge_weight[:, None]
+    edges, sources = edges_of_call(call), call.at_source
+
+    def of_weight() -> Tensor:
+        source, target = standard.ends(call.rowptr, call.col)
+        return (grad[target] * (call.at_target[target] - sources[source])).sum(1)
+
     rules = {
-        "at_target": lambda: standard.sum_into(sent, target, call.at_target.size(0)),
-        "at_source": lambda: -standard.sum_into(sent, source, call.at_source.size(0)),
-        "edge_weight": lambda: (of_edges * (call.at_target[target] - call.at_source[source])).sum(
-            1
-        ),
+        "at_target": lambda: grad * aggregate(sources.new_ones(sources.size(0), 1), edges),
+        "at_source": lambda: -aggregate(grad, adjoint(edges, sources)),
+        "edge_weight": of_weight,
     }
     return {name: rules[name]() for name in needs}
 

@@ -80,7 +80,7 @@ def _backward_through_gate(call: Any, grad: Tensor, needs: Collection[str]) -> G
     if call.edge_attr is not None and {"attention", "edge_attr", "edge_weight"} & {*needs}:
         outer = call.edge_weight * call.attention
         found["edge_attr"], sums = native.gate_gradients(
-            target, source, grad, call.rowptr, call.col, call.loops, *gate, outer
+            target, source, grad, call.rowptr, call.col, call.loops, *gate, outer, None
         )
         found["edge_weight"] = sums * call.attention
         of_attention.append((sums * call.edge_weight).sum(0))
@@ -108,7 +108,9 @@ def _decompose_gated_sum(call: Any) -> tuple[Tensor, Tensor]:
 
 
 def _decompose_gate_gradients(call: Any) -> tuple[Tensor, Tensor]:
-    gates = _gates(call, SpelledOut.of(call, call.at_source), call.at_target, call.at_source)
+    slots = SpelledOut.of(call, call.at_source)
+    gates = _gates(call, slots, call.at_target, call.at_source)
+    gates = gates if call.factors is None else gates * slots.at_targets(call.factors)
     return gates @ call.outer_weight.to(gates.dtype).t(), call.edge_attr.to(gates.dtype).t() @ gates
 
 

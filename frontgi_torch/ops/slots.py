@@ -41,7 +41,7 @@ class SpelledOut(NamedTuple):
         source, target = standard.ends(call.rowptr, call.col)
         order, is_live = getattr(call, "position", None), None
         order = None if order is None else order.long()
-        if call.loops:
+        if getattr(call, "loops", False):
             own = standard.positions(loop_count(call, sources), source)
             is_live = torch.cat([source != target, own == own])[:, None]
             order = None if order is None else torch.cat([order, own + source.size(0)])

@@ -1,13 +1,13 @@
-// The activations and their derivatives, which treat NaN as torch's do.
+// The activations and their derivatives, which treat NaN as torch's do. Both devices include this
+// file.
 
-template <class R>
+template <class V, class R>
 struct Activator {
-  using V = Vector<R>;
   Activation kind;
   R alpha;
 
   // On which side of a ReLU's kink z is.
-  FRONTGI_INLINE auto passes(V z) const { return kind == Activation::kRelu ? ~(z <= 0) : z > 0; }
+  FRONTGI_INLINE auto passes(V z) const { return kind == Activation::kRelu ? !(z <= 0) : z > 0; }
 
   FRONTGI_INLINE V apply(V z) const {
     switch (kind) {

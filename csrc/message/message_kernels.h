@@ -1,0 +1,19 @@
+#pragma once
+
+#include "aggregate/aggregation.h"
+#include "message/jobs.h"
+#include "runtime/cpu.h"
+#include "walk/hubs.h"
+
+namespace frontgi {
+
+template <class T>
+struct MessageKernels {
+  WalkKernel<Messages<T>, T> sum;
+  WalkKernel<Messages<T>, Real<T>> statistics;
+  WalkKernel<MessageGradients<T>, T> gradients;
+
+  static const MessageKernels& of(const Cpu& cpu);
+};
+
+}  // namespace frontgi

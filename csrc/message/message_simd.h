@@ -1,0 +1,8 @@
+#include "walk/walk_simd.h"
+
+#include "message/programs.h"
+
+template <class T>
+constexpr MessageKernels<T> kMessageKernels{walk_rows<MessageSum, 4, T>,
+                                            walk_rows<MessageStatistics, 2, T>,
+                                            walk_rows<MessageGradient, 4, T>};

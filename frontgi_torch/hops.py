@@ -1,0 +1,80 @@
+"""The maths of the layers that take several hops over one graph. All of it can be scripted."""
+
+from typing import List, Optional
+
+import torch
+from torch import Tensor
+
+from frontgi_torch import functional
+from frontgi_torch.ops import Dense, Edges
+from frontgi_torch.ops.edges import real_dtype
+
+
+def _number(value: float, like: Tensor) -> Tensor:
+    return like.new_full([1], value, dtype=real_dtype(like.dtype))
+
+
+def times(edges: Edges, factor: float, like: Tensor) -> Edges:
+    """The same edges with each target's result multiplied by ``factor``."""
+    scale = edges.target_scale
+    if scale is None:
+        scale = _number(1.0, like).expand(edges.rowptr.size(0) - 1)
+    return Edges(*edges[:8], scale * factor, edges.loop_weight)
+
+
+def hop(x: Tensor, edges: Edges, root: Tensor, root_scale: float = 1.0) -> Tensor:
+    """``reduce(x) + root_scale * root``, in one pass."""
+    return functional.propagate(x, edges, root.to(x.dtype), _number(root_scale, x))
+
+
+def teleporting(x: Tensor, edges: Edges, hops: int, alpha: float) -> Tensor:
+    """Personalised PageRank: each hop returns a share ``alpha`` of the start."""
+    out, damped = x, times(edges, 1 - alpha, x)
+    for _ in range(hops):
+        out = hop(out, damped, x, alpha)
+    return out
+
+
+def mean_of_hops(x: Tensor, edges: Edges, hops: int, alpha: float) -> Tensor:
+    """``alpha * x``, and ``1 - alpha`` times the mean of the results of 1 to ``hops`` hops."""
+    if hops <= 0:
+        return x * alpha
+    out = x
+    for _ in range(hops - 1):
+        out = hop(out, edges, x)
+    return hop(out, times(edges, (1 - alpha) / hops, x), x, alpha)
+
+
+def narrows(x: Tensor, weight: Tensor) -> bool:
+    """Whether to multiply before the hops. In float16, the order decides what overflows."""
+    return weight.size(0) < weight.size(1) and not functional.multiplies_in_float16(x)
+
+
+def polynomial(x: Tensor, edges: Edges, weights: List[Tensor], bias: Optional[Tensor]) -> Tensor:
+    """The sum over ``k`` of ``k`` hops times ``weights[k]``."""
+    own = functional.linear(x, Dense(weights[0], bias))
+    if narrows(x, weights[0]) and len(weights) > 1:  # by Horner's rule, on the narrow side
+        spare_x = not weights[0].requires_grad
+        out = functional.linear(x, Dense(weights[-1]), spare_x=spare_x)
+        for k in range(len(weights) - 2, 0, -1):
+            out = hop(out, edges, functional.linear(x, Dense(weights[k]), spare_x=spare_x))
+        return hop(out, edges, own)
+    for weight in weights[1:]:
+        x = functional.propagate(x, edges)
+        own = own + functional.linear(x, Dense(weight))
+    return own
+
+
+def chebyshev(x: Tensor, edges: Edges, weights: List[Tensor], bias: Optional[Tensor]) -> Tensor:
+    """The sum over ``k`` of the ``k``-th Chebyshev polynomial of the hop, times ``weights[k]``."""
+    out, earlier, doubled = functional.linear(x, Dense(weights[0], bias)), x, times(edges, 2.0, x)
+    for k in range(1, len(weights)):
+        earlier, x = x, functional.propagate(x, edges) if k == 1 else hop(x, doubled, earlier, -1.0)
+        out = out + functional.linear(x, Dense(weights[k]))
+    return out
+
+
+def beside_identity(weight: Tensor, beta: float) -> Tensor:
+    """GCNII's ``(1 - beta) * I + beta * weight``, from ``[in, out]`` to a dense layer's weight."""
+    identity = torch.eye(weight.size(0), dtype=weight.dtype, device=weight.device)
+    return torch.lerp(identity, weight.t(), beta)

@@ -1,0 +1,115 @@
+"""The maths of layers with edge features, or with several aggregators. All of it can be scripted."""
+
+import math
+from typing import List, Optional, Tuple
+
+import torch
+from torch import Tensor
+
+from frontgi_torch import functional, ops
+from frontgi_torch.graph import Graph
+from frontgi_torch.graph.checks import differs
+from frontgi_torch.ops import Dense, Edges, Message
+from frontgi_torch.ops.edges import real_dtype
+
+
+def structure_of(graph: Graph) -> Edges:
+    return Edges(graph.rowptr, graph.col, graph.t_rowptr, graph.t_col, graph.t_position)
+
+
+def given_order(graph: Graph) -> Optional[Tensor]:
+    """Each edge's place among the given edges, or None if that is its place in the graph."""
+    return graph.edge_id if graph.edge_id.numel() > 0 else None
+
+
+def in_csr_order(graph: Graph, by_edge: Tensor) -> Tensor:
+    if differs(by_edge.size(0), graph.col.size(0), "each edge must have one entry"):
+        raise RuntimeError(f"there are {by_edge.size(0)} entries for {graph.col.size(0)} edges")
+    return by_edge.index_select(0, graph.edge_id) if graph.edge_id.numel() > 0 else by_edge
+
+
+def degrees(edges: Edges, like: Tensor) -> Tensor:
+    """As a column."""
+    return edges.rowptr.diff().to(real_dtype(like.dtype)).unsqueeze(1)
+
+
+def spared(x: Tensor) -> Tensor:
+    """The peer keeps only its gathered copy for backward, so ``x`` itself may change before then."""
+    return x.clone() if functional.records_gradients() else x
+
+
+def reduced(
+    x: Tensor, edges: Edges, message: Message, names: List[str], own: Optional[Tensor] = None
+) -> List[Tensor]:
+    """Each of ``"sum"``, ``"mean"``, ``"max"``, ``"min"``, ``"var"`` and ``"std"``, from one pass.
+
+    Each of a target's messages also has its row of ``own`` added. A target without any gets 0.
+    """
+    is_bare = message.edge is None and message.edge_attr is None and message.activation == "none"
+    if is_bare and own is None and len(names) == 1 and names[0] not in ["var", "std"]:
+        return [functional.propagate(x, Edges(*edges[:5], names[0], message.scale))]
+
+    statistics = not all([name in ["sum", "mean"] for name in names])
+    found = ops.reduce_messages(spared(x), edges, message, statistics)
+    if names == ["sum"] and own is None:
+        return [found]
+    parts = found.chunk(4, 1) if statistics else [found]
+    count = degrees(edges, x)
+    divisor = count.clamp(min=1)
+    mean = parts[0] / divisor
+    # It is the same for all of a target's messages, so it changes no variance.
+    shift = None if own is None else own.masked_fill(count == 0, 0)
+
+    outs: List[Tensor] = []
+    for name in names:
+        if name in ["var", "std"]:
+            out = parts[1] / divisor - mean * mean
+            if name == "std":  # as PyG's
+                out = out.clamp(min=1e-5).sqrt()
+                out = out.masked_fill(out <= math.sqrt(1e-5), 0)
+        elif name == "sum":
+            out = parts[0] if shift is None else torch.addcmul(parts[0], count, shift)
+        else:
+            out = mean if name == "mean" else parts[2] if name == "max" else parts[3]
+            out = out if shift is None else out + shift
+        outs.append(out.to(x.dtype))
+    return outs
+
+
+def degree_scaled(
+    out: Tensor, degree: Tensor, scalers: List[str], averages: Tuple[Tensor, Tensor]
+) -> Tensor:
+    """PNA's scalers, side by side. ``averages`` are those of the degree and of its logarithm."""
+    linear, logarithmic = averages
+    degree = degree.to(out.dtype).view([-1] + [1] * (out.dim() - 1))
+    outs: List[Tensor] = []
+    for scaler in scalers:
+        if scaler == "identity":
+            outs.append(out)
+        elif scaler == "amplification":
+            outs.append(out * ((degree + 1).log() / logarithmic))
+        elif scaler == "attenuation":
+            outs.append(out * (logarithmic / (degree.clamp(min=1) + 1).log()))
+        elif scaler == "linear":
+            outs.append(out * (degree / linear))
+        elif scaler == "inverse_linear":
+            outs.append(out * (linear / degree.clamp(min=1)))
+        else:
+            raise ValueError(f"Unknown scaler '{scaler}'")
+    return outs[0] if len(outs) == 1 else torch.cat(outs, -1)
+
+
+def gine(x: Tensor, graph: Graph, edge_attr: Tensor, dense: Optional[Dense], reduce: str) -> Tensor:
+    """The reduction of ``relu(x[j] + dense(edge_attr[e]))``."""
+    edges = structure_of(graph)
+    if dense is not None:
+        # A few attributes are projected in registers. Many are no smaller than their projection.
+        weight, bias = dense.weight, dense.bias
+        if reduce in ["sum", "mean"] and weight.size(1) <= max(16, weight.size(0) // 2):
+            attr = in_csr_order(graph, edge_attr)
+            message = Message(None, None, False, attr, weight.t().clone(), "relu")
+            return reduced(x if bias is None else x + bias.to(x.dtype), edges, message, [reduce])[0]
+        edge_attr = functional.linear(edge_attr, dense)
+    x = functional.promoted(x, edge_attr)
+    message = Message(edge_attr.to(x.dtype), given_order(graph), False, None, None, "relu")
+    return reduced(x, edges, message, [reduce])[0]

@@ -1,0 +1,106 @@
+"""What the layers that call PyG's ``gcn_norm`` share."""
+
+from typing import Any, ClassVar, Optional, Tuple
+
+import torch
+from torch import Tensor
+from torch_geometric.nn.conv import gcn_conv
+from torch_geometric.typing import OptTensor
+
+from frontgi_torch import functional
+from frontgi_torch.functional import Edges
+from frontgi_torch.fusion import caches
+from frontgi_torch.graph import GraphLike, is_matrix, original_form, plain_tensor, with_transpose
+from frontgi_torch.nn.arguments import Adjacency
+from frontgi_torch.nn.drop_in import DropIn
+
+#: The reductions that commute with a weight, and with a sum of hops.
+LINEAR = ("sum", "mean")
+
+# The fields of Edges: a NamedTuple attribute does not survive saving and loading a scripted module.
+CachedEdges = Tuple[
+    Tensor, Tensor, OptTensor, OptTensor, OptTensor, str, OptTensor, OptTensor, OptTensor, OptTensor
+]
+
+
+class Normalising(DropIn):
+    _functions: ClassVar[tuple[str, ...]] = ("gcn_norm",)
+
+    def _for_hops(
+        self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor, normalize: bool, loops: bool
+    ) -> Edges:
+        """One conversion, one transpose and one normalisation, for any number of hops."""
+        graph = self._graph(edge_index, x.size(-2), x.size(-2), edge_weight is not None)
+        graph = with_transpose(graph) if functional.records_gradients() else graph
+        if not normalize:
+            return self._plain_edges(graph, edge_weight)
+        return functional.gcn_edges(graph, edge_weight, loops, False, self._reduce, x.dtype)
+
+
+class Caching(Normalising):
+    """For a layer with ``normalize``, ``add_self_loops`` and ``cached``, whose cache is of the graph."""
+
+    _cached_edges: Optional[CachedEdges]
+
+    @property
+    def _improves(self) -> bool:
+        return getattr(self, "improved", False)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # PyG's cache is the one that counts. Whoever changes it, or how it is read, ours is made again.
+        if name in ("_cached_edge_index", "aggr_module", "flow"):
+            self._cached_edges = None
+        super().__setattr__(name, value)
+
+    def _finish_conversion(self) -> None:
+        super()._finish_conversion()
+        self._cached_edges = None
+
+    def _edges_for_hops(self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor) -> Edges:
+        if self.normalize and (self.cached or self._cached_edge_index is not None):
+            return self._edges(x, edge_index, edge_weight)
+        return self._for_hops(x, edge_index, edge_weight, self.normalize, self.add_self_loops)
+
+    def _edges(self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor) -> Edges:
+        nodes, weighted = x.size(-2), edge_weight is not None
+        if not self.normalize:
+            return self._plain_edges(self._graph(edge_index, nodes, None, weighted), edge_weight)
+
+        cache, normalised = self._cached_edges, self._cached_edge_index
+        if cache is not None:
+            caches.require_nodes(cache[0].size(0) - 1, nodes)
+            if not caches.cannot_train(cache[0]):
+                return Edges(*cache)
+            edges = Edges(*cache)
+        elif normalised is not None:
+            graph = with_transpose(self._graph(normalised[0], nodes, nodes, True))
+            edges = functional.plain_edges(graph, self._reduce, normalised[1])
+        else:
+            graph = self._graph(edge_index, nodes, nodes, weighted)
+            graph = with_transpose(graph) if self.cached else graph
+            edges = functional.gcn_edges(
+                graph, edge_weight, self.add_self_loops, self._improves, self._reduce, x.dtype
+            )
+            if not self.cached:
+                return edges
+            if not torch.jit.is_scripting():
+                self._fill_pyg_cache(x, graph if is_matrix(graph) else edge_index, edge_weight)
+        edges = caches.copied(edges)
+        self._cached_edges = edges
+        return edges
+
+    def _fill_pyg_cache(self, x: Tensor, graph: GraphLike, edge_weight: OptTensor) -> None:
+        """A later call that goes to PyG, for a hook or an explainer, must find the same graph."""
+        adjacency = plain_tensor(original_form(graph))
+        adjacency = adjacency.long() if adjacency.layout == torch.strided else adjacency
+        if edge_weight is not None:
+            edge_weight = edge_weight.flatten().to(torch.result_type(edge_weight, x))
+        self._cached_edge_index = gcn_conv.gcn_norm(
+            adjacency,
+            edge_weight,
+            x.size(-2),
+            self._improves,
+            self.add_self_loops,
+            self.flow,
+            x.dtype,
+        )

@@ -1,0 +1,99 @@
+from typing import Any
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor, nn
+from torch_geometric.typing import OptTensor
+
+from frontgi_torch import attention, functional, messaging
+from frontgi_torch.functional import Dense
+from frontgi_torch.fusion import gate, network, running
+from frontgi_torch.graph import Graph
+from frontgi_torch.nn import aggregators, arguments
+from frontgi_torch.nn.arguments import Adjacency, pyg_form
+from frontgi_torch.nn.drop_in import DropIn
+from frontgi_torch.ops import Message, standard
+
+
+def _run(part: Any, x: Tensor) -> Tensor:
+    return running.run(network.steps_of(part, ""), x)
+
+
+class PNAConv(DropIn, pyg.PNAConv):
+    """:class:`torch_geometric.nn.PNAConv`, with all its aggregators in one pass over the edges.
+
+    Each tower's first linear layer is taken apart, so that its parts for the two ends run per node.
+    A scripted layer runs PyG's code.
+    """
+
+    # propagate_type: (x: Tensor, edge_attr: OptTensor)
+    _reductions = ()
+    _usual_node_dim = 0
+    _needs_positions = True
+
+    def _why_not_aggregator(self) -> str:
+        return aggregators.why_not_statistics(self.aggr_module)
+
+    def _why_not_layer(self) -> str:
+        for tower in self.pre_nns:
+            if why := gate.why_not_module(tower, nn.Sequential) or gate.why_not_linear(tower[0]):
+                return f"a tower of its pre_nns, or its first layer, {why}"
+        return super()._why_not_layer()
+
+    def forward(self, x: Tensor, edge_index: Adjacency, edge_attr: OptTensor = None) -> Tensor:
+        if not torch.jit.is_scripting():
+            why = self._why_not_graph(edge_index) or self._why_not_features(x, None)
+            if not self._decide(why):  # only then may its weights be read
+                why = self._why_not_call(x, edge_index, edge_attr)
+                if not (why and self._decide(why)):
+                    return self._on_kernels(x, edge_index, edge_attr)
+        return self._peer_forward(x, pyg_form(edge_index), edge_attr)
+
+    def _why_not_call(self, x: Tensor, edge_index: Any, edge_attr: Any) -> str:
+        if x.dim() != 2 or arguments.has_values(edge_index) or self.flow != "source_to_target":
+            return "x is not a matrix, the graph is one, or its flow is reversed"
+        parts = 2 if edge_attr is None else 3
+        if any(tower[0].weight.shape != (self.F_in, parts * self.F_in) for tower in self.pre_nns):
+            return "its pre_nns do not fit its input"
+        return ""
+
+    def _on_kernels(self, x: Tensor, edge_index: Any, edge_attr: OptTensor) -> Tensor:
+        graph = self._graph(edge_index, x.size(0), x.size(0), edge_attr is not None)
+        own = x.unflatten(1, (-1, self.F_in)).expand(-1, self.towers, -1)
+        names = aggregators.statistics_of(self.aggr_module)
+        outs = self._statistics(x, graph, edge_attr, names)
+        shaped = [out.unflatten(1, (self.towers, self.F_in)) for out in outs]
+        out = torch.cat([own, aggregators.combined(self.aggr_module, shaped, graph.rowptr)], -1)
+        towers = [_run(*tower) for tower in zip(self.post_nns, out.unbind(1), strict=True)]
+        return _run(self.lin, towers[0] if self.towers == 1 else torch.cat(towers, 1))
+
+    def _statistics(
+        self, x: Tensor, graph: Graph, edge_attr: OptTensor, names: list[str]
+    ) -> list[Tensor]:
+        """With the towers side by side."""
+        firsts = [tower[0] for tower in self.pre_nns]
+        weights = [*zip(*(first.weight.split(self.F_in, 1) for first in firsts), strict=True)]
+        bias = torch.cat(
+            [f.weight.new_zeros(self.F_in) if f.bias is None else f.bias for f in firsts]
+        )
+
+        def per_node(matrices: Any, bias: OptTensor) -> Tensor:
+            joined = torch.block_diag(*matrices) if self.divide_input else torch.cat(matrices)
+            return functional.linear(x, Dense(joined, bias), spare_x=True)
+
+        at_target, at_source = per_node(weights[0], bias), per_node(weights[1], None)
+        edges, by_edge = messaging.structure_of(graph), None
+        if edge_attr is not None:
+            encoded = _run(self.edge_encoder, edge_attr).view(-1, self.F_in)
+            by_edge = functional.linear(encoded, Dense(torch.cat(weights[2])))
+        if all(len(tower) == 1 for tower in self.pre_nns):
+            message = Message(by_edge, None if by_edge is None else messaging.given_order(graph))
+            return messaging.reduced(at_source, edges, message, names, at_target)
+
+        # The rest of each tower needs a row for each edge.
+        source, target = standard.ends(graph.rowptr, graph.col)
+        sent = functional.gather(at_source, source) + functional.gather(at_target, target)
+        sent = sent if by_edge is None else sent + messaging.in_csr_order(graph, by_edge)
+        parts = zip(self.pre_nns, sent.chunk(self.towers, 1), strict=True)
+        sent = torch.cat([_run(tower[1:], part) for tower, part in parts], 1)
+        return messaging.reduced(sent, attention.from_own_rows(edges), Message(), names)

@@ -1,0 +1,100 @@
+"""The maths of layers that have a weight for each relation.
+
+A *pair* is a relation and a target that some edge has. Neighbours are reduced into pairs, each
+relation's pairs are multiplied at once, and pairs are summed into targets. There are no more pairs than
+edges, so nothing grows as nodes times relations.
+"""
+
+from typing import Any, List, NamedTuple, Optional
+
+import torch
+from torch import Tensor
+
+from frontgi_torch import functional, messaging, ops
+from frontgi_torch.graph import Graph
+from frontgi_torch.ops import Edges, standard
+
+
+class Pairs(NamedTuple):
+    """In the order of their relations."""
+
+    edges: Edges  # from the sources into the pairs
+    relation: Tensor
+    target: Tensor
+
+
+def are_types(types: Any, count: int) -> bool:
+    """Whether it is a vector of integers from 0 to below ``count``."""
+    is_vector = (
+        type(types) is Tensor and types.dim() == 1 and types.dtype in (torch.int32, torch.int64)
+    )
+    return is_vector and bool(((types >= 0) & (types < count)).all())
+
+
+def mixed(weight: Tensor, shares: Optional[Tensor]) -> Tensor:
+    """Each relation's weight. With ``shares``, it is a mixture of the bases in ``weight``."""
+    return weight if shares is None else (shares @ weight.flatten(1)).view(-1, *weight.shape[1:])
+
+
+def pairs_of(
+    graph: Graph, edge_type: Tensor, relations: int, reduce: str, edge_weight: Optional[Tensor]
+) -> Pairs:
+    """``edge_type`` and ``edge_weight`` are in the order of the given edges."""
+    count = graph.col.size(0)
+    relation = messaging.in_csr_order(graph, edge_type).long()
+    # A stable sort by relation leaves each one's edges in the order of their targets.
+    listed = torch.stack([torch.arange(count, device=relation.device), relation])
+    order = ops.build_csr(listed, relation, relation.new_empty((relations, 0)), False, False)[1]
+    relation = relation.index_select(0, order)
+    target = standard.row_of_each(graph.rowptr, count).index_select(0, order)
+    key = relation * graph.rowptr.size(0) + target
+    first = (key.diff(prepend=key.new_full([1], -1)) != 0).nonzero()[:, 0]
+    if edge_weight is not None:
+        edge_weight = messaging.in_csr_order(graph, edge_weight).index_select(0, order)
+    rowptr, col = torch.cat([first, first.new_full([1], count)]), graph.col.index_select(0, order)
+    return Pairs(
+        Edges(rowptr, col, None, None, None, reduce, edge_weight), relation[first], target[first]
+    )
+
+
+def _into_targets(by_pair: Tensor, pairs: Pairs, graph: Graph) -> Tensor:
+    return functional.scatter(by_pair, pairs.target, graph.rowptr[1:], "sum")
+
+
+def multiplied(x: Tensor, graph: Graph, pairs: Pairs, weight: Tensor) -> Tensor:
+    """``weight`` is ``[relations, in, out]``, or ``[relations, blocks, in, out]`` for a block diagonal."""
+    counts: List[int] = torch.bincount(pairs.relation, minlength=weight.size(0)).tolist()
+    runs, matrices = functional.propagate(x, pairs.edges).split(counts), weight.unbind()
+    products: List[Tensor] = []
+    for relation in range(len(counts)):
+        run, matrix = runs[relation], matrices[relation]
+        if matrix.dim() == 3:
+            blocks = run.unflatten(1, (matrix.size(0), matrix.size(1))).transpose(0, 1)
+            products.append((blocks @ matrix).transpose(0, 1).flatten(1))
+        elif run.size(0) >= 1024:  # fewer rows do not repay a call of ours
+            products.append(functional.linear(run, ops.Dense(matrix.t())))
+        else:
+            products.append(run @ matrix)
+    return _into_targets(torch.cat(products), pairs, graph)
+
+
+def looked_up(
+    ids: Tensor, graph: Graph, pairs: Pairs, weight: Tensor, shares: Optional[Tensor]
+) -> Tensor:
+    """For sources that have ids in place of features. With ``shares``, ``weight`` holds the bases."""
+    edges = pairs.edges
+    rows = ids.index_select(0, edges.col)
+    if shares is not None and not ops.is_linear(edges):
+        weight, shares = mixed(weight, shares), None
+    if shares is None:
+        relation = pairs.relation.index_select(0, standard.row_of_each(edges.rowptr, rows.size(0)))
+        table = Edges(
+            edges.rowptr, relation * weight.size(1) + rows, None, None, None, edges.reduce
+        )
+        return _into_targets(functional.propagate(weight.flatten(0, 1), table), pairs, graph)
+    table, bases = Edges(edges.rowptr, rows, None, None, None, edges.reduce), weight.unbind()
+    of_pairs = shares.index_select(0, pairs.relation).t().unsqueeze(2).unbind()
+    out = functional.propagate(bases[0], table) * of_pairs[0]
+    for basis in range(1, len(bases)):
+        out = torch.addcmul(out, functional.propagate(bases[basis], table), of_pairs[basis])
+    return _into_targets(out, pairs, graph)

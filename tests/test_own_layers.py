@@ -1,0 +1,296 @@
+"""``convert`` on a user's own MessagePassing layer, against the same layer left alone."""
+
+import copy
+import importlib.util
+import itertools
+import pickle
+import random
+import textwrap
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torch_geometric.nn as pyg
+from support import assert_near, messy_edges, operators_run
+from torch import Tensor, nn
+from torch_geometric import EdgeIndex
+from torch_geometric.explain import Explainer, GNNExplainer
+from torch_geometric.nn import MessagePassing
+from torch_geometric.utils import add_self_loops, degree
+
+from frontgi_torch import conversion_report, convert, infer
+
+NODES, HEADS, CHANNELS = 20, 2, 3
+KERNELS = {
+    f"frontgi::{op}" for op in ("aggregate", "head_sum", "reduce_messages", "difference_sum")
+}
+
+TEMPLATE = """
+import torch
+import torch.nn.functional as F
+from torch_geometric.nn import MessagePassing
+
+class {name}(MessagePassing):
+    def __init__(self, **options):
+        super().__init__(node_dim=0, **options)
+        self.act, self.tanh = torch.nn.LeakyReLU(0.3, inplace=True), torch.nn.Tanh()
+        self.lin, self.flag, self.calls = torch.nn.Linear({channels}, {channels}), True, 0
+
+    def forward(self, x, edge_index, w, h, e, absent=None):
+        return self.propagate(edge_index, x=x, w=w, h=h, e=e, absent=absent)
+
+    def message(self, x_j, x_i, w, h, e, absent):
+        self.calls += 1
+{body}
+"""
+
+W, H = "w.view(-1, 1, 1)", "h.unsqueeze(-1)"
+ACTIVATIONS = [
+    "({}).relu()", "F.relu({})", "torch.relu({})", "F.elu({}, 0.7)", "F.gelu({})", "F.silu({})",
+    "F.gelu({}, approximate='tanh')", "F.leaky_relu({}, negative_slope=0.1)", "self.act({})",
+]  # fmt: skip
+INSIDE = [
+    "x_j", f"x_j * {W}", f"{W} * x_j", f"{H} * x_j", "x_j * e", "torch.mul(e, x_j)", "x_j + e", "e + x_j",
+    "x_j - x_i", f"{H} * x_j * {W}", f"{W} * F.relu(x_j + self.lin(e))", "(x_j * e).relu()",
+    "x_j if absent is None else absent * x_j", f"x_j * {W} if self.training else x_j + e",
+    "x_j * e if self.flag else x_j", *(form.format("x_j + e") for form in ACTIVATIONS),
+]  # fmt: skip
+OUTSIDE = [
+    "x_i - x_j", "x_j * x_j", "x_i", "x_j + x_i", "2 * x_j", "x_j - e", "x_j / 2", "self.tanh(x_j + e)",
+    "self.lin(x_j)", "torch.cat([x_i, x_j], -1)", f"x_j + {W}", f"(x_j * {W}).relu()", f"x_j * {W} + e",
+    "x_j * e + self.lin(e)", "x_j * e[:1]", "x_j * e[:, :1]", "x_j.sum(-1, keepdim=True) * e", "e",
+    "(x_j + e).relu() * e", "F.dropout(x_j, 0.5, self.training)", "(x_j - x_i).relu()",
+]  # fmt: skip
+
+names = (f"Generated{number}" for number in itertools.count())
+
+
+def written(folder, body, **options):
+    name = next(names)
+    source = TEMPLATE.format(name=name, channels=CHANNELS, body=textwrap.indent(body, " " * 8))
+    (path := folder / f"{name}.py").write_text(source)
+    spec = importlib.util.spec_from_file_location(name, path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    with pytest.MonkeyPatch.context() as patch:  # PyG looks the module up
+        patch.setitem(importlib.sys.modules, name, module)
+        return getattr(module, name)(**options).double()
+
+
+def outcome(layer, edge_index, tensors, pair):
+    """Without duplicate edges, only the zeros of a ReLU tie, and those pass no gradient."""
+    torch.manual_seed(0)
+    x, root, *by_edge = leaves = [tensor.clone().requires_grad_() for tensor in tensors]
+    out = layer((x, root) if pair else x, edge_index, *(tensor * 1 for tensor in by_edge))
+    outer = torch.linspace(-1, 2, out.numel()).view_as(out).double()
+    return out, torch.autograd.grad(
+        out, [*leaves, *layer.parameters()], outer, materialize_grads=True
+    )
+
+
+def runs_on_kernels(stock, pair=False):
+    """Checks the converted layer against it first."""
+    targets = 13 if pair else NODES
+    edge_index = messy_edges(NODES, targets).unique(dim=1)
+    edge_index = edge_index[:, torch.randperm(edges := edge_index.size(1))]
+    shapes = [
+        (NODES, HEADS, CHANNELS),
+        (targets, HEADS, CHANNELS),
+        (edges,),
+        (edges, HEADS),
+        (edges, HEADS, CHANNELS),
+    ]
+    tensors, ours = (
+        [torch.randn(shape).double() for shape in shapes],
+        convert(copy.deepcopy(stock), dropout=False),
+    )
+    expected = outcome(stock, edge_index, tensors, pair)
+    with operators_run() as ran:
+        actual = outcome(ours, edge_index, tensors, pair)
+    torch.testing.assert_close(actual, expected)
+    assert ours.calls == stock.calls
+    fused = conversion_report(ours)[0].status == "swapped"
+    assert not fused or ran & KERNELS
+    return fused
+
+
+@pytest.mark.parametrize("message", INSIDE + OUTSIDE)
+def test_each_form(message, tmp_path):
+    for index, aggr in enumerate(["sum", "mean", "max", "min", ["mean", "std", "max"], "var"]):
+        flow = ["source_to_target", "target_to_source"][index % 3 == 1]
+        stock = written(tmp_path, f"return {message}", aggr=aggr, flow=flow).train(index % 2 == 0)
+        stock.flag = index % 4 < 2
+        assert runs_on_kernels(stock, pair=index in (2, 3, 5)) == (message in INSIDE)
+
+
+def random_body():
+    """A few statements, each of which builds on some earlier value."""
+    known, lines = ["x_j"], []
+    for index in range(random.randint(1, 3)):
+        value, other = (
+            random.choice(known),
+            random.choice([W, H, "e", "e", "x_i", "self.lin(e)", "0.5"]),
+        )
+        forms = [
+            f"{value} * {other}",
+            f"{other} * {value}",
+            f"{value} + {other}",
+            f"{value} - {other}",
+        ]
+        expression = random.choice(forms + [random.choice(ACTIVATIONS).format(value)] * 2)
+        name = random.choice([f"m{index}", value])
+        if name == value and random.random() < 0.5:
+            condition = random.choice(["self.flag", "not self.training", "absent is not None"])
+            lines.append(f"if {condition}:\n    {name} = {expression}")
+        else:
+            lines.append(f"{name} = {expression}")
+        known.append(name)
+        lines += [random.choice(["e.mul_(2)", f"{name} += 1", "self.kept = h"])] * (
+            random.random() < 0.1
+        )
+    return "\n".join([*lines, f"return {random.choice(known[-2:])}"])
+
+
+def test_random_messages(tmp_path):
+    found = []
+    for seed in range(150):
+        random.seed(seed)
+        body, aggr = random_body(), random.choice(["sum", "mean", ["sum", "var"]])
+        stock = written(tmp_path, body, aggr=aggr).train(random.random() < 0.5)
+        stock.flag = random.random() < 0.5
+        try:
+            found.append(runs_on_kernels(stock))
+        except RuntimeError as error:  # PyG's own backward has met a change in place
+            assert "inplace" in str(error), body
+        except AssertionError as error:
+            raise AssertionError(body) from error
+    assert sum(found) > 30 and found.count(False) > 30
+
+
+class Tutorial(MessagePassing):
+    """The GCN of PyG's guide to writing layers."""
+
+    def __init__(self):
+        super().__init__(aggr="add")
+        self.lin = nn.Linear(5, 4)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        edge_index, _ = add_self_loops(edge_index, num_nodes=x.size(0))
+        scale = degree(edge_index[1], x.size(0), dtype=x.dtype).pow(-0.5)
+        # propagate_type: (x: Tensor, norm: Tensor)
+        return self.propagate(
+            edge_index, x=self.lin(x), norm=scale[edge_index[0]] * scale[edge_index[1]]
+        )
+
+    def message(self, x_j: Tensor, norm: Tensor) -> Tensor:
+        return norm.view(-1, 1) * x_j
+
+    def update(self, inputs: Tensor, x: Tensor) -> Tensor:
+        return inputs.tanh() + x
+
+
+def exported(model, *arguments):
+    return torch.export.export(model, arguments).module()
+
+
+USES = {
+    "pickle": lambda model, *_: pickle.loads(pickle.dumps(model)),
+    "deepcopy": lambda model, *_: copy.deepcopy(model),
+    "export": exported,
+    "script": lambda model, *_: torch.jit.script(model),
+    "trace": lambda model, *arguments: torch.jit.trace(model, arguments),
+    "compile": lambda model, *_: torch.compile(model, fullgraph=True, backend="aot_eager"),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_converted_layer_can_still_be_used_as_before(use):
+    stock, arguments = Tutorial(), (torch.randn(NODES, 5), messy_edges(NODES))
+    torch.compiler.reset()
+    model = USES[use](convert(copy.deepcopy(stock)), *arguments)
+    with operators_run() as ran:
+        torch.testing.assert_close(model(*arguments), stock(*arguments))
+    assert ("frontgi::aggregate" in ran) == (use in ("pickle", "deepcopy", "export"))
+
+
+def test_infer_autocast_an_edge_index_and_a_new_instance():
+    stock, x, edge_index = Tutorial(), torch.randn(NODES, 5), messy_edges(NODES)
+    ours = convert(copy.deepcopy(stock))
+    assert_near(infer(ours, x, edge_index), stock(x, edge_index))
+    assert_near(ours(x, EdgeIndex(edge_index, sparse_size=(NODES, NODES))), stock(x, edge_index))
+    with torch.autocast(x.device.type, torch.bfloat16):
+        torch.testing.assert_close(ours(x, edge_index), stock(x, edge_index), atol=0.02, rtol=0.02)
+    fresh = type(ours)()
+    with operators_run() as ran:
+        fresh(x, edge_index)
+    assert "frontgi::aggregate" in ran
+
+
+def test_hooks_patches_and_explainers_see_pygs_messages_and_then_it_is_fast_again(monkeypatch):
+    stock, x, edge_index = Tutorial(), torch.randn(NODES, 5), messy_edges(NODES)
+    ours = convert(copy.deepcopy(stock))
+
+    def status():
+        torch.testing.assert_close(ours(x, edge_index), stock(x, edge_index))
+        return conversion_report(ours)[0].status
+
+    hooks = [layer.register_message_forward_hook(lambda *a: a[2].sin()) for layer in (stock, ours)]
+    assert status().endswith("it has a hook on message")
+    [hook.remove() for hook in hooks]
+    with monkeypatch.context() as patch:
+        patch.setattr(Tutorial, "message", lambda self, x_j, norm: x_j.cos())
+        assert "its message" in status()
+    with monkeypatch.context() as patch:
+        patch.setattr(MessagePassing, "aggregate", lambda self, inputs, *a, **k: inputs[:NODES])
+        assert "aggregate replaced" in status()
+
+    config, masks = {"mode": "regression", "task_level": "node", "return_type": "raw"}, []
+    for layer in (stock, ours):
+        torch.manual_seed(0)
+        explainer = Explainer(layer, GNNExplainer(2), "model", config, edge_mask_type="object")
+        masks.append(explainer(x, edge_index[:, edge_index[0] != edge_index[1]]).edge_mask)
+    torch.testing.assert_close(*masks, atol=1e-3, rtol=0)
+    with operators_run() as ran:
+        assert status() == "swapped"
+    assert "frontgi::aggregate" in ran
+
+
+def test_the_report_names_what_has_no_kernel(tmp_path):
+    def status(body):
+        return conversion_report(convert(written(tmp_path, body)))[0].status
+
+    assert status("return x_j.sum(-1) * w").startswith("not swapped: its message has no kernel for")
+    assert "`x_j.sum(-1)`" in status("return x_j.sum(-1) * w")
+    assert "makes a call after it has used x_j in `self.lin(e)`" in status(
+        "return x_j * e + self.lin(e)"
+    )
+    assert status("return self.tanh(x_j)").endswith("its message has no kernel for self.tanh")
+
+
+def test_a_source_file_that_has_changed_since_is_not_believed(tmp_path):
+    stock = written(tmp_path, "m = x_j * e\ne.mul_(2)\nreturn m")
+    path = tmp_path / f"{type(stock).__name__}.py"
+    path.write_text(path.read_text().replace("e.mul_(2)", "pass"))
+    assert conversion_report(convert(stock))[0].status.endswith(
+        "is not what its source file now says"
+    )
+
+
+def test_a_patched_activation_is_called_on_real_messages(tmp_path, monkeypatch):
+    stock = written(tmp_path, "return F.elu(x_j + e)")
+    monkeypatch.setattr(F, "elu", lambda z: z.cos())
+    assert not runs_on_kernels(stock)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pyg.SimpleConv("mean"),
+        lambda: pyg.ClusterGCNConv(5, 4),
+        lambda: pyg.WLConvContinuous(),
+    ],
+)
+def test_pygs_other_layers_gain_in_the_same_way(make):
+    stock, arguments = make(), (torch.randn(NODES, 5), messy_edges(NODES))
+    with operators_run() as ran:
+        torch.testing.assert_close(convert(copy.deepcopy(stock))(*arguments), stock(*arguments))
+    assert ran & KERNELS
