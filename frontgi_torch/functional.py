@@ -119,6 +119,7 @@ def propagate(
     activation: str = "none",
 ) -> Tensor:
     """``activation(reduction + root_scale * root + bias)``; without ``root``, it is ``x``."""
+    x = _spared_if_weights_train(x, edges)
     if x.dim() == 2:
         return ops.aggregate(x, edges, root, root_scale, bias, activation)
     # Side by side, the samples of a batch share one walk over the edges.
@@ -223,6 +224,16 @@ def records_gradients() -> bool:
     return torch.is_grad_enabled()
 
 
+def spared(x: Tensor) -> Tensor:
+    """The peer keeps only its gathered copy for backward, so ``x`` itself may change before then."""
+    return x.clone() if records_gradients() else x
+
+
+def _spared_if_weights_train(x: Tensor, edges: Edges) -> Tensor:
+    weights = edges.edge_weight
+    return spared(x) if weights is not None and weights.requires_grad else x
+
+
 def linear(
     x: Tensor,
     dense: Dense,
@@ -275,6 +286,7 @@ def _aggregate_first(
 ) -> Tensor:
     # Autocast would round x before the fused operator has reduced it.
     if x.dim() == 2 and (x.dtype == torch.float16 or not multiplies_in_float16(x)):
+        x = _spared_if_weights_train(x, edges)
         return ops.aggregate_update(x, edges, dense, root, root_scale, root_weight, second, spare_x)
     out = propagate(x, edges, None if root_scale is None else root, root_scale)
     out = linear(

@@ -51,6 +51,7 @@ ModuleProxy = _private("torch.fx.experimental.proxy_tensor:_AttrProxy")
 register_namedtuple = _private("torch.utils._pytree:_register_namedtuple")
 dispatch_key = _private("torch._C:_parse_dispatch_key")
 assert_async = _private("torch:_assert_async")
+script_overload = _private("torch.jit:_overload_method") or (lambda method: method)
 
 #: The tensor types that add no behaviour of their own: the ordinary ones, and those of tracing.
 PLAIN_TENSORS = [

@@ -33,11 +33,6 @@ def degrees(edges: Edges, like: Tensor) -> Tensor:
     return edges.rowptr.diff().to(real_dtype(like.dtype)).unsqueeze(1)
 
 
-def spared(x: Tensor) -> Tensor:
-    """The peer keeps only its gathered copy for backward, so ``x`` itself may change before then."""
-    return x.clone() if functional.records_gradients() else x
-
-
 def reduced(
     x: Tensor, edges: Edges, message: Message, names: List[str], own: Optional[Tensor] = None
 ) -> List[Tensor]:
@@ -49,8 +44,14 @@ def reduced(
     if is_bare and own is None and len(names) == 1 and names[0] not in ["var", "std"]:
         return [functional.propagate(x, Edges(*edges[:5], names[0], message.scale))]
 
+    edge = message.edge
+    if edge is not None and edge.size(1) != x.size(1):  # a single column is broadcast
+        if x.size(1) == 1:
+            x = x.expand(-1, edge.size(1))
+        elif edge.size(1) == 1:
+            message = Message(edge.expand(-1, x.size(1)), *message[1:])
     statistics = not all([name in ["sum", "mean"] for name in names])
-    found = ops.reduce_messages(spared(x), edges, message, statistics)
+    found = ops.reduce_messages(functional.spared(x), edges, message, statistics)
     if names == ["sum"] and own is None:
         return [found]
     parts = found.chunk(4, 1) if statistics else [found]

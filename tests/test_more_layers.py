@@ -1,5 +1,6 @@
 """The layers with hops, edge features, several aggregators or relations, in the forms that they take."""
 
+import copy
 import re
 
 import pytest
@@ -128,6 +129,22 @@ def test_labels_spread_from_a_mask_with_a_step_of_the_users():
             nn.LabelPropagation(3, 0.7)(y, edge_index, **options) for nn in (pyg, frontgi_torch.nn)
         ]
         torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("shared_weights", [True, False])
+def test_one_row_of_initial_features_is_broadcast(shared_weights):
+    (x, edge_index, _), start = inputs(), rows(1, WIDTH)
+    layers = twins("GCN2Conv", WIDTH, 0.1, 0.5, 2, shared_weights)
+    assert_same(layers, lambda layer: layer(x, start, edge_index), start)
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(4, 1), (1, 4)])
+def test_one_column_of_filters_or_of_features_is_broadcast(channels, filters):
+    x, edge_index, weight = inputs()
+    stock = pyg.models.schnet.CFConv(WIDTH, 3, channels, torch.nn.Linear(2, filters), 5.0)
+    stock.lin2, edge_attr = torch.nn.Linear(4, 3), rows(len(weight), 2)
+    layers = stock.double(), convert(copy.deepcopy(stock))
+    assert_same(layers, lambda layer: layer(x, edge_index, weight, edge_attr), edge_attr)
 
 
 @pytest.mark.parametrize("aggr", ["mean", "sum", "max"])

@@ -166,6 +166,30 @@ def test_random_messages(tmp_path):
     assert sum(found) > 30 and found.count(False) > 30
 
 
+@pytest.mark.parametrize("message", ["x_j", "x_j - x_i", f"x_j * {W}", f"{H} * x_j", "x_j * e"])
+@pytest.mark.parametrize("aggr", ["sum", "max"])
+def test_x_may_change_in_place_before_backward(tmp_path, message, aggr):
+    stock = written(tmp_path, f"return {message}", aggr=aggr)
+    stock.register_forward_hook(lambda layer, arguments, out: arguments[0].add_(out))
+    stock.register_forward_pre_hook(lambda layer, arguments: (arguments[0] * 1, *arguments[1:]))
+    assert runs_on_kernels(stock)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "features"),
+    [
+        ("SimpleConv", (), lambda x: [(x, 2 * x)]),
+        ("FAConv", (4,), lambda x: [x, x]),
+        ("PointTransformerConv", (4, 4), lambda x: [x, x[:, :3]]),
+        ("SAGEConv", (4, 4, "std", False, True, True), lambda x: [x]),
+    ],
+)
+def test_reversed_flow_takes_the_ends_of_a_pair_as_pyg_does(name, arguments, features):
+    stock = getattr(pyg, name)(*arguments, flow="target_to_source")
+    inputs = (*features(torch.randn(NODES, 4)), messy_edges(NODES, NODES))
+    torch.testing.assert_close(convert(copy.deepcopy(stock))(*inputs), stock(*inputs))
+
+
 class Tutorial(MessagePassing):
     """The GCN of PyG's guide to writing layers."""
 

@@ -71,7 +71,7 @@ def test_explanation_masks(name):
     assert not torch.allclose(layer(x, edge_index), unmasked)
 
 
-@pytest.mark.parametrize("aggr", ["std", "softmax", ["mean", "max"]])
+@pytest.mark.parametrize("aggr", ["mul", "softmax", ["mean", "mul"]])
 def test_other_aggregators_also_scripted(aggr):
     theirs, layer = twins(lambda nn: nn.SAGEConv(WIDTH, 4, aggr=aggr))
     x, edge_index = features(NODES, WIDTH), messy_edges(NODES)

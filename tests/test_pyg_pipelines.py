@@ -88,7 +88,8 @@ def test_convert_keeps_objects_hooks_ties_mode_and_caches():
 
 
 class Special(pyg.GCNConv):
-    pass
+    def message(self, x_j):
+        return x_j.tanh()
 
 
 def test_the_report_says_what_was_not_swapped_and_why(capsys):
@@ -110,7 +111,7 @@ def test_the_report_says_what_was_not_swapped_and_why(capsys):
         ("3", True),
     ]
     printed = capsys.readouterr().out
-    assert all(reason in printed for reason in ("no drop-in", "subclass", "aggregator is a LSTM"))
+    assert all(reason in printed for reason in ("no kernel", "derive it", "aggregator is a LSTM"))
 
 
 @pytest.mark.parametrize("converts_first", [False, True])

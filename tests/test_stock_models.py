@@ -139,8 +139,8 @@ def test_every_name_of_pygs_is_on_offer():
     "make",
     [
         lambda: ours.SuperGATConv(WIDTH, 3),
-        lambda: ours.ChebConv(WIDTH, 3, 2),
-        lambda: ours.APPNP(2, 0.1),
+        lambda: ours.FeaStConv(WIDTH, 3),
+        lambda: ours.AGNNConv(),
         lambda: ours.ResGatedGraphConv(WIDTH, 3),
         lambda: ours.ClusterGCNConv(WIDTH, 3),
         lambda: ours.TopKPooling(WIDTH),

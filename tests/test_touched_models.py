@@ -93,16 +93,16 @@ IN_PLACE = {
 
 @every_drop_in
 @pytest.mark.parametrize("change", IN_PLACE.values(), ids=IN_PLACE)
-@pytest.mark.parametrize("x_trains", [True, False])
+@pytest.mark.parametrize("trains", [(), ("x",), ("x", "edges")], ids=str)
 @pytest.mark.parametrize("frozen", [None, 0, -1])
 def test_it_trains_after_a_change_in_place_wherever_the_stock_layer_does(
-    case, change, x_trains, frozen
+    case, change, trains, frozen
 ):
     def run(layer, leaf, graph, weight):
         if frozen is not None and len(list(layer.parameters())) > 1:
             list(layer.parameters())[frozen].requires_grad_(False)
-        x = leaf.requires_grad_(x_trains) * 1
-        out = case.call(layer.eval(), x, graph, weight)
+        x = leaf.requires_grad_("x" in trains) * 1
+        out = case.call(layer.eval(), x, graph, weight.detach().requires_grad_("edges" in trains))
         change(layer, x, out)
         try:
             return gradients(layer, out, leaf)

@@ -86,7 +86,7 @@ class TAGConv(Hopping, dgl.nn.TAGConv):
         if self._fuses_linears:
             # DGL keeps only its concatenated copy of the features for backward.
             weights = list(self.lin.weight.chunk(self._k + 1, 1))
-            out = hops.polynomial(messaging.spared(feat), edges, weights, self.lin.bias)
+            out = hops.polynomial(functional.spared(feat), edges, weights, self.lin.bias)
         else:
             stack = [feat]
             for _ in range(self._k):

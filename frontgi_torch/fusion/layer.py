@@ -17,7 +17,7 @@ from frontgi_torch.fusion import epilogues, gate, network, notes, scope
 if TYPE_CHECKING:
     from typing import overload as overload
 else:
-    from torch.jit import _overload_method as overload  # noqa: F401
+    from frontgi_torch.internals import script_overload as overload  # noqa: F401
 
 #: Each peer's class, and the drop-in that replaces it.
 DROP_INS: dict[type, type] = {}

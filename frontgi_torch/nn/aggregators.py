@@ -37,7 +37,7 @@ def why_not_statistics(module: Any) -> str:
     inner, parts = _unscaled(module), _parts(module)
     checks = [(module, aggr.DegreeScalerAggregation)] * (inner is not module)
     checks += [(inner, aggr.MultiAggregation)] * (parts[0] is not inner)
-    checks += [(part, *_STATISTICS) for part in parts]  # type: ignore[misc]
+    checks += [(part, *_STATISTICS) for part in parts]
     variances = [part.var_aggr for part in parts if gate.class_of(part) is aggr.StdAggregation]
     checks += [(part, aggr.VarAggregation) for part in variances]
     for part, *classes in checks:

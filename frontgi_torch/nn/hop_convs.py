@@ -85,7 +85,7 @@ class GCN2Conv(Caching, pyg.GCN2Conv):
 
         alpha, beta = float(self.alpha), float(self.beta)
         edges = hops.times(self._edges(x, edge_index, edge_weight), 1 - alpha, x)
-        start = x_0 if x_0.size(0) == x.size(0) else x_0[: x.size(0)]
+        start = x_0 if x_0.size(0) == x.size(0) else x_0[: x.size(0)].expand(x.size(-2), -1)
         dense = Dense(hops.beside_identity(self.weight1, beta))
         if self.weight2 is None:
             return functional.linear(hops.hop(x, edges, start, alpha), dense)

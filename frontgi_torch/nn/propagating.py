@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 
-from frontgi_torch import internals, messaging, ops
+from frontgi_torch import functional, internals, messaging, ops
 from frontgi_torch.fusion import gate, message_source, network, notes, scope
 from frontgi_torch.graph import Graph
 from frontgi_torch.nn import aggregators, pyg_internals
@@ -76,7 +76,7 @@ def _why_not_callees(layer: Any) -> str:
 
 def why_not_class(layer: Any) -> str:
     """The reason that no hook, mode or argument will take away."""
-    cls = gate.class_of(layer)
+    cls: Any = gate.class_of(layer)
     if name := next(
         (n for n in _REPLACED if getattr(cls, n) is not getattr(MessagePassing, n)), ""
     ):
@@ -140,6 +140,12 @@ def _propagate(
     notes.begin_call(layer)
     why = gate.why_not_now() or why_not_layer(layer)
     why = why or ("its propagate is called with positional arguments" if args else "")
+    if not why and layer.flow != "source_to_target":
+        # PyG's generated propagate and its general one take opposite ends of such a pair.
+        has_pair = any(
+            isinstance(value, (tuple, list)) for k, value in kwargs.items() if k != "size"
+        )
+        why = "its flow is reversed, and it is given a pair" if has_pair else ""
     if not why:
         name = message_source.read(type(layer).message.__code__).name
         given: Any = kwargs.get(name)
@@ -225,7 +231,7 @@ def _of_messages(x: Tensor, graph: Graph, form: Form, names: list[str]) -> list[
         edge, scale = edge * scale[:, None], None
     if edge is not None and edge.size(1) < x.size(1):
         if is_product and {*names} <= {"sum", "mean"}:
-            sums = ops.head_sum(messaging.spared(x), messaging.in_csr_order(graph, edge), edges)
+            sums = ops.head_sum(functional.spared(x), messaging.in_csr_order(graph, edge), edges)
             count = messaging.degrees(edges, x).clamp(min=1)
             return [sums if name == "sum" else (sums / count).to(x.dtype) for name in names]
         edge = edge.repeat_interleave(x.size(1) // edge.size(1), 1)

@@ -21,7 +21,7 @@ Backward = Callable[[Any, Any, Any, Collection[str]], Gradients]
 Unread = Callable[[Any, Collection[str]], Collection[str]]
 
 # Even where backward does not read these, it asks whether they were given, and for how many rows.
-_ROWS = ("x", "root")
+_ROWS = ("x", "root", "at_target", "at_source")
 
 
 def varies(*tensors: Optional[Tensor]) -> bool:

@@ -122,8 +122,8 @@ def _decompose_backward(call: Any) -> tuple[Tensor, Tensor]:
         )
     pull_back = activation_named(call.activation).pull_back
     of_source = of_edge = pull_back(_scaled(call, slots, grad.to(own.dtype)), before, call.alpha)
-    if call.edge is not None and call.multiplies:
-        of_source, of_edge = of_source * _edge_rows(call, slots, own.dtype), of_edge * own
+    if call.multiplies and (edge := _edge_rows(call, slots, own.dtype)) is not None:
+        of_source, of_edge = of_source * edge, of_edge * own
     rows = slot if call.edge_id is None else call.edge_id.long()[slot]
     of_edge = (
         standard.sum_into(of_edge, rows, len(rows)) if call.wants_edge else of_edge[:0].detach()
