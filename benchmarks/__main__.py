@@ -18,6 +18,7 @@ SUITES = {
         "threads",
         "knn",
         "gravnet",
+        "clouds",
         "traversal",
         "planner",
         "caches",

@@ -7,6 +7,8 @@
 #include "graph/csr.h"
 #include "knn/search.h"
 #include "message/jobs.h"
+#include "points/jobs.h"
+#include "points/lattice.h"
 
 namespace frontgi::gpu {
 
@@ -56,6 +58,15 @@ void subtract_origin(const Gpu& gpu, Matrix<const int64_t> points, const int64_t
                      Matrix<double> out);
 void list_edges(const Gpu& gpu, Matrix<const int64_t> table, int64_t* neighbour, int64_t* query);
 void neighbour_col(const Gpu& gpu, Matrix<const int64_t> index, int64_t sources, int32_t* col);
+template <class R>
+void repulsion(const Gpu& gpu, const Repulsion<R>& job);
+
+// These wait to validate, and again to learn the size of a result.
+template <class R>
+void farthest_points(const Gpu& gpu, const Sampling<R>& job, const AllocatePicks& allocate);
+template <class R>
+void claim_balls(const Gpu& gpu, const Claiming<R>& job);
+void periodic_edges(const Gpu& gpu, PeriodicSearch job, const AllocateEdges& allocate);
 
 // Waits once.
 template <class T>

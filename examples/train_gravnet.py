@@ -1,4 +1,4 @@
-"""Trains a GravNet to gather each particle's hits, rebuilding its graphs at every step."""
+"""Trains a GravNet with the condensation loss to gather each particle's hits in a tracker."""
 
 import argparse
 from pathlib import Path
@@ -8,7 +8,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from frontgi_torch import select_knn
+from frontgi_torch import condensation_loss, condense
 from frontgi_torch.nn import GravNetConv
 
 Event = tuple[Tensor, Tensor]  # the hits, and each one's particle, or -1 for noise
@@ -37,33 +37,29 @@ def describe(hits: Tensor) -> Tensor:
 class Embedding(nn.Module):
     def __init__(self, width: int = 48) -> None:
         super().__init__()
-        self.encode, self.decode = nn.Linear(7, width), nn.Linear(width, 3)
+        self.encode, self.decode = nn.Linear(7, width), nn.Linear(width, 4)
         self.blocks = nn.ModuleList(
             GravNetConv(width, width, space_dimensions=4, propagate_dimensions=22, k=16)
             for _ in range(2)
         )
 
-    def forward(self, hits: Tensor) -> Tensor:
+    def forward(self, hits: Tensor) -> tuple[Tensor, Tensor]:
+        """Each hit's beta, and its place in the clustering space."""
         x = self.encode(describe(hits))
         for block in self.blocks:
             x = x + block(x).relu()
-        return self.decode(x)
+        out = self.decode(x)
+        return out[:, 0].sigmoid(), 10 * out[:, 1:]  # many objects need room, a distance of 1 apart
 
 
-def hinge_loss(space: Tensor, particle: Tensor) -> Tensor:
-    """Pulls hits to their particle's centre, and pushes away near hits of other particles."""
-    signal = particle >= 0
-    ids = particle[signal].unique(return_inverse=True)[1]
-    centres = (
-        space.new_zeros(int(ids.max()) + 1, 3).index_add(0, ids, space[signal])
-        / ids.bincount()[:, None]
+def reconstructed(cluster: Tensor, particle: Tensor) -> int:
+    """The particles that have over half of their hits in a cluster that is over half theirs."""
+    both = (cluster >= 0) & (particle >= 0)
+    (clusters, particles), shared = torch.stack([cluster, particle])[:, both].unique(
+        dim=1, return_counts=True
     )
-    pull = (space[signal] - centres[ids]).square().sum(1).mean()
-    index, squared_distance = select_knn(space, 24)
-    strangers = particle[index] != particle[:, None]
-    return pull + (
-        (1 - (squared_distance[strangers] + 1e-8).sqrt()).relu().square().sum() / index.numel()
-    )
+    sizes = (cluster + 1).bincount()[clusters + 1], (particle + 1).bincount()[particles + 1]
+    return int((2 * shared > torch.maximum(*sizes)).sum())
 
 
 def plot(losses: list[float], hits: Tensor, space: Tensor, particle: Tensor, path: Path) -> None:
@@ -73,7 +69,7 @@ def plot(losses: list[float], hits: Tensor, space: Tensor, particle: Tensor, pat
     curve.set(title="loss", xlabel="step")
     shown = (particle >= 0) & (particle % 8 == 0)
     for axes, points, title in zip(
-        views, (hits, space), ("detector", "learned space"), strict=True
+        views, (hits, space), ("detector", "clustering space"), strict=True
     ):
         axes.scatter(*points[~shown, :2].T, s=2, color="lightgrey")
         axes.scatter(*points[shown, :2].T, s=14, c=particle[shown] // 8 % 20, cmap="tab20")
@@ -99,15 +95,23 @@ def main() -> None:
     optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
     for step in range(options.steps):
         hits, particle = stored or generated_event()
-        space = model(hits)
-        loss = hinge_loss(space, particle)
+        terms = condensation_loss(*model(hits), particle, q_min=0.5)
+        # The repulsion is a mean over all other hits, of which few are near.
+        loss = terms.attractive + 100 * terms.repulsive + 0.5 * (terms.coward + terms.noise)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
         if step % 50 == 0 or step == options.steps - 1:
             print(f"step {step}: loss {losses[-1]:.4f}")
-    plot(losses, hits, space.detach(), particle, options.plot)
+
+    hits, particle = stored or generated_event()
+    with torch.no_grad():
+        beta, space = model(hits)
+    found = reconstructed(condense(beta, space, distance_threshold=0.5), particle)
+    seen = "the event that it trained on" if stored else "a new event"
+    print(f"reconstructed {found} of {len(particle[particle >= 0].unique())} particles in {seen}")
+    plot(losses, hits, space, particle, options.plot)
     print(f"wrote {options.plot}")
 
 

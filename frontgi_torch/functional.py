@@ -132,10 +132,10 @@ def propagate(
     return out.view([out.size(0)] + batch + [x.size(-1)]).movedim(0, -2).contiguous()
 
 
-def gather(x: Tensor, index: Tensor) -> Tensor:
-    """``x[index]``, whose backward has a fixed order of summation on every device."""
+def gather(x: Tensor, index: Tensor, plus: Optional[Tensor] = None) -> Tensor:
+    """``x[index] + plus``, whose backward has a fixed order of summation on every device."""
     rowptr = torch.arange(index.size(0) + 1, dtype=torch.int32, device=index.device)
-    return ops.aggregate(x, Edges(rowptr, index))
+    return ops.aggregate(x, Edges(rowptr, index), plus, None if plus is None else x.new_ones(1))
 
 
 def _one_edge_each(index: Tensor, targets: Tensor, reduce: str) -> Edges:
@@ -216,12 +216,16 @@ def multiplies_in_float16(x: Tensor) -> bool:
         return (torch.get_autocast_dtype(device) if autocast else x.dtype) == torch.float16
 
 
+def is_plain_call() -> bool:
+    """Whether the program is running, and not being traced or compiled."""
+    if not torch.jit.is_scripting():
+        return not (torch.jit.is_tracing() or torch.compiler.is_compiling())
+    return True
+
+
 def records_gradients() -> bool:
     """In a plain call. A captured program must not depend on the gradient mode."""
-    if not torch.jit.is_scripting():
-        if torch.jit.is_tracing() or torch.compiler.is_compiling():
-            return False
-    return torch.is_grad_enabled()
+    return is_plain_call() and torch.is_grad_enabled()
 
 
 def spared(x: Tensor) -> Tensor:

@@ -5,7 +5,9 @@ in CI, and run as a program they are what compute-sanitizer watches on a GPU.
 """
 
 import contextlib
+from functools import partial
 
+import pytest
 import torch
 from brute_force import POINTS
 from support import FLOATS, assert_near, csr_edges, messy_edges, star_edges
@@ -348,6 +350,41 @@ def gravnet(on_device):
     assert_same(on_device, with_gradients(layer, torch.rand(160, 4), torch.randn(160, 7)), 256)
 
 
+def point_clouds(on_device):
+    batch, ids = torch.randint(3, (300,)), torch.randint(-1, 9, (300,))
+    for x in (torch.randn(300, 5), torch.randint(4, (300, 2)).double()):
+        beta = torch.rand(300, dtype=x.dtype)
+        for graphs in (None, batch):
+            assert_same(on_device, partial(frontgi_torch.fps, x, graphs, 0.05, False))
+            assert_same(
+                on_device, partial(frontgi_torch.condense, beta, x, graphs, beta_threshold=0.9)
+            )
+        loss = with_gradients(
+            lambda beta, x: torch.stack(frontgi_torch.condensation_loss(beta, x / 3, ids, batch)),
+            beta,
+            x,
+        )
+        assert_same(on_device, loss, 512)
+    assert_same(on_device, partial(frontgi_torch.fps, torch.randn(5000, 3), None, 0.0005, False))
+
+    pos = torch.randint(-9, 9, (300, 3)) / 2
+    cells = torch.stack([torch.eye(3) * 6, torch.eye(3) * 0.9, torch.eye(3) * 4 + torch.rand(3, 3)])
+    pbc = torch.tensor([[1, 1, 1], [1, 0, 0], [0, 1, 1]])
+    search = frontgi_torch.periodic_radius_graph
+    assert_same(on_device, partial(search, pos, 1.5, cells, pbc, batch), 0)
+    assert_same(on_device, partial(search, pos[:3].double(), 2.0, cells[1].double()), 0)
+    assert_same(on_device, partial(search, pos[:0], 2.0, cells[0]), 0)
+    for text, call in {
+        "singular": partial(search, pos, 1.0, cells[0] * 0),
+        "of pos": partial(search, pos / 0, 1.0, cells[0]),
+        r"batch\[": partial(search, pos, 1.0, cells[:2], True, batch),
+        "of x": partial(frontgi_torch.fps, pos / 0),
+        "row_splits": partial(ops.farthest_points, pos, torch.tensor([0, 999, 300]), 0.5, None),
+    }.items():
+        with on_device(), pytest.raises(ValueError, match=text):
+            call()
+
+
 CASES = [
     conversion,
     aggregation,
@@ -366,6 +403,7 @@ CASES = [
     integer_points,
     counted_rows,
     gravnet,
+    point_clouds,
 ]
 
 

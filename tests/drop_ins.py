@@ -72,6 +72,10 @@ def relation_of(weight):
     return (weight * 40).long() % 3
 
 
+def on_positions(layer, x, graph, weight):
+    return layer(x, x[:, :2].cos(), graph)
+
+
 def on_points(layer, x, graph, weight):
     return layer(x / 3)
 
@@ -194,6 +198,12 @@ CASES = {
     "rgcn": Case(lambda nn: nn.RGCNConv(WIDTH, 3, 4, num_bases=2), on_relations, False),
     "rgcn blocks": Case(lambda nn: nn.RGCNConv(WIDTH, 4, 3, num_blocks=2), on_relations, False),
     "gravnet": Case(lambda nn: nn.GravNetConv(WIDTH, WIDTH, 3, 5, k=4), on_points),
+    "edge": Case(lambda nn: nn.EdgeConv(network(2 * WIDTH), "mean")),
+    "edge collapsed": Case(lambda nn: nn.EdgeConv(network(2 * WIDTH)[:3])),
+    "point net": Case(
+        lambda nn: nn.PointNetConv(network(WIDTH + 2), Linear(WIDTH, 3), False, aggr="mean"),
+        on_positions,
+    ),
     "dynamic edge": Case(lambda nn: nn.DynamicEdgeConv(network(2 * WIDTH), 4, "mean"), on_points),
     "dgl gcn": Case(
         lambda nn: nn.GraphConv(WIDTH, WIDTH, activation=ReLU(), **ANY_DEGREE), on_a_dgl_graph

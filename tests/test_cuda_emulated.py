@@ -78,6 +78,7 @@ def test_the_intended_kernels_ran_and_agreed_with_the_cpu(report):
     assert {"walk_hub_chunks", "walk_rows"} <= set(report["aggregation"])
     assert report["fusion"] == ["fused_tiles", "walk_hub_chunks"]
     assert {"score_slots", "gate_slots", "walk_hub_chunks", "walk_rows"} <= set(report["attention"])
+    assert {"pick_farthest", "claim_in_turn", "repel", "pair_up"} <= set(report["point_clouds"])
     assert "fused_tiles" not in report["wide_layers"]
     assert {"estimate_frame", "walk_tree"} <= set(report["pruned_search"])
     assert {"search_tiles", "merge_parts"} <= set(report["brute_search"])

@@ -38,7 +38,8 @@ def test_every_operator_equals_its_decomposition():
             with torch.no_grad():
                 function(*inputs)
         ops.neighbour_edges(torch.randn(9, 2), None, None, None, 3, 1.0, False, False, True)
-    assert comparing.seen == public_operators()
+    loops = {f"frontgi::{name}" for name in ("farthest_points", "claim_balls", "periodic_edges")}
+    assert comparing.seen == public_operators() - loops
 
 
 @pytest.mark.cpu_only

@@ -13,6 +13,7 @@ from frontgi_torch.ops import Dense
 from frontgi_torch.ops.edge_dot import edge_dot
 from frontgi_torch.ops.library import native
 from frontgi_torch.ops.pick_winners import pick_winners
+from frontgi_torch.ops.repulsion import Labelled
 from frontgi_torch.ops.route import route_back
 from frontgi_torch.ops.update import weight_gradient
 
@@ -148,6 +149,28 @@ def distances(bipartite, cosine):
     return call, normal(NODES, WIDTH), *[normal(4, WIDTH)] * bipartite
 
 
+def repelling():
+    hits, centres = torch.arange(NODES), torch.arange(4)
+
+    def call(x, at, charge):
+        points = Labelled(x / 2, 2 * hits // NODES, hits % 4)
+        return ops.repulsion(points, Labelled(at / 2, centres // 2, centres), charge)
+
+    return call, normal(NODES, 2), normal(4, 2), normal(4)
+
+
+def choices():
+    """The calls of the operators that have no derivative."""
+    x, splits = torch.randn(9, 3), torch.tensor([0, 4, 9])
+    box = torch.eye(3).view(1, 9), torch.ones(1, 3, dtype=torch.bool)
+    return {
+        native.neighbour_edges.default: (x, None, None, None, 3, 1.0, False, False, True, "auto"),
+        native.farthest_points.default: (x, splits, 0.5, None),
+        native.claim_balls.default: (x, splits, x[:, 0] > 0, 1.0),
+        native.periodic_edges.default: (x, *box, None, 0.7),
+    }
+
+
 def gravnet():
     index = torch.tensor([[0, 3, 1], [6, -1, -1], [-1, -1, -1], [2, 3, -1]])
     return (
@@ -233,6 +256,7 @@ CALLS = {
         for cosine in (False, True)
     },
     "gravnet": (gravnet,),
+    "repulsion": (repelling,),
 }
 
 
@@ -316,18 +340,7 @@ def every_operators_call():
     for make, *options in CALLS.values():
         function, *inputs = make(*options)
         calls |= native_calls(function, inputs)
-    calls[native.neighbour_edges.default] = (
-        torch.randn(9, 2),
-        None,
-        None,
-        None,
-        3,
-        1.0,
-        False,
-        False,
-        True,
-        "auto",
-    )
+    calls |= choices()
     assert {op.name() for op in calls} == public_operators()
     return calls
 
@@ -335,7 +348,9 @@ def every_operators_call():
 def test_opcheck_every_operator():
     for op, args in every_operators_call().items():
         leaves = [
-            a.detach().clone().requires_grad_(a.is_floating_point() and a.numel() > 0)
+            a.detach()
+            .clone()
+            .requires_grad_(a.is_floating_point() and a.numel() > 0 and op not in choices())
             if torch.is_tensor(a)
             else a
             for a in args

@@ -67,7 +67,14 @@ MESSAGES = ATTENTION | {
     "edge_id": torch.arange(EDGES), "scale": torch.rand(EDGES), "grad": BY_NODE.repeat(1, 4),
     "winner": torch.zeros(NODES, 2 * WIDTH, dtype=torch.int32),
 }  # fmt: skip
+POINTS = {
+    **dict.fromkeys(["group", "label", "centre_group", "centre_label"], torch.arange(NODES) // 9),
+    "centres": BY_NODE, "charge": BY_NODE[:, 0], "may_claim": BY_NODE[:, 0] > 0.5,
+    "row_splits": torch.tensor([0, 9, NODES]), "ratio": 0.5, "start": torch.rand(2),
+    "pos": torch.rand(NODES, 3), "cell": 3 * torch.eye(3).view(1, 9), "pbc": torch.rand(1, 3) < 2,
+}  # fmt: skip
 OVERRIDES = {
+    **dict.fromkeys(["farthest_points", "claim_balls", "repulsion", "periodic_edges"], POINTS),
     **dict.fromkeys(["reduce_messages", "reduce_messages_backward"], MESSAGES),
     **dict.fromkeys(["edge_scores", "edge_softmax", "edge_softmax_backward"], ATTENTION),
     **dict.fromkeys(["head_sum", "gated_sum", "gate_gradients"], ATTENTION),

@@ -59,6 +59,7 @@ def test_cora_example_learns_planted_classes(model, tmp_path):
         ("blocks", ["--only", "social"], "speed-up"),
         ("knn", ["--only", "normal-4", "clouds-64"], "speed-up"),
         ("gravnet", [], "speed-up"),
+        ("clouds", ["--only", "fps-bunny", "periodic-small", "loss-close", "dgcnn-example"], "speed-up"),
         ("traversal", ["--only", "social"], "speed-up"),
         ("planner", ["--only", "social", "--widths", 32], "measured ms"),
         ("caches", ["--only", "social"], "dynamic M"),
@@ -105,7 +106,16 @@ def test_gravnet_example_learns_and_plots(tmp_path):
     printed = run("examples/train_gravnet.py", "--steps", 40, "--plot", tmp_path / "plot.png")
     losses = [float(line.split()[-1]) for line in printed.splitlines() if "loss" in line]
     assert losses[-1] < 0.8 * losses[0]
+    assert int(re.search(r"reconstructed (\d+) of 150", printed)[1]) > 0
     assert (tmp_path / "plot.png").stat().st_size > 0
+
+
+def test_pointnet_example_learns():
+    assert float(run("examples/pointnet2.py", "--steps", 60).split()[-1].rstrip("%")) > 70
+
+
+def test_the_periodic_examples_forces_match_finite_differences():
+    assert float(run("examples/periodic_potential.py").split()[-1]) < 1e-6
 
 
 def test_an_exported_model_runs_from_cpp_without_python(tmp_path):

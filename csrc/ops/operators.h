@@ -14,6 +14,7 @@
 #include "ops/gcn_norm.h"
 #include "ops/gravnet_reduce.h"
 #include "ops/neighbour_edges.h"
+#include "ops/points.h"
 #include "ops/reduce_messages.h"
 #include "ops/select_knn.h"
 #include "ops/update.h"
@@ -66,6 +67,10 @@ std::vector<Operator> operators() {
       {kNeighbourColSchema, FRONTGI_BOX(&neighbour_col_op<Device>)},
       {kDifferenceSumSchema, FRONTGI_BOX(&difference_sum_op<Device>)},
       {kGravNetReduceSchema, FRONTGI_BOX(&gravnet_reduce_op<Device>)},
+      {kFarthestPointsSchema, FRONTGI_BOX(&farthest_points_op<Device>)},
+      {kClaimBallsSchema, FRONTGI_BOX(&claim_balls_op<Device>)},
+      {kRepulsionSchema, FRONTGI_BOX(&repulsion_op<Device>)},
+      {kPeriodicEdgesSchema, FRONTGI_BOX(&periodic_edges_op<Device>)},
       {kSearchStatisticsSchema, FRONTGI_BOX(&search_statistics_op<Device>)},
   };
 }

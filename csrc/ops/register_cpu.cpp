@@ -12,6 +12,7 @@
 #include "ops/operators.h"
 #include "ops/pagerank.h"
 #include "ops/planning.h"
+#include "points/points.h"
 #include "update/update.h"
 
 namespace frontgi::ops {

@@ -51,6 +51,16 @@ struct Range {
   }
 };
 
+// The first index from which on `holds` is true, or the end.
+template <class Holds>
+FRONTGI_HOST_DEVICE int64_t first_where(Range range, const Holds& holds) {
+  while (range.size() > 0) {
+    const int64_t middle = (range.begin + range.end) / 2;
+    range = holds(middle) ? Range{range.begin, middle} : Range{middle + 1, range.end};
+  }
+  return range.begin;
+}
+
 // Rows of adjacent elements. Any row stride is allowed, zero included.
 template <class T>
 struct Matrix {

@@ -93,6 +93,22 @@ FRONTGI_INLINE V multiply_add(V a, V b, V c) {
 #endif
 }
 
+template <class V>
+FRONTGI_INLINE V square_root(V value) {
+#if defined(FRONTGI_AVX2)
+  constexpr size_t kParts = sizeof(V) / 32;
+  __m256 parts[kParts];
+  std::memcpy(parts, &value, sizeof value);
+  for (__m256& part : parts)
+    part = sizeof(value[0]) == 4 ? _mm256_sqrt_ps(part) : (__m256)_mm256_sqrt_pd((__m256d)part);
+  std::memcpy(&value, parts, sizeof value);
+#else
+  for (size_t lane = 0; lane < sizeof(V) / sizeof(value[0]); ++lane)
+    value[lane] = std::sqrt(value[lane]);
+#endif
+  return value;
+}
+
 // NaN passes, as in torch.
 template <class V>
 FRONTGI_INLINE V relu(V value) {

@@ -63,16 +63,7 @@ __device__ T sum_lanes(T value, int lanes = kWarp) {
 }
 
 __device__ inline int64_t count_below(const uint32_t* sorted, int64_t count, int64_t value) {
-  int64_t low = 0;
-  while (low < count) {
-    const int64_t middle = (low + count) / 2;
-    if (sorted[middle] < value) {
-      low = middle + 1;
-    } else {
-      count = middle;
-    }
-  }
-  return low;
+  return first_where({0, count}, [&](int64_t index) { return sorted[index] >= value; });
 }
 
 __device__ inline float widen(float value) {

@@ -85,12 +85,16 @@ def batch_norm(
         return ops.epilogue(x, fixed, activation, alpha, p, None)[0]
     own = Norm("batch", norm.weight, norm.bias, norm.eps)
     out, moments = ops.epilogue(x, own, activation, alpha, p, None)
-    if mean is not None and variance is not None:
-        found_mean, found_variance = moments.detach().unbind()
-        # Like torch's kernel, this leaves the version counters, or an earlier call's backward would raise.
-        _blend(mean.data, found_mean, norm.momentum)
-        _blend(variance.data, found_variance * (len(x) / (len(x) - 1)), norm.momentum)
+    found_mean, found_variance = moments.detach().unbind()
+    keep_statistics(norm, found_mean, found_variance, len(x))
     return out
+
+
+def keep_statistics(norm: BatchNorm, mean: Tensor, variance: Tensor, rows: int) -> None:
+    """Like torch's kernel, this leaves the version counters, or an earlier call's backward would raise."""
+    if norm.running_mean is not None and norm.running_var is not None:
+        _blend(norm.running_mean.data, mean, norm.momentum)
+        _blend(norm.running_var.data, variance * (rows / (rows - 1)), norm.momentum)
 
 
 def _blend(running: Tensor, found: Tensor, momentum: float) -> None:

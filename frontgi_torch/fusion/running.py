@@ -12,7 +12,7 @@ from frontgi_torch.fusion.network import Step, take_blocks
 from frontgi_torch.ops import ACTIVATIONS
 
 
-def _active(steps: list[Step]) -> list[Step]:
+def active(steps: list[Step]) -> list[Step]:
     return [step for step in steps if step.kind != "dropout" or step.module.training]
 
 
@@ -63,7 +63,7 @@ def _run_epilogue(steps: list[Step], x: Tensor) -> Optional[Tensor]:
 
 def run(steps: list[Step], x: Tensor) -> Tensor:
     """Those steps that cannot be fused are called."""
-    steps = _active(steps)
+    steps = active(steps)
     while steps:
         if steps[0].kind == "linear" and not gate.why_not_tensor(x) and x.dim() >= 2:
             for dense in _take_dense_layers(steps, x):
@@ -81,7 +81,7 @@ def aggregate_into(
     steps: list[Step], x: Tensor, edges: Edges, root_scale: Optional[Tensor], root: Optional[Tensor]
 ) -> Tensor:
     """``functional.gin`` for any steps."""
-    steps = _active(steps)
+    steps = active(steps)
     leading = _take_dense_layers(steps, x)
     out = functional.gin(x, edges, leading, root_scale, root)
     if not leading and root_scale is not None:  # under autocast, the peer's scale promotes the sum

@@ -144,7 +144,9 @@ def stated_size(edge_index: object) -> Tuple[Optional[int], Optional[int]]:
 
 def plain_tensor(edge_index: Tensor) -> Tensor:
     """Unwraps a PyG ``EdgeIndex``."""
-    return edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index
+    if not torch.jit.is_scripting():
+        return edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index
+    return edge_index
 
 
 def node_counts(

@@ -22,6 +22,14 @@ def keep_check(holds: Tensor, message: str) -> None:
         torch.jit.script(_raise_unless)(holds, message)
 
 
+def require_all(holds: Tensor, message: str) -> None:
+    """Raises unless every entry is true, in a captured program too."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing() or torch.compiler.is_compiling():
+            return keep_check(holds.all(), message)
+    _raise_unless(holds.all(), message)
+
+
 def differs(first: Optional[int], second: Optional[int], message: str) -> bool:
     """Whether two counts are both known and differ. A trace raises ``message`` by itself instead."""
     if first is None or second is None:

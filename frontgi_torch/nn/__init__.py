@@ -5,8 +5,9 @@ from typing import Any
 
 import torch_geometric.nn
 
+from frontgi_torch.clouds import fps, knn_interpolate, nearest
 from frontgi_torch.neighbours import knn, knn_graph, radius, radius_graph
-from frontgi_torch.nn.dynamic_edge_conv import DynamicEdgeConv
+from frontgi_torch.nn.dynamic_edge_conv import DynamicEdgeConv, EdgeConv
 from frontgi_torch.nn.edge_convs import CFConv, GINEConv
 from frontgi_torch.nn.gat_conv import GATConv
 from frontgi_torch.nn.gatv2_conv import GATv2Conv
@@ -24,10 +25,12 @@ from frontgi_torch.nn.hop_convs import (
     SSGConv,
 )
 from frontgi_torch.nn.pna_conv import PNAConv
+from frontgi_torch.nn.point_net_conv import PointNetConv
 from frontgi_torch.nn.polynomial_convs import ChebConv, MixHopConv, TAGConv
 from frontgi_torch.nn.readout import global_add_pool, global_max_pool, global_mean_pool
 from frontgi_torch.nn.rgcn_conv import RGCNConv
 from frontgi_torch.nn.sage_conv import SAGEConv
+from frontgi_torch.nn.search_modules import Distance, RadiusInteractionGraph
 from frontgi_torch.nn.sg_conv import SGConv
 from frontgi_torch.nn.stock_models import GAT, GCN, GIN, MLP, BatchNorm, GraphSAGE, Linear
 from frontgi_torch.nn.transformer_conv import TransformerConv
@@ -42,7 +45,9 @@ __all__ = [
     "BatchNorm",
     "CFConv",
     "ChebConv",
+    "Distance",
     "DynamicEdgeConv",
+    "EdgeConv",
     "GATConv",
     "GATv2Conv",
     "GCN2Conv",
@@ -58,17 +63,22 @@ __all__ = [
     "Linear",
     "MixHopConv",
     "PNAConv",
+    "PointNetConv",
     "RGCNConv",
+    "RadiusInteractionGraph",
     "SAGEConv",
     "SGConv",
     "SSGConv",
     "TAGConv",
     "TransformerConv",
+    "fps",
     "global_add_pool",
     "global_max_pool",
     "global_mean_pool",
     "knn",
     "knn_graph",
+    "knn_interpolate",
+    "nearest",
     "radius",
     "radius_graph",
 ]

@@ -181,6 +181,12 @@ class DropIn(Layer, MessagePassing):
                 return f"weights of {factor.dtype} would promote x"
         return ""
 
+    def _is_plain_edge_call(self, x: Tensor, graph: Adjacency) -> bool:
+        """For a layer that works on the rows of a matrix and on a list of edges in their order."""
+        if arguments.is_sparse_tensor(graph) or arguments.has_values(arguments.native_form(graph)):
+            return False
+        return x.dim() == 2 and self.flow == "source_to_target"
+
     def _graph(
         self, edge_index: Adjacency, sources: int, targets: Optional[int], weighted: bool
     ) -> Graph:

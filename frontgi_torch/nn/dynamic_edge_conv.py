@@ -1,5 +1,7 @@
+"""PyG's layers whose message is a dense network of ``[x_i, x_j - x_i]``."""
+
 import math
-from typing import Any, Callable, Union
+from typing import Any, Callable, Optional, Union
 
 import torch
 import torch_geometric.nn as pyg
@@ -8,12 +10,70 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import PairTensor
 
 from frontgi_torch import functional, ops
-from frontgi_torch.fusion import scope
-from frontgi_torch.nn.arguments import Batch, split_batch, split_points
+from frontgi_torch.functional import Dense
+from frontgi_torch.fusion import edge_networks, running, scope
+from frontgi_torch.fusion.edge_networks import Ends
+from frontgi_torch.graph import plain_tensor
+from frontgi_torch.nn import arguments
+from frontgi_torch.nn.arguments import Adjacency, Batch, BothFeatures, split_batch, split_points
 from frontgi_torch.nn.drop_in import DropIn
 
 
-class DynamicEdgeConv(DropIn, pyg.DynamicEdgeConv):
+class OverDifferences(DropIn):
+    _takes_pairs = True
+
+    def _network_parts(self) -> dict[str, Any]:
+        return {"nn": self.nn}
+
+    def _reduced(self, source: Tensor, target: Tensor, edge_index: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():
+            out = self._reduced_per_node(source, target, edge_index)
+            if out is not None:
+                return out
+        centre = functional.gather(target, edge_index[1])
+        offset = functional.gather(source, edge_index[0]) - centre
+        pairs = torch.cat([centre, offset], 1)
+        messages = self.nn(pairs) if torch.jit.is_scripting() else scope.resumed(self.nn, pairs)
+        return functional.scatter(messages, edge_index[1], target, self._reduce)
+
+    def _reduced_per_node(
+        self, source: Tensor, target: Tensor, edge_index: Tensor
+    ) -> Optional[Tensor]:
+        """``A x_i + B (x_j - x_i)`` is ``(A - B) x_i + B x_j``."""
+        steps, width = running.active(self._steps()), source.size(1)
+        first = edge_networks.first_linear(steps, source, 2 * width)
+        if first is None or target.size(1) != width:
+            return None
+        graph = self._graph(edge_index, source.size(0), target.size(0), False)
+        source, target = map(edge_networks.without_unused, (source, target), edge_index.unbind())
+        of_centre, of_offset = first.weight.split(width, 1)
+        ends = Ends(
+            functional.linear(source, Dense(of_offset.clone())),
+            functional.linear(target, Dense(of_centre - of_offset, first.bias)),
+        )
+        if edge_networks.collapses(steps[1:], graph, self._reduce, len(of_offset)):
+            return edge_networks.per_node(steps[1:], ends, graph, self._reduce, ends[0].dtype)
+        messages = running.run(steps[1:], edge_networks.on_edges(ends, edge_index))
+        return functional.scatter(messages, edge_index[1], target, self._reduce)
+
+
+class EdgeConv(OverDifferences, pyg.EdgeConv):
+    """:class:`torch_geometric.nn.EdgeConv`, with its first linear layer applied per node."""
+
+    # propagate_type: (x: PairTensor)
+
+    def forward(self, x: BothFeatures, edge_index: Adjacency) -> Tensor:
+        source, queries = split_points(x)
+        target = source if queries is None else queries
+        if not torch.jit.is_scripting():
+            if self._hands_over(x, edge_index) or not self._is_plain_edge_call(source, edge_index):
+                return self._peer_forward(x, arguments.pyg_form(edge_index))
+        elif not (self._scripts_kernels and self._is_plain_edge_call(source, edge_index)):
+            return self._peer_forward(x, arguments.pyg_form(edge_index))
+        return self._reduced(source, target, plain_tensor(arguments.tensor_form(edge_index)))
+
+
+class DynamicEdgeConv(OverDifferences, pyg.DynamicEdgeConv):
     """:class:`torch_geometric.nn.DynamicEdgeConv` on the exact search."""
 
     # propagate_type: (x: PairTensor)
@@ -55,10 +115,6 @@ class DynamicEdgeConv(DropIn, pyg.DynamicEdgeConv):
         )
 
         if not torch.jit.is_scripting() or self._scripts_peer:
-            if self._hands_over(source, edge_index):
+            if self._hands_over((source, target), edge_index):
                 return self.propagate(edge_index, x=(source, target), size=None)
-        centre = functional.gather(target, edge_index[1])
-        offset = functional.gather(source, edge_index[0]) - centre
-        pairs = torch.cat([centre, offset], 1)
-        messages = self.nn(pairs) if torch.jit.is_scripting() else scope.resumed(self.nn, pairs)
-        return functional.scatter(messages, edge_index[1], target, self._reduce)
+        return self._reduced(source, target, edge_index)

@@ -12,6 +12,7 @@ from frontgi_torch.fusion import gate
 from frontgi_torch.nn.aggregators import why_not_aggregator
 from frontgi_torch.nn.arguments import Batch, split_batch, split_points
 from frontgi_torch.nn.drop_in import DropIn
+from frontgi_torch.ops import standard
 
 
 class GravNetConv(DropIn, pyg.GravNetConv):
@@ -51,16 +52,24 @@ class GravNetConv(DropIn, pyg.GravNetConv):
             most, aggr.MaxAggregation
         )
 
-    def forward(self, x: Union[Tensor, PairTensor], batch: Batch = None) -> Tensor:
+    def forward(
+        self, x: Union[Tensor, PairTensor], batch: Batch = None, row_splits: Optional[Tensor] = None
+    ) -> Tensor:
+        """In place of ``batch``, ``row_splits`` may give the offsets at which the events begin and end."""
         source, target = split_points(x)
         if source.dim() != 2:
             raise ValueError("Static graphs not supported in 'GravNetConv'")
         source_batch, target_batch = split_batch(batch)
         root = source if target is None else target
+        if row_splits is not None and (target is not None or source_batch is not None):
+            raise ValueError("row_splits cannot be given with batch, or with a pair for x")
 
         if not torch.jit.is_scripting():
             if self._is_patched():
-                return self._call_peer(x, batch)
+                events = (
+                    batch if row_splits is None else standard.row_of_each(row_splits, len(source))
+                )
+                return self._call_peer(x, events)
             fused = not self._decide(self._why_not_features(source, None))
         else:
             fused = self._scripts_kernels
@@ -72,7 +81,7 @@ class GravNetConv(DropIn, pyg.GravNetConv):
                 index, distance = functional.learned_neighbours(
                     functional.linear(source, to_space),
                     self.k,
-                    None,
+                    row_splits,
                     queries,
                     source_batch,
                     target_batch,
@@ -85,7 +94,7 @@ class GravNetConv(DropIn, pyg.GravNetConv):
         index, distance = functional.learned_neighbours(
             space,
             self.k,
-            None,
+            row_splits,
             None if target is None else self.lin_s(target),
             source_batch,
             target_batch,

@@ -8,7 +8,16 @@ from typing import Optional
 from frontgi_torch.ops.library import CPU_LIBRARY
 
 # The operators that pause now and then. See csrc/runtime/time_slice.h.
-INTERRUPTIBLE = ("select_knn", "neighbour_edges", "_search_statistics", "_pagerank")
+INTERRUPTIBLE = (
+    "select_knn",
+    "neighbour_edges",
+    "_search_statistics",
+    "_pagerank",
+    "farthest_points",
+    "claim_balls",
+    "repulsion",
+    "periodic_edges",
+)
 INTERRUPTED = "the call was interrupted"
 
 _set_check = ctypes.CDLL(str(CPU_LIBRARY)).frontgi_set_interrupt_check

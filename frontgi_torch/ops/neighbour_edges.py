@@ -37,7 +37,13 @@ def neighbour_edges(
 
 
 def _fake(call: Any) -> Tensor:
-    edges = torch.library.get_ctx().new_dynamic_size(min=2 * _finds_several(call))
+    ungrouped = call.batch is None and call.query_batch is None
+    if ungrouped and call.radius * call.radius == math.inf and not torch.onnx.is_in_onnx_export():
+        queries = call.x if call.queries is None else call.queries
+        others = call.x.size(0) - (call.queries is None and not call.loop)
+        edges = queries.size(0) * torch.sym_min(others, call.k)
+    else:
+        edges = torch.library.get_ctx().new_dynamic_size(min=2 * _finds_several(call))
     return call.x.new_empty(2, edges, dtype=torch.int64)
 
 

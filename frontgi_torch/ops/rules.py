@@ -26,7 +26,7 @@ def define(
     name: str,
     *,
     fake: Rule,
-    decompose: Rule,
+    decompose: Optional[Rule],
     differentiable: bool = True,
     backward: Optional[Backward] = None,
     unread: Unread = lambda call, needs: ("out",),
@@ -41,6 +41,7 @@ def define(
         fake: gives empty results of the right shapes and dtypes.
         decompose: the operator in standard torch operators. It serves ONNX, forward mode, devices
             without a kernel, and the derivatives of an operator that has no ``backward``.
+            Without one, such a device copies to the CPU, and ONNX export is refused.
         differentiable: false if every result is of integers.
         backward: ``backward(call, out, grad, needs)`` gives the gradients named in ``needs``.
         unread: ``unread(call, needs)`` names the tensors that ``backward`` does not read, which are
@@ -55,7 +56,9 @@ def define(
         # The dispatcher drops trailing arguments that equal their defaults.
         return lambda *args: rule(call_of(*args))
 
-    DECOMPOSITIONS[name] = standard = by_position(decompose)
+    standard = by_position(decompose or partial(_run_on_cpu, op))
+    if decompose:
+        DECOMPOSITIONS[name] = standard
     torch.library.register_fake(op, by_position(fake), lib=REGISTRY)
     torch.library.register_vmap(op, partial(_map_samples, op), lib=REGISTRY)
     for device in _DEVICES_WITHOUT_KERNELS:
@@ -68,12 +71,21 @@ def define(
         restore_errors(op)
     _decompose_for_onnx(op, standard)
     if differentiable:
+        assert decompose is not None
         kernel = autograd.kernel(op, call_of, decompose, backward, unread, split)
         REGISTRY.impl(name, kernel, "Autograd")
     if autocast:
         for device in ("cpu", "cuda"):
             kernel = by_position(partial(_run_cast, op, autocast, device))
             REGISTRY.impl(name, kernel, f"Autocast{device.upper()}")
+
+
+def _run_on_cpu(op: Any, call: Any) -> Any:
+    if torch.onnx.is_in_onnx_export():
+        raise NotImplementedError(f"{op.name()} has no form in ONNX: call it outside the model")
+    out = op(*(value.cpu() if isinstance(value, Tensor) else value for value in call))
+    device = call[0].device
+    return out.to(device) if isinstance(out, Tensor) else tuple(part.to(device) for part in out)
 
 
 def _map_samples(op: Any, info: Any, axes: tuple[Optional[int], ...], *args: Any) -> Any:

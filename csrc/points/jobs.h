@@ -1,0 +1,74 @@
+// The jobs on point clouds that are not searches, as the CPU and CUDA kernels share them. Distances
+// are measured as in knn/search.h.
+#pragma once
+
+#include <functional>
+
+#include "knn/search.h"
+
+namespace frontgi {
+
+// In each cloud, picks again and again the point that is farthest from those picked so far. Ties
+// go to the lowest index.
+template <class R>
+struct Sampling {
+  PointSet<R> clouds;  // by splits, or one
+  float ratio;
+  const double* start;  // by cloud: how far along it the first pick is, from 0 to 1; may be absent
+
+  // In float32, as PyG rounds it.
+  FRONTGI_HOST_DEVICE int64_t picks_among(int64_t points) const {
+    const auto picks = static_cast<int64_t>(std::ceil(static_cast<float>(points) * ratio));
+    return picks < points ? picks : points;
+  }
+
+  FRONTGI_HOST_DEVICE int64_t first_pick(int64_t cloud, Range rows) const {
+    const double along = start ? start[cloud] * rows.size() : 0;
+    return along >= rows.size() ? rows.end - 1
+           : along >= 1         ? rows.begin + static_cast<int64_t>(along)
+                                : rows.begin;
+  }
+};
+
+// Gives room for this many picks.
+using AllocatePicks = std::function<int64_t*(int64_t)>;
+
+// In order of rows, each point that may claim and has no owner becomes the owner of all the points
+// in its ball that have none. The others get -1.
+template <class R>
+struct Claiming {
+  PointSet<R> clouds;  // the mask says which may claim
+  R squared_radius;    // strict
+  int64_t* owner;
+};
+
+template <class R>
+struct LabelledPoints {
+  Matrix<const R> x;
+  Ids group, label;  // the groups ascend
+
+  // The points of the groups from `first` to `last`.
+  FRONTGI_HOST_DEVICE Range of_groups(int64_t first, int64_t last) const {
+    return {count_below(first), count_below(last + 1)};
+  }
+
+ private:
+  FRONTGI_HOST_DEVICE int64_t count_below(int64_t value) const {
+    return first_where({0, x.rows}, [&](int64_t row) { return group[row] >= value; });
+  }
+};
+
+// Each target's sum of charge * max(0, 1 - distance) over the sources of its group that have
+// another label, and the gradient of that. A source on top of the target adds no gradient.
+template <class R>
+struct Repulsion {
+  // Sums restart after this many sources, which keeps their rounding error small.
+  static constexpr int64_t kRun = 256;
+
+  LabelledPoints<R> targets, sources;
+  const R* charge;
+  R* potential;
+  Matrix<R> gradient;
+};
+
+}  // namespace frontgi

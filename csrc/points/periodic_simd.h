@@ -1,0 +1,92 @@
+// The atoms of a bin share their candidates, which are moved to their images once and then filtered.
+
+class Candidates {
+ public:
+  Candidates(const PeriodicSearch& job, Range targets, int64_t* next, const PeriodicEdges* out)
+      : job_(job), targets_(targets), next_(next), out_(out) {}
+
+  void operator()(Range places, Shift image) {
+    const Vec3 offset = job_.lattice_of(job_.atoms[targets_.begin]).offset_of(image);
+    for (int64_t place = places.begin; place < places.end; ++place) {
+      const Atom& atom = job_.atoms[place];
+      for (int axis = 0; axis < 3; ++axis)
+        coordinates_[axis][count_] = atom.wrapped.at[axis] + offset.at[axis];
+      sources_[count_] = {atom.row, image - atom.cell};
+      if (++count_ == kRoom) flush();
+    }
+  }
+
+  void flush() {
+    for (int64_t spare = count_; spare % kStep != 0; ++spare) {
+      for (int axis = 0; axis < 3; ++axis) coordinates_[axis][spare] = INFINITY;
+    }
+    for (int64_t place = targets_.begin; place < targets_.end; ++place) pair_with(job_.atoms[place]);
+    count_ = 0;
+  }
+
+ private:
+  static constexpr int kRoom = 512, kStep = kLanes<int32_t>, kHalf = kLanes<double>;
+
+  FRONTGI_INLINE void pair_with(const Atom& atom) const {
+    const Atom target = atom;
+    const double inside = job_.surely_inside(), outside = job_.surely_outside();
+    int32_t chosen[kRoom + kStep], found = 0;
+    for (int32_t first = 0; first < count_; first += kStep) {
+      uint32_t near = 0, sure = 0;
+      FRONTGI_UNROLL
+      for (int lane = 0; lane < kStep; lane += kHalf) {
+        Vector<double> distance = {};
+        FRONTGI_UNROLL
+        for (int axis = 0; axis < 3; ++axis) {
+          const auto offset =
+              load_raw<kHalf>(coordinates_[axis] + first + lane) - target.wrapped.at[axis];
+          distance = multiply_add(offset, offset, distance);
+        }
+        near |= lane_bits(distance < outside) << lane;
+        sure |= (lane_bits(distance < inside) & lane_bits(distance > 0)) << lane;
+      }
+      for (uint32_t unsure = near & ~sure; unsure; unsure &= unsure - 1) {
+        const int lane = std::countr_zero(unsure);
+        const Source& source = sources_[first + lane];
+        near ^= !job_.is_edge(source.row, target, source.shift + target.cell) << lane;
+      }
+      if (out_) store_chosen<kStep>(chosen + found, lane_numbers<int32_t, kStep>() + first, near);
+      found += std::popcount(near);
+    }
+    const int64_t start = next_[target.row];
+    next_[target.row] += found;
+    if (!out_) return;
+    const PeriodicEdges out = *out_;
+    for (int32_t edge = 0; edge < found; ++edge) {
+      const Source source = sources_[chosen[edge]];
+      out.write(start + edge, source.row, target.row, source.shift + target.cell);
+    }
+  }
+
+  struct Source {
+    int32_t row;
+    Shift shift;
+  };
+
+  const PeriodicSearch& job_;
+  const Range targets_;
+  int64_t* const next_;
+  const PeriodicEdges* const out_;
+  alignas(kCacheLine) double coordinates_[3][kRoom];
+  Source sources_[kRoom];
+  int32_t count_ = 0;
+};
+
+inline void pair_up(const PeriodicSearch& job, Range places, int64_t* next,
+                    const PeriodicEdges* out) {
+  for (Range bin{places.begin, places.begin}; bin.begin < places.end; bin.begin = bin.end) {
+    const Atom& first = job.atoms[bin.begin];
+    while (bin.end < places.end && job.atoms[bin.end].key == first.key &&
+           job.atoms[bin.end].system == first.system) {
+      ++bin.end;
+    }
+    Candidates candidates(job, bin, next, out);
+    job.for_each_run(first, candidates);
+    candidates.flush();
+  }
+}

@@ -1,0 +1,106 @@
+"""EdgeConv and PointNetConv against PyG's, for each way in which their networks are taken apart."""
+
+import copy
+
+import pytest
+import torch
+import torch_geometric.nn as pyg
+from support import messy_edges
+from test_attention import LargestTensor
+from test_clouds import reloaded
+from torch.nn import ELU, GELU, BatchNorm1d, Dropout, LeakyReLU, Linear, ReLU, Sequential, Tanh
+
+from frontgi_torch import Graph, convert
+
+SOURCES, TARGETS, WIDTH = 40, 25, 6
+COLLAPSING = {
+    "linear": lambda inputs: Linear(inputs, WIDTH),
+    "relu": lambda inputs: Sequential(Linear(inputs, WIDTH, bias=False), ReLU(inplace=True)),
+    "norm": lambda inputs: Sequential(Linear(inputs, WIDTH), BatchNorm1d(WIDTH, momentum=None)),
+    "dgcnn": lambda inputs: Sequential(Linear(inputs, WIDTH), BatchNorm1d(WIDTH), LeakyReLU(0.2)),
+    "bare norm": lambda inputs: Sequential(
+        Linear(inputs, WIDTH), BatchNorm1d(WIDTH, affine=False, track_running_stats=False), ELU()
+    ),
+}
+NETWORKS = COLLAPSING | {
+    "falls": lambda inputs: Sequential(Linear(inputs, WIDTH), LeakyReLU(-0.5)),
+    "gelu": lambda inputs: Sequential(Linear(inputs, WIDTH), GELU()),
+    "dropout": lambda inputs: Sequential(Linear(inputs, WIDTH), Dropout(0.3)),
+    "mlp": lambda inputs: pyg.MLP([inputs, 8, WIDTH]),
+    "no linear first": lambda inputs: Sequential(Tanh(), Linear(inputs, WIDTH)),
+}
+LAYERS = {
+    "edge": lambda net, aggr: pyg.EdgeConv(net(8), aggr),
+    "point": lambda net, aggr: pyg.PointNetConv(net(7), Linear(WIDTH, 2), aggr=aggr),
+    "positions": lambda net, aggr: pyg.PointNetConv(net(3), None, False, aggr=aggr),
+}
+
+
+def made(kind, network, aggr, dtype=torch.float64):
+    stock = LAYERS[kind](NETWORKS[network], aggr).to(dtype)
+    for parameter in stock.parameters():  # a norm's weights get both signs
+        torch.nn.init.normal_(parameter)
+    return stock, convert(copy.deepcopy(stock), dropout=False)
+
+
+def called(layer, kind, x, pos, graph):
+    return layer(x, graph) if kind == "edge" else layer(x if kind == "point" else None, pos, graph)
+
+
+def outcome(layer, kind, tensors, graph):
+    torch.manual_seed(0)
+    leaves = [tensor.clone().requires_grad_() for tensor in tensors]
+    out = called(layer, kind, tuple(leaves[:2]), tuple(leaves[2:]), graph)
+    outer = torch.linspace(-1, 2, out.numel()).view_as(out).to(out.dtype)
+    grads = torch.autograd.grad(out, [*leaves, *layer.parameters()], outer, materialize_grads=True)
+    return out, grads, [*layer.buffers()]
+
+
+def pairs(dtype=torch.float64):
+    return [torch.randn(n, width).to(dtype) for width in (4, 3) for n in (SOURCES, TARGETS)]
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("aggr", ["max", "min", "mean", "sum"])
+def test_outputs_gradients_and_statistics_are_pygs(kind, network, aggr):
+    edge_index = messy_edges(SOURCES - 1, TARGETS).unique(dim=1)
+    edge_index, tensors = edge_index[:, torch.randperm(edge_index.size(1))], pairs()
+    tensors[0][-1] = tensors[2][-1] = torch.nan  # no edge reads it
+    stock, ours = made(kind, network, aggr)
+    graphs = edge_index, Graph.from_edge_index(edge_index, (SOURCES, TARGETS))
+    for training, graph in zip((True, False), graphs, strict=True):
+        expected = outcome(stock.train(training), kind, tensors, edge_index)
+        actual = outcome(ours.train(training), kind, tensors, graph)
+        if network == "dropout" and training and aggr in ("max", "min"):
+            actual, expected = actual[0], expected[0]  # the zeros tie
+        torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize("network", COLLAPSING)
+def test_a_collapsing_network_makes_no_tensor_of_edges_by_channels(kind, network):
+    edge_index = torch.cartesian_prod(torch.arange(SOURCES), torch.arange(TARGETS)).t()
+    layer = made(kind, network, "max")[1]
+    with LargestTensor() as largest:
+        outcome(layer, kind, pairs(), edge_index)
+    assert largest.elements < 3 * edge_index.size(1)
+
+
+@pytest.mark.parametrize("network", ["dgcnn", "mlp"])
+def test_points_far_from_the_origin_keep_their_precision(network):
+    x, _, pos, _ = pairs(torch.float32)
+    arguments = (x, pos + 1e4, messy_edges(SOURCES))
+    stock, ours = made("point", network, "max", torch.float32)
+    torch.testing.assert_close(ours(*arguments), stock(*arguments), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize("network", ["dgcnn", "mlp"])
+def test_scripted_and_without_edges(kind, network):
+    stock, ours = (layer.eval() for layer in made(kind, network, "max"))
+    x, _, pos, _ = pairs()
+    for edge_index in (messy_edges(SOURCES), messy_edges(SOURCES)[:, :0]):
+        for form in (ours, reloaded(ours)):
+            expected = called(stock, kind, x, pos, edge_index)
+            torch.testing.assert_close(called(form, kind, x, pos, edge_index), expected)
