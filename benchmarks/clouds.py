@@ -75,8 +75,12 @@ def sampling(name: str, clouds: int, points: int, options: Namespace) -> Contest
 
 def periodic(systems: int, atoms: int, options: Namespace) -> Contest:
     """Triclinic cells at the density of water, with r = 5, which gives about 50 pairs an atom."""
-    systems, atoms = (1, scaled(atoms, options)) if systems == 1 else (scaled(systems, options), atoms)
-    cells = (torch.eye(3) + 0.3 * torch.rand(systems, 3, 3).tril(-1)).double() * (10 * atoms) ** (1 / 3)
+    systems, atoms = (
+        (1, scaled(atoms, options)) if systems == 1 else (scaled(systems, options), atoms)
+    )
+    cells = (torch.eye(3) + 0.3 * torch.rand(systems, 3, 3).tril(-1)).double() * (10 * atoms) ** (
+        1 / 3
+    )
     pos = torch.rand(systems, atoms, 3).double() @ cells
     batch = torch.arange(systems).repeat_interleave(atoms)
     there = [part.to(options.device) for part in (pos.flatten(0, 1), cells, batch)]
@@ -96,7 +100,9 @@ def periodic(systems: int, atoms: int, options: Namespace) -> Contest:
 
     threads = torch.get_num_threads()
     sides = {
-        "ours": partial(frontgi_torch.periodic_radius_graph, there[0], 5.0, there[1], True, there[2]),
+        "ours": partial(
+            frontgi_torch.periodic_radius_graph, there[0], 5.0, there[1], True, there[2]
+        ),
         "vesin": partial(peer, threads, 1),
         "vesin, a thread a system": partial(peer, 1, threads),
     }

@@ -43,7 +43,10 @@ class SetAbstraction(nn.Module):
 class PointNet2(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.fine, self.coarse = SetAbstraction(0.25, [3, 32, 32]), SetAbstraction(0.6, [35, 64, 64])
+        self.fine, self.coarse = (
+            SetAbstraction(0.25, [3, 32, 32]),
+            SetAbstraction(0.6, [35, 64, 64]),
+        )
         self.merge, self.classify = MLP([96, 64, 64]), MLP([64, 32, len(PARTS)])
 
     def forward(self, pos: Tensor, batch: Tensor) -> Tensor:

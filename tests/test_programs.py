@@ -59,7 +59,11 @@ def test_cora_example_learns_planted_classes(model, tmp_path):
         ("blocks", ["--only", "social"], "speed-up"),
         ("knn", ["--only", "normal-4", "clouds-64"], "speed-up"),
         ("gravnet", [], "speed-up"),
-        ("clouds", ["--only", "fps-bunny", "periodic-small", "loss-close", "dgcnn-example"], "speed-up"),
+        (
+            "clouds",
+            ["--only", "fps-bunny", "periodic-small", "loss-close", "dgcnn-example"],
+            "speed-up",
+        ),
         ("traversal", ["--only", "social"], "speed-up"),
         ("planner", ["--only", "social", "--widths", 32], "measured ms"),
         ("caches", ["--only", "social"], "dynamic M"),

@@ -39,7 +39,8 @@ Tensor farthest_points_op(Tensor x, OptionalTensor row_splits, double ratio, Opt
   start = factors("start", start, x, row_splits ? row_splits->size(0) - 1 : 1, ScalarType::Double);
   OptionalTensor picks;
   dispatch_real(clouds.x, [&]<class R>() {
-    const Sampling<R> job{clouds.view<R>(), static_cast<float>(ratio), pointer<const double>(start)};
+    const Sampling<R> job{clouds.view<R>(), static_cast<float>(ratio),
+                          pointer<const double>(start)};
     farthest_points(device, job, [&](int64_t count) {
       return pointer<int64_t>(picks = allocate(x, {count}, ScalarType::Long));
     });

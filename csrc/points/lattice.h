@@ -1,8 +1,9 @@
 // Pairs of atoms under periodic boundaries, as the CPU and CUDA kernels share them.
 //
 // Atoms are wrapped into their cell and sorted by (system, bin). A bin is at least the radius wide
-// unless the whole cell is narrower, and is found by bisection, so empty space costs nothing. Wrapped
-// positions only filter. A pair near the radius is decided from the positions as they were given.
+// unless the whole cell is narrower, and is found by bisection, so empty space costs nothing.
+// Wrapped positions only filter. A pair near the radius is decided from the positions as they were
+// given.
 #pragma once
 
 #include <cmath>
@@ -226,8 +227,8 @@ struct PeriodicSearch {
   // The definition. It holds for the reverse of a pair exactly when it does for the pair.
   FRONTGI_HOST_DEVICE bool is_edge(int64_t source, const Atom& target, Shift shift) const {
     if (source == target.row && !(shift.at[0] | shift.at[1] | shift.at[2])) return false;
-    const Vec3 between = Vec3::from(pos[source]) - Vec3::from(pos[target.row]) +
-                         lattice_of(target).offset_of(shift);
+    const Vec3 between =
+        Vec3::from(pos[source]) - Vec3::from(pos[target.row]) + lattice_of(target).offset_of(shift);
     return between.dot(between) < radius * radius;
   }
 
@@ -237,10 +238,8 @@ struct PeriodicSearch {
     const auto system_from = [&](int64_t system) {
       return first_where({0, pos.rows}, [&](int64_t at) { return atoms[at].system >= system; });
     };
-    const Range system{system_from(centre.system), system_from(centre.system + 1)};
-    const auto key_from = [&](int64_t begin, uint64_t key) {
-      return first_where({begin, system.end}, [&](int64_t at) { return atoms[at].key >= key; });
-    };
+    const Range system = batch ? Range{system_from(centre.system), system_from(centre.system + 1)}
+                               : Range{0, pos.rows};
     const Lattice& lattice = lattice_of(centre);
     const Range xs = lattice.around(centre.key, 0), ys = lattice.around(centre.key, 1),
                 zs = lattice.around(centre.key, 2);
@@ -253,8 +252,11 @@ struct PeriodicSearch {
           const uint64_t key =
               Lattice::key_of(x - image.at[0] * lattice.bins[0], y - image.at[1] * lattice.bins[1],
                               z - image.at[2] * lattice.bins[2]);
-          const int64_t begin = key_from(system.begin, key);
-          visit(Range{begin, key_from(begin, key + (end - z))}, image);
+          Range run;
+          run.begin = run.end =
+              first_where(system, [&](int64_t at) { return atoms[at].key >= key; });
+          while (run.end < system.end && atoms[run.end].key < key + (end - z)) ++run.end;
+          visit(run, image);
           z = end;
         }
       }

@@ -61,7 +61,8 @@ Buffer<Atom> sorted(Team& team, const Atom* atoms, int64_t count) {
   team.share(std::ssize(parts), [&](int64_t task) {
     const Range part = parts[task];
     std::sort(begin + part.begin, begin + part.end, precedes);
-    for (int64_t place = part.begin; place < part.end; ++place) out[place] = atoms[begin[place].row];
+    for (int64_t place = part.begin; place < part.end; ++place)
+      out[place] = atoms[begin[place].row];
   });
   return out;
 }

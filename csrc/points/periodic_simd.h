@@ -1,4 +1,5 @@
-// The atoms of a bin share their candidates, which are moved to their images once and then filtered.
+// The atoms of a bin share their candidates, which are moved to their images once and then
+// filtered.
 
 class Candidates {
  public:
@@ -20,12 +21,28 @@ class Candidates {
     for (int64_t spare = count_; spare % kStep != 0; ++spare) {
       for (int axis = 0; axis < 3; ++axis) coordinates_[axis][spare] = INFINITY;
     }
-    for (int64_t place = targets_.begin; place < targets_.end; ++place) pair_with(job_.atoms[place]);
+    for (int64_t place = targets_.begin; place < targets_.end; ++place) {
+      if (out_ && place + 1 < job_.pos.rows) prefetch_edges(next_[job_.atoms[place + 1].row]);
+      pair_with(job_.atoms[place]);
+    }
     count_ = 0;
   }
 
  private:
   static constexpr int kRoom = 512, kStep = kLanes<int32_t>, kHalf = kLanes<double>;
+
+  // The atoms' order is not that of their rows. About a sixth of the candidates are edges.
+  FRONTGI_INLINE void prefetch_edges(int64_t start) const {
+    for (int64_t edge = start; edge < start + count_ / 6; edge += kCacheLine / sizeof(int64_t)) {
+      __builtin_prefetch(out_->source + edge, 1);
+      __builtin_prefetch(out_->target + edge, 1);
+      for (int64_t entry = 3 * edge; entry < 3 * edge + 24; entry += 8) {
+        __builtin_prefetch(out_->narrow_shifts ? static_cast<void*>(out_->narrow_shifts + entry)
+                                               : out_->wide_shifts + entry,
+                           1);
+      }
+    }
+  }
 
   FRONTGI_INLINE void pair_with(const Atom& atom) const {
     const Atom target = atom;

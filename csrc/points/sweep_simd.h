@@ -13,7 +13,8 @@ FRONTGI_INLINE R distance_to_box(const TreeView<R>& tree, int64_t node, const R*
   return sum;
 }
 
-// With `Claims`, an affected point gets `row` for its owner and leaves. Otherwise its radius shrinks.
+// With `Claims`, an affected point gets `row` for its owner and leaves. Otherwise its radius
+// shrinks.
 template <bool Claims, class R>
 FRONTGI_INLINE void sweep_bin(const Sweep<R>& sweep, int64_t leaf, const R* centre, int64_t row,
                               int64_t* owner) {
@@ -44,7 +45,8 @@ FRONTGI_INLINE void sweep_bin(const Sweep<R>& sweep, int64_t leaf, const R* cent
   }
   typename Sweep<R>::Peak peak{-least_lane<kWidth, R>(-most), INT32_MAX};
   if constexpr (Claims) {
-    for (; affected; affected &= affected - 1) owner[tree.order[begin + std::countr_zero(affected)]] = row;
+    for (; affected; affected &= affected - 1)
+      owner[tree.order[begin + std::countr_zero(affected)]] = row;
   } else {
     FRONTGI_UNROLL
     for (int part = 0; part < kParts; ++part)

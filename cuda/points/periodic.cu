@@ -29,7 +29,8 @@ __global__ void make_atoms(PeriodicSearch job, Atom* atoms, uint64_t* keys, int3
   rows[row] = row;
 }
 
-__global__ void list_systems(const Atom* atoms, const int32_t* rows, int64_t count, uint64_t* keys) {
+__global__ void list_systems(const Atom* atoms, const int32_t* rows, int64_t count,
+                             uint64_t* keys) {
   if (thread_index() < count) keys[thread_index()] = atoms[rows[thread_index()]].system;
 }
 

@@ -84,7 +84,8 @@ __global__ void count_picks(Sampling<R> job, int64_t* counts) {
 template <class R>
 __global__ void __launch_bounds__(kMostThreads)
     pick_farthest(Sampling<R> job, const int64_t* starts, R* nearest, int64_t* picks) {
-  const Range rows = rows_of(job.clouds, blockIdx.x), places{starts[blockIdx.x], starts[blockIdx.x + 1]};
+  const Range rows = rows_of(job.clouds, blockIdx.x),
+              places{starts[blockIdx.x], starts[blockIdx.x + 1]};
   if (places.size() == 0) return;
   int64_t pick = job.first_pick(blockIdx.x, rows);
   for (int64_t place = places.begin; place < places.end; ++place) {
