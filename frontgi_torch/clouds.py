@@ -28,7 +28,8 @@ def fps(
 
     Each pick is the point that is farthest from the earlier ones, and the lowest index wins a tie.
     The first is drawn from torch's generator, or without ``random_start`` it is the cloud's first
-    point. The clouds follow each other by ascending ``batch``. ``batch_size`` is unused.
+    point. The clouds follow each other by ascending ``batch``. ``batch_size`` is unused. As in PyG,
+    the product ``ratio * n`` is rounded to float32.
     """
     points = _as_points(x)
     points = points if points.is_floating_point() else points.double()

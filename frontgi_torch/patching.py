@@ -80,7 +80,7 @@ def patch() -> Patch:
     """Makes PyG's ``knn``, ``radius``, ``fps`` and ``nearest``, and all that calls them, use ours.
 
     It also reaches names that have already been imported, and lets PyG build the layers that would
-    ask for pyg-lib. It lasts until every patch has been undone.
+    ask for pyg-lib. As with pyg-lib, ``batch`` must be sorted. It lasts until every patch has been undone.
     """
     from unittest import mock  # it takes a while to import
 

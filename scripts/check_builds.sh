@@ -14,7 +14,7 @@ cd "$(dirname "$0")/.."
 root=$PWD
 python=$root/.venv/bin/python
 flags=(-std=c++20 -fopenmp -ffp-contract=off -fno-math-errno -Wall -Wextra -Werror -Icsrc)
-kernel_tests=(tests/test_{aggregate,attention,more_layers,update,select_knn,dynamic_layers,traversal,fuzz,malformed}.py)
+kernel_tests=(tests/test_{aggregate,attention,more_layers,clouds,periodic,condensation,update,select_knn,dynamic_layers,traversal,fuzz,malformed}.py)
 
 # Works from here on in a copy of the tree that has no libraries, and keeps its objects between runs.
 enter_copy() {

@@ -76,6 +76,10 @@ def on_positions(layer, x, graph, weight):
     return layer(x, x[:, :2].cos(), graph)
 
 
+def on_doubled_features(layer, x, graph, weight):
+    return layer(torch.cat([x, x.sin()], 1), graph)
+
+
 def on_points(layer, x, graph, weight):
     return layer(x / 3)
 
@@ -198,7 +202,7 @@ CASES = {
     "rgcn": Case(lambda nn: nn.RGCNConv(WIDTH, 3, 4, num_bases=2), on_relations, False),
     "rgcn blocks": Case(lambda nn: nn.RGCNConv(WIDTH, 4, 3, num_blocks=2), on_relations, False),
     "gravnet": Case(lambda nn: nn.GravNetConv(WIDTH, WIDTH, 3, 5, k=4), on_points),
-    "edge": Case(lambda nn: nn.EdgeConv(network(2 * WIDTH), "mean")),
+    "edge": Case(lambda nn: nn.EdgeConv(network(4 * WIDTH), "mean"), on_doubled_features),
     "edge collapsed": Case(lambda nn: nn.EdgeConv(network(2 * WIDTH)[:3])),
     "point net": Case(
         lambda nn: nn.PointNetConv(network(WIDTH + 2), Linear(WIDTH, 3), False, aggr="mean"),

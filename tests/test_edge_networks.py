@@ -9,6 +9,7 @@ from support import messy_edges
 from test_attention import LargestTensor
 from test_clouds import reloaded
 from torch.nn import ELU, GELU, BatchNorm1d, Dropout, LeakyReLU, Linear, ReLU, Sequential, Tanh
+from torch.utils._pytree import tree_map
 
 from frontgi_torch import Graph, convert
 
@@ -31,6 +32,7 @@ NETWORKS = COLLAPSING | {
 }
 LAYERS = {
     "edge": lambda net, aggr: pyg.EdgeConv(net(8), aggr),
+    "wide edge": lambda net, aggr: pyg.EdgeConv(net(24), aggr),
     "point": lambda net, aggr: pyg.PointNetConv(net(7), Linear(WIDTH, 2), aggr=aggr),
     "positions": lambda net, aggr: pyg.PointNetConv(net(3), None, False, aggr=aggr),
 }
@@ -44,6 +46,8 @@ def made(kind, network, aggr, dtype=torch.float64):
 
 
 def called(layer, kind, x, pos, graph):
+    if kind == "wide edge":
+        return layer(tree_map(lambda rows: torch.cat([rows, 2 * rows, -rows], 1), x), graph)
     return layer(x, graph) if kind == "edge" else layer(x if kind == "point" else None, pos, graph)
 
 
@@ -93,6 +97,29 @@ def test_points_far_from_the_origin_keep_their_precision(network):
     arguments = (x, pos + 1e4, messy_edges(SOURCES))
     stock, ours = made("point", network, "max", torch.float32)
     torch.testing.assert_close(ours(*arguments), stock(*arguments), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("network", ["relu", "gelu"])
+@pytest.mark.parametrize(("kind", "casts"), [("edge", False), ("edge", True), ("wide edge", True)])
+def test_a_network_of_the_differences_alone_keeps_their_precision(kind, network, casts, device):
+    layers, edge_index = made(kind, network, "max", torch.float32), messy_edges(SOURCES)
+    x, tolerance = pairs(torch.float32)[0] + 1e4, 0.2 if casts else 1e-5
+    for layer in layers:
+        layer.nn[0].weight.data.chunk(2, 1)[0].zero_()
+    with torch.autocast(device, torch.bfloat16, casts):
+        found = [called(layer, kind, x, None, edge_index) for layer in layers]
+    torch.testing.assert_close(*found, rtol=tolerance / 8, atol=tolerance)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("network", ["dgcnn", "mlp"])
+def test_a_trace_serves_another_graph(network):
+    def inputs(nodes):
+        return torch.randn(nodes, 4), torch.randn(nodes, 3), messy_edges(nodes)
+
+    stock, ours = (layer.eval() for layer in made("point", network, "max", torch.float32))
+    other = inputs(30)
+    torch.testing.assert_close(torch.jit.trace(ours, inputs(20))(*other), stock(*other))
 
 
 @pytest.mark.parametrize("kind", LAYERS)

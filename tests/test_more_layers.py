@@ -59,9 +59,11 @@ def arguments_of(case, x, graph, weight):
 
 
 # PyG's own "labels", "pna" and "rgcn" cannot be scripted either.
-@pytest.mark.parametrize(
-    "name", [name for name in NAMES if name not in ("labels", "pna", "rgcn")] + DGL_NAMES
-)
+# PyG scripts a list of aggregators only in the first instance of a class.
+UNSCRIPTED = ("labels", "pna", "rgcn", "sage statistics")
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in UNSCRIPTED] + DGL_NAMES)
 def test_scripted_saved_and_loaded(name):
     (case, stock, ours), (x, edge_index, weight) = both(name), inputs()
     loaded = torch.jit.script(ours)

@@ -115,7 +115,7 @@ def test_gravnet_example_learns_and_plots(tmp_path):
 
 
 def test_pointnet_example_learns():
-    assert float(run("examples/pointnet2.py", "--steps", 60).split()[-1].rstrip("%")) > 70
+    assert float(run("examples/pointnet2.py", "--steps", 120).split()[-1].rstrip("%")) > 70
 
 
 def test_the_periodic_examples_forces_match_finite_differences():

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import functional, messaging, ops
-from frontgi_torch.functional import Edges
+from frontgi_torch.functional import Dense, Edges
 from frontgi_torch.fusion import epilogues, running
 from frontgi_torch.fusion.network import Step
 from frontgi_torch.graph import Graph
-from frontgi_torch.ops import Message
+from frontgi_torch.ops import Message, standard
 
 
 class Ends(NamedTuple):
@@ -89,10 +89,14 @@ def on_edges(ends: Ends, edge_index: Tensor) -> Tensor:
     return ops.aggregate(torch.cat(ends), Edges(rowptr, col))
 
 
+def in_float64(x: Tensor, weight: Tensor) -> Tensor:
+    """``x @ weight.T``. The difference of two such rows is as exact as that of two rows of ``x``."""
+    return functional.linear(x.double(), Dense(weight.double()))
+
+
 def without_unused(rows: Tensor, index: Tensor) -> Tensor:
     """With zeros in the rows that no edge names, whose NaN the peer's gradients would not see."""
-    unused = torch.ones(rows.size(0), dtype=torch.bool, device=rows.device)
-    return rows.masked_fill(unused.index_fill(0, index.long(), False).unsqueeze(1), 0)
+    return rows.masked_fill((standard.count_into(index.long(), rows.size(0)) == 0).unsqueeze(1), 0)
 
 
 def first_linear(steps: list[Step], x: Tensor, inputs: int) -> Any:

@@ -66,14 +66,15 @@ class Attending(DropIn):
         ):
             why = "PyG's loops would change the EdgeIndex that gives the sizes, or is returned"
         if not why and edge_attr is not None:
-            why = self._why_not_edge_attr(edge_attr)
+            why = self._why_not_edge_attr(edge_attr, graph)
         return self._decide(why)
 
-    def _why_not_edge_attr(self, edge_attr: Any) -> str:
+    def _why_not_edge_attr(self, edge_attr: Any, graph: Any) -> str:
         if why := gate.why_not_tensor(edge_attr):
             return f"edge_attr {why}"
         if not torch.jit.is_tracing() and edge_attr.shape[:1] == (1,):
-            return "edge_attr has one row, which PyG would broadcast"
+            if arguments.tensor_form(graph).size(1) != 1:
+                return "edge_attr has one row, which PyG would broadcast"
         if self.lin_edge is None:
             return "it has no edge_dim for the edge_attr"
         if gate.why_not_linear(self.lin_edge):

@@ -11,12 +11,15 @@ from torch_geometric.typing import PairTensor
 
 from frontgi_torch import functional, ops
 from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import edge_networks, running, scope
+from frontgi_torch.fusion import edge_networks, running
 from frontgi_torch.fusion.edge_networks import Ends
 from frontgi_torch.graph import plain_tensor
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, Batch, BothFeatures, split_batch, split_points
 from frontgi_torch.nn.drop_in import DropIn
+
+#: So few channels may be raw coordinates, far from the origin. They are also cheap on every edge.
+_MOST_COORDINATES = 8
 
 
 class OverDifferences(DropIn):
@@ -33,7 +36,7 @@ class OverDifferences(DropIn):
         centre = functional.gather(target, edge_index[1])
         offset = functional.gather(source, edge_index[0]) - centre
         pairs = torch.cat([centre, offset], 1)
-        messages = self.nn(pairs) if torch.jit.is_scripting() else scope.resumed(self.nn, pairs)
+        messages = self.nn(pairs) if torch.jit.is_scripting() else running.run(self._steps(), pairs)
         return functional.scatter(messages, edge_index[1], target, self._reduce)
 
     def _reduced_per_node(
@@ -45,14 +48,28 @@ class OverDifferences(DropIn):
         if first is None or target.size(1) != width:
             return None
         graph = self._graph(edge_index, source.size(0), target.size(0), False)
-        source, target = map(edge_networks.without_unused, (source, target), edge_index.unbind())
+        collapses = edge_networks.collapses(steps[1:], graph, self._reduce, first.weight.size(0))
         of_centre, of_offset = first.weight.split(width, 1)
-        ends = Ends(
-            functional.linear(source, Dense(of_offset.clone())),
-            functional.linear(target, Dense(of_centre - of_offset, first.bias)),
-        )
-        if edge_networks.collapses(steps[1:], graph, self._reduce, len(of_offset)):
-            return edge_networks.per_node(steps[1:], ends, graph, self._reduce, ends[0].dtype)
+        dtype = functional.linear(source[:0].detach(), Dense(of_offset)).dtype
+        # Rounding the two ends' products must not lose much more than rounding x has.
+        needs_digits = width <= _MOST_COORDINATES or dtype.itemsize == 2
+        if needs_digits and not collapses:
+            return None
+
+        source, target = map(edge_networks.without_unused, (source, target), edge_index.unbind())
+        if needs_digits:
+            at_target = edge_networks.in_float64(target, of_centre.double() - of_offset)
+            ends = Ends(
+                edge_networks.in_float64(source, of_offset),
+                at_target if first.bias is None else at_target + first.bias,
+            )
+        else:
+            ends = Ends(
+                functional.linear(source, Dense(of_offset)),
+                functional.linear(target, Dense(of_centre - of_offset, first.bias)),
+            )
+        if collapses:
+            return edge_networks.per_node(steps[1:], ends, graph, self._reduce, dtype)
         messages = running.run(steps[1:], edge_networks.on_edges(ends, edge_index))
         return functional.scatter(messages, edge_index[1], target, self._reduce)
 

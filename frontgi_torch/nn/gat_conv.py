@@ -23,9 +23,9 @@ class GATConv(AddingLoops, pyg.GATConv):
     _linears = {"lin": False, "lin_src": False, "lin_dst": False, "res": False}
     _weights = {"att_src": _VECTOR, "att_dst": _VECTOR, "att_edge": _VECTOR, "bias": ("_outputs",)}
 
-    def _why_not_edge_attr(self, edge_attr: Any) -> str:
+    def _why_not_edge_attr(self, edge_attr: Any, graph: Any) -> str:
         return (
-            "" if self.lin_edge is None else super()._why_not_edge_attr(edge_attr)
+            "" if self.lin_edge is None else super()._why_not_edge_attr(edge_attr, graph)
         )  # PyG ignores it
 
     @overload

@@ -13,6 +13,7 @@ from frontgi_torch.graph import plain_tensor
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, BothFeatures
 from frontgi_torch.nn.drop_in import DropIn
+from frontgi_torch.ops import standard
 
 
 class PointNetConv(DropIn, pyg.PointNetConv):
@@ -49,7 +50,7 @@ class PointNetConv(DropIn, pyg.PointNetConv):
         self, x: Optional[Tensor], source: Tensor, target: Tensor, edge_index: Tensor
     ) -> Tensor:
         if self.add_self_loops:
-            nodes = torch.sym_min(source.size(0), target.size(0))
+            nodes = standard.at_most(source.size(0), target.size(0))
             edge_index = add_self_loops(remove_self_loops(edge_index)[0], num_nodes=nodes)[0]
         steps, width = running.active(self._steps()), 0 if x is None else x.size(1)
         first = edge_networks.first_linear(steps, source, width + source.size(1))
@@ -61,9 +62,8 @@ class PointNetConv(DropIn, pyg.PointNetConv):
                 sent = functional.linear(without_unused(x, edge_index[0]), Dense(of_x))
             whole, steps, dense = steps, steps[1:], Dense(of_offset, first.bias)
             if edge_networks.collapses(steps, graph, self._reduce, len(of_offset)):
-                # In float64, the difference of two products is as exact as that of the positions.
                 sides = map(without_unused, (source, target), edge_index.unbind())
-                at_source, at_target = (side.double() @ of_offset.double().t() for side in sides)
+                at_source, at_target = (edge_networks.in_float64(side, of_offset) for side in sides)
                 ends = Ends(
                     at_source if sent is None else at_source + sent,
                     -at_target if first.bias is None else first.bias - at_target,

@@ -37,6 +37,7 @@ def periodic_edges(
 
 def _fake_picks(call: Any) -> Tensor:
     points = call.x.size(0)
+    count: int | torch.SymInt
     if call.row_splits is None and isinstance(points, int):
         product = c_float(c_float(points).value * c_float(call.ratio).value).value
         count = min(math.ceil(product), points)
