@@ -105,6 +105,7 @@ def periodic(systems: int, atoms: int, options: Namespace) -> Contest:
         ),
         "vesin": partial(peer, threads, 1),
         "vesin, a thread a system": partial(peer, 1, threads),
+        "vesin, one thread": partial(peer, 1, 1),
     }
     return Contest(sides, digest, 1e-9)
 

@@ -31,7 +31,8 @@ def stored_event(path: Path) -> Event:
 
 def describe(hits: Tensor) -> Tensor:
     radius = hits[:, :2].norm(dim=1, keepdim=True).clamp(min=1e-6)
-    return torch.cat([hits, radius, hits[:, :2] / radius, (hits[:, 2:] / radius).asinh()], 1)
+    x = torch.cat([hits, radius, hits[:, :2] / radius, (hits[:, 2:] / radius).asinh()], 1)
+    return (x - x.mean(0)) / x.std(0)
 
 
 class Embedding(nn.Module):
@@ -93,14 +94,16 @@ def main() -> None:
     stored = options.npz and stored_event(options.npz)
     model, losses = Embedding(), []
     optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.steps)
     for step in range(options.steps):
         hits, particle = stored or generated_event()
-        terms = condensation_loss(*model(hits), particle, q_min=0.5)
+        terms = condensation_loss(*model(hits), particle)
         # The repulsion is a mean over all other hits, of which few are near.
-        loss = terms.attractive + 100 * terms.repulsive + 0.5 * (terms.coward + terms.noise)
+        loss = terms.attractive + 100 * terms.repulsive + 3 * terms.coward + 0.3 * terms.noise
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        schedule.step()
         losses.append(loss.item())
         if step % 50 == 0 or step == options.steps - 1:
             print(f"step {step}: loss {losses[-1]:.4f}")

@@ -1,5 +1,5 @@
 // The atoms of a bin share their candidates, which are moved to their images once and then
-// filtered.
+// filtered. The filter works in float32, in radii from the first atom of the bin.
 
 class Candidates {
  public:
@@ -11,7 +11,7 @@ class Candidates {
     for (int64_t place = places.begin; place < places.end; ++place) {
       const Atom& atom = job_.atoms[place];
       for (int axis = 0; axis < 3; ++axis)
-        coordinates_[axis][count_] = atom.wrapped.at[axis] + offset.at[axis];
+        coordinates_[axis][count_] = local(atom.wrapped.at[axis] + offset.at[axis], axis);
       sources_[count_] = {atom.row, image - atom.cell};
       if (++count_ == kRoom) flush();
     }
@@ -29,7 +29,11 @@ class Candidates {
   }
 
  private:
-  static constexpr int kRoom = 512, kStep = kLanes<int32_t>, kHalf = kLanes<double>;
+  static constexpr int kRoom = 512, kStep = kLanes<float>;
+
+  FRONTGI_INLINE float local(double coordinate, int axis) const {
+    return (coordinate - origin_.at[axis]) * per_radius_;
+  }
 
   // The atoms' order is not that of their rows. About a sixth of the candidates are edges.
   FRONTGI_INLINE void prefetch_edges(int64_t start) const {
@@ -46,22 +50,22 @@ class Candidates {
 
   FRONTGI_INLINE void pair_with(const Atom& atom) const {
     const Atom target = atom;
-    const double inside = job_.surely_inside(), outside = job_.surely_outside();
+    float centre[3], largest = 0;
+    for (int axis = 0; axis < 3; ++axis) {
+      centre[axis] = local(target.wrapped.at[axis], axis);
+      largest = std::max(largest, std::fabs(centre[axis]));
+    }
+    const float slack = kSlack * (largest + 4), most = 1 + slack, least = std::max(1 - slack, 0.f);
     int32_t chosen[kRoom + kStep], found = 0;
     for (int32_t first = 0; first < count_; first += kStep) {
-      uint32_t near = 0, sure = 0;
+      Vector<float> distance = {};
       FRONTGI_UNROLL
-      for (int lane = 0; lane < kStep; lane += kHalf) {
-        Vector<double> distance = {};
-        FRONTGI_UNROLL
-        for (int axis = 0; axis < 3; ++axis) {
-          const auto offset =
-              load_raw<kHalf>(coordinates_[axis] + first + lane) - target.wrapped.at[axis];
-          distance = multiply_add(offset, offset, distance);
-        }
-        near |= lane_bits(distance < outside) << lane;
-        sure |= (lane_bits(distance < inside) & lane_bits(distance > 0)) << lane;
+      for (int axis = 0; axis < 3; ++axis) {
+        const auto offset = load_raw<kStep>(coordinates_[axis] + first) - centre[axis];
+        distance = multiply_add(offset, offset, distance);
       }
+      uint32_t near = lane_bits(distance < most * most);
+      const uint32_t sure = lane_bits(distance < least * least) & lane_bits(distance > 0);
       for (uint32_t unsure = near & ~sure; unsure; unsure &= unsure - 1) {
         const int lane = std::countr_zero(unsure);
         const Source& source = sources_[first + lane];
@@ -89,7 +93,9 @@ class Candidates {
   const Range targets_;
   int64_t* const next_;
   const PeriodicEdges* const out_;
-  alignas(kCacheLine) double coordinates_[3][kRoom];
+  const Vec3 origin_ = job_.atoms[targets_.begin].wrapped;
+  const double per_radius_ = 1 / job_.radius;
+  alignas(kCacheLine) float coordinates_[3][kRoom];
   Source sources_[kRoom];
   int32_t count_ = 0;
 };
