@@ -34,6 +34,7 @@ step_benchmark() {
   run layers graphs
   run knn points
   run gravnet points
+  run clouds points
 }
 
 for step in ${@:-build test sanitize benchmark}; do

@@ -104,6 +104,12 @@ def test_it_refuses(change, text):
         )
 
 
+@pytest.mark.cpu_only
+def test_too_many_pairs_are_refused_without_counting_them_all():
+    with pytest.raises(ValueError, match=r"there are at least \d{10} pairs"):
+        periodic_radius_graph(torch.rand(200, 3), 60.0, torch.eye(3))
+
+
 def lengths(pos, cell):
     edge_index, shifts = periodic_radius_graph(pos, 1.5, cell, [True, True, False])
     return (pos[edge_index[0]] - pos[edge_index[1]] + shifts @ cell).square().sum(1)

@@ -7,6 +7,7 @@ class Candidates {
       : job_(job), targets_(targets), next_(next), out_(out) {}
 
   void operator()(Range places, Shift image) {
+    if (total_ > kMaxCount) return;  // the search will be refused
     const Vec3 offset = job_.lattice_of(job_.atoms[targets_.begin]).offset_of(image);
     for (int64_t place = places.begin; place < places.end; ++place) {
       const Atom& atom = job_.atoms[place];
@@ -48,7 +49,7 @@ class Candidates {
     }
   }
 
-  FRONTGI_INLINE void pair_with(const Atom& atom) const {
+  FRONTGI_INLINE void pair_with(const Atom& atom) {
     const Atom target = atom;
     float centre[3], largest = 0;
     for (int axis = 0; axis < 3; ++axis) {
@@ -76,6 +77,7 @@ class Candidates {
     }
     const int64_t start = next_[target.row];
     next_[target.row] += found;
+    total_ += found;
     if (!out_) return;
     const PeriodicEdges out = *out_;
     for (int32_t edge = 0; edge < found; ++edge) {
@@ -98,6 +100,7 @@ class Candidates {
   alignas(kCacheLine) float coordinates_[3][kRoom];
   Source sources_[kRoom];
   int32_t count_ = 0;
+  int64_t total_ = 0;
 };
 
 inline void pair_up(const PeriodicSearch& job, Range places, int64_t* next,
