@@ -54,7 +54,8 @@ def reduced(
     found = ops.reduce_messages(functional.spared(x), edges, message, statistics)
     if names == ["sum"] and own is None:
         return [found]
-    parts = found.chunk(4, 1) if statistics else [found]
+    # TorchScript's own derivative of chunk fails where a part goes unused.
+    parts = found.unflatten(1, [4, x.size(1)]).unbind(1) if statistics else [found]
     count = degrees(edges, x)
     divisor = count.clamp(min=1)
     mean = parts[0] / divisor

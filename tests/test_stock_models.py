@@ -144,7 +144,7 @@ def test_every_name_of_pygs_is_on_offer():
         lambda: ours.ResGatedGraphConv(WIDTH, 3),
         lambda: ours.ClusterGCNConv(WIDTH, 3),
         lambda: ours.TopKPooling(WIDTH),
-        lambda: ours.EdgeCNN(WIDTH, 4, 2),
+        lambda: ours.Sequential("x, edge_index", [(ours.FiLMConv(WIDTH, 3), "x, edge_index -> x")]),
     ],
 )
 def test_a_graph_given_to_a_layer_that_we_do_not_cover_says_what_to_pass(make):

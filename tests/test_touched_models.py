@@ -41,6 +41,7 @@ def test_every_drop_in_has_a_case():
     assert {cls.__name__ for cls in set(DROP_INS.values()) - built} <= {
         *("KNNGraph", "SegmentedKNNGraph", "SumPooling", "AvgPooling", "MaxPooling"),
         *("MLP", "GCN", "GraphSAGE", "GIN", "GAT"),  # test_stock_models.py touches these
+        *("RadiusInteractionGraph", "Distance"),  # they have no weights; see test_clouds.py
     }
 
 

@@ -50,7 +50,7 @@ class OverDifferences(DropIn):
         graph = self._graph(edge_index, source.size(0), target.size(0), False)
         collapses = edge_networks.collapses(steps[1:], graph, self._reduce, first.weight.size(0))
         of_centre, of_offset = first.weight.split(width, 1)
-        dtype = functional.linear(source[:0].detach(), Dense(of_offset)).dtype
+        dtype = functional.linear(source[:0].detach(), Dense(of_offset.detach())).dtype
         # Rounding the two ends' products must not lose much more than rounding x has.
         needs_digits = width <= _MOST_COORDINATES or dtype.itemsize == 2
         if needs_digits and not collapses:

@@ -68,7 +68,7 @@ class PointNetConv(DropIn, pyg.PointNetConv):
                     at_source if sent is None else at_source + sent,
                     -at_target if first.bias is None else first.bias - at_target,
                 )
-                dtype = functional.linear(source[:0], dense).dtype
+                dtype = functional.linear(source[:0].detach(), Dense(of_offset.detach())).dtype
                 return edge_networks.per_node(steps, ends, graph, self._reduce, dtype)
 
         rows = functional.gather(source, edge_index[0]) - functional.gather(target, edge_index[1])
