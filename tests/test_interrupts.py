@@ -29,6 +29,9 @@ for call in [
     torch.inference_mode()(lambda: f.select_knn(x, 4)),
     lambda: exported(x),
     lambda: f.pagerank(ring, damping=1 - 1e-12, personalization={0: 1}, max_iter=10**12),
+    lambda: f.fps(x),
+    lambda: f.condense(torch.ones(len(x)), x),
+    lambda: f.condensation_loss(torch.rand(len(x)), x, torch.arange(len(x))),
     lambda: scripted(x, 4),
 ]:
     threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -44,7 +47,7 @@ for call in [
 
 
 def test_ctrl_c():
-    assert run_python(PRELUDE + CALLS).split() == ["interrupted"] * 6 + ["named"]
+    assert run_python(PRELUDE + CALLS).split() == ["interrupted"] * 9 + ["named"]
 
 
 HANDLER = """

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 from drop_ins import CASES, NODES, WIDTH, inputs, relation_of
-from support import ROOT, operators_run
+from support import ROOT, operators_run, run_python
 from test_attention import LargestTensor
 from test_attention_layers import assert_same, reloaded, rows, twins
 from test_touched_models import Sharing
@@ -75,6 +75,26 @@ def test_scripted_saved_and_loaded(name):
     torch.testing.assert_close(
         *(torch.autograd.grad(y.square().sum(), x) for y in (actual, expected))
     )
+
+
+def test_a_list_of_aggregators_is_scripted_in_the_first_instance_of_a_class():
+    code = """
+import sys
+sys.path.insert(0, "tests")
+import test_more_layers
+test_more_layers.test_scripted_saved_and_loaded("sage statistics")
+print("agrees")
+"""
+    assert run_python(code) == "agrees\n"
+
+
+@pytest.mark.parametrize("name", ["gine", "filters", "gat edges"])
+def test_the_features_of_a_single_edge_stay_on_the_kernels(name):
+    (case, stock, ours), (x, edge_index, weight) = both(name), inputs()
+    with operators_run() as ran:
+        actual = case.call(ours, x, edge_index[:, :1].int(), weight[:1])
+    assert any(op.startswith("frontgi::") for op in ran)
+    torch.testing.assert_close(actual, case.call(stock, x, edge_index[:, :1], weight[:1]))
 
 
 @pytest.mark.parametrize("name", NAMES + DGL_NAMES)

@@ -35,9 +35,9 @@ def _is_foldable_norm(step: Step, width: int, edge_count: int) -> bool:
     return functional.is_plain_call() and edge_count > 1
 
 
-def collapses(steps: list[Step], graph: Graph, reduce: str, width: int) -> bool:
+def collapses(steps: list[Step], edge_count: int, reduce: str, width: int) -> bool:
     """Whether the reduction commutes with ``steps``, so that they too can run per node."""
-    if steps and _is_foldable_norm(steps[0], width, graph.col.size(0)):
+    if steps and _is_foldable_norm(steps[0], width, edge_count):
         steps = steps[1:]
     return all(map(_only_rises, steps)) if reduce in ("max", "min") else not steps
 

@@ -62,6 +62,15 @@ def _either_form(graph: Adjacency) -> Union[Tensor, SparseTensor]:
 pyg_form = _either_form if WITH_TORCH_SPARSE else tensor_form
 
 
+def is_broadcast(edge_attr: Tensor, graph: Adjacency) -> bool:
+    """Whether PyG would spread a single row of it over the edges."""
+    if edge_attr.dim() == 0 or edge_attr.size(0) != 1:
+        return False
+    if is_sparse_tensor(graph) or has_values(native_form(graph)):
+        return True
+    return tensor_form(graph).size(1) != 1
+
+
 def is_pair(x: Features) -> bool:
     return not isinstance(x, Tensor)
 

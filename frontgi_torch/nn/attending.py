@@ -72,9 +72,8 @@ class Attending(DropIn):
     def _why_not_edge_attr(self, edge_attr: Any, graph: Any) -> str:
         if why := gate.why_not_tensor(edge_attr):
             return f"edge_attr {why}"
-        if not torch.jit.is_tracing() and edge_attr.shape[:1] == (1,):
-            if arguments.tensor_form(graph).size(1) != 1:
-                return "edge_attr has one row, which PyG would broadcast"
+        if not torch.jit.is_tracing() and arguments.is_broadcast(edge_attr, graph):
+            return "edge_attr has one row, which PyG would broadcast"
         if self.lin_edge is None:
             return "it has no edge_dim for the edge_attr"
         if gate.why_not_linear(self.lin_edge):

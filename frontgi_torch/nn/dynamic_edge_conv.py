@@ -47,8 +47,9 @@ class OverDifferences(DropIn):
         first = edge_networks.first_linear(steps, source, 2 * width)
         if first is None or target.size(1) != width:
             return None
-        graph = self._graph(edge_index, source.size(0), target.size(0), False)
-        collapses = edge_networks.collapses(steps[1:], graph, self._reduce, first.weight.size(0))
+        collapses = edge_networks.collapses(
+            steps[1:], edge_index.size(1), self._reduce, first.weight.size(0)
+        )
         of_centre, of_offset = first.weight.split(width, 1)
         dtype = functional.linear(source[:0].detach(), Dense(of_offset.detach())).dtype
         # Rounding the two ends' products must not lose much more than rounding x has.
@@ -56,6 +57,7 @@ class OverDifferences(DropIn):
         if needs_digits and not collapses:
             return None
 
+        graph = self._graph(edge_index, source.size(0), target.size(0), False)
         source, target = map(edge_networks.without_unused, (source, target), edge_index.unbind())
         if needs_digits:
             at_target = edge_networks.in_float64(target, of_centre.double() - of_offset)

@@ -19,7 +19,7 @@ from frontgi_torch.nn.peer_forward import PeerForward
 from frontgi_torch.ops import Message
 
 
-def _is_a_row_per_edge(edge_attr: Optional[Tensor], x: Tensor) -> bool:
+def _is_a_row_per_edge(edge_attr: Optional[Tensor], x: Tensor, graph: Adjacency) -> bool:
     """Anything else PyG broadcasts, takes from the graph or refuses."""
     if edge_attr is None or x.dim() != 2 or edge_attr.dim() != 2:
         return False
@@ -28,7 +28,7 @@ def _is_a_row_per_edge(edge_attr: Optional[Tensor], x: Tensor) -> bool:
             return False
         if torch.jit.is_tracing() or torch.compiler.is_compiling():
             return True
-    return edge_attr.size(0) != 1
+    return not arguments.is_broadcast(edge_attr, graph)
 
 
 class GINEConv(DropIn, pyg.GINEConv):
@@ -47,8 +47,9 @@ class GINEConv(DropIn, pyg.GINEConv):
         self, x: Features, edge_index: Adjacency, edge_attr: OptTensor = None, size: Size = None
     ) -> Tensor:
         if not torch.jit.is_scripting() or self._scripts_peer:
-            is_odd = not _is_a_row_per_edge(edge_attr, arguments.split_pair(x)[0])
-            if self._hands_over(x, edge_index, self.eps) or is_odd:
+            if self._hands_over(x, edge_index, self.eps) or not _is_a_row_per_edge(
+                edge_attr, arguments.split_pair(x)[0], edge_index
+            ):
                 return self._peer_forward(x, pyg_form(edge_index), edge_attr, size)
 
         assert edge_attr is not None
@@ -88,8 +89,9 @@ class CFConv(DropIn, schnet.CFConv):
         self, x: Tensor, edge_index: Adjacency, edge_weight: Tensor, edge_attr: Tensor
     ) -> Tensor:
         if not torch.jit.is_scripting() or self._scripts_peer:
-            is_odd = not _is_a_row_per_edge(edge_attr, x)
-            if self._hands_over(x, edge_index, edge_weight) or is_odd:
+            if self._hands_over(x, edge_index, edge_weight) or not _is_a_row_per_edge(
+                edge_attr, x, edge_index
+            ):
                 return self._peer_forward(x, tensor_form(edge_index), edge_weight, edge_attr)
 
         graph = self._graph(edge_index, x.size(0), None, True)

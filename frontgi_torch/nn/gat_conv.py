@@ -24,9 +24,9 @@ class GATConv(AddingLoops, pyg.GATConv):
     _weights = {"att_src": _VECTOR, "att_dst": _VECTOR, "att_edge": _VECTOR, "bias": ("_outputs",)}
 
     def _why_not_edge_attr(self, edge_attr: Any, graph: Any) -> str:
-        return (
-            "" if self.lin_edge is None else super()._why_not_edge_attr(edge_attr, graph)
-        )  # PyG ignores it
+        if self.lin_edge is None:  # PyG ignores it
+            return ""
+        return super()._why_not_edge_attr(edge_attr, graph)
 
     @overload
     def forward(

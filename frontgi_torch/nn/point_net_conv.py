@@ -61,7 +61,7 @@ class PointNetConv(DropIn, pyg.PointNetConv):
             if x is not None:
                 sent = functional.linear(without_unused(x, edge_index[0]), Dense(of_x))
             whole, steps, dense = steps, steps[1:], Dense(of_offset, first.bias)
-            if edge_networks.collapses(steps, graph, self._reduce, len(of_offset)):
+            if edge_networks.collapses(steps, edge_index.size(1), self._reduce, len(of_offset)):
                 sides = map(without_unused, (source, target), edge_index.unbind())
                 at_source, at_target = (edge_networks.in_float64(side, of_offset) for side in sides)
                 ends = Ends(

@@ -1,0 +1,132 @@
+"""What the random cases share: their draws, and the comparison of a layer with its peer."""
+
+import random
+
+import torch
+from support import FLOATS
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from benchmarks.measure import switched
+
+
+def coin(chance=0.5):
+    return random.random() < chance
+
+
+def size(most):
+    """Small sizes are the likeliest, and every size up to ``most`` occurs."""
+    return int((most + 1) ** random.random())
+
+
+def dressed(tensor):
+    """The same values with other strides, or at an odd address."""
+    kind = random.randrange(6)
+    if kind == 0 and tensor.dim() == 2:
+        return tensor.T.contiguous().T
+    if kind == 1:
+        return tensor.repeat_interleave(2, -1)[..., ::2]
+    if kind == 2:
+        return torch.nn.functional.pad(tensor, (1, 2))[..., 1:-2]
+    return tensor
+
+
+def random_edges(sources, targets):
+    count = random.choice([0, size(8 * targets), size(8 * targets), size(40 * targets)])
+    count = random.randrange(4000, 9000) if coin(0.02) else min(count, 3000)
+    target = (
+        (torch.rand(count) ** random.choice([1, 4, 200]) * targets).long().clamp(max=targets - 1)
+    )
+    edge_index = torch.stack([torch.randint(sources, (count,)), target])
+    return edge_index[:, edge_index[random.randrange(2)].argsort()] if coin(0.3) else edge_index
+
+
+def mlp(inputs, outputs):
+    hidden = size(40)
+    middle = [nn.BatchNorm1d(hidden)] * coin() + [random.choice([nn.ReLU, nn.Tanh])()]
+    rest = [*middle, nn.Linear(hidden, outputs)]
+    return (
+        nn.Sequential(nn.Linear(inputs, hidden), *rest) if coin(0.7) else nn.Linear(inputs, outputs)
+    )
+
+
+def twins(make, *libraries):
+    """The peer's layer and ours, from the same random choices."""
+    state, layers = random.getstate(), []
+    for library in libraries:
+        random.setstate(state)
+        layers.append(make(library).eval())
+    layers[1].load_state_dict(layers[0].state_dict())
+    return layers
+
+
+class Kinks(TorchFunctionMode):
+    """Watches the peer's pass in float64, for what decides how closely another precision can follow.
+
+    ``largest`` is the largest feature on the way, and ``closest`` the least distance of any ReLU's
+    input from 0, as a share of the largest such input.
+    """
+
+    largest, closest = 0, 1
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name = getattr(function, "__name__", "")
+        if name == "relu" and args[0].any():
+            sizes = args[0].detach().abs()
+            self.closest = min(self.closest, float(sizes[sizes > 0].min() / sizes.max()))
+        if name == "tanh" and args[0].numel():
+            self.largest = max(self.largest, float(args[0].detach().abs().max()))
+        return function(*args, **kwargs or {})
+
+
+def roundings_allowed(dtype, edge_index):
+    """In units of the dtype's epsilon times the largest value, since sums cancel.
+
+    A 16-bit type accumulates in float32, and so rounds only where a step stores its result: half a
+    unit each time, for at most eight steps. The wider types also round within their sums. Those over
+    a node's edges may repeat one term, whose errors then add up instead of cancelling.
+    """
+    if dtype.itemsize == 2:
+        return 8 * 0.5
+    return 64 + max(int(ends.bincount(minlength=1).max()) for ends in edge_index) / 4
+
+
+def compare(theirs, ours, their_call, our_call, inputs, edge_index, picks_winners):
+    """Ours runs in a random dtype, and the peer in float64 on the same rounded numbers."""
+    dtype = random.choice([*FLOATS, torch.float32, torch.float64])
+    inputs = [tensor.to(dtype) for tensor in inputs]
+    # A near tie between rounded messages may fall either way, and the gradient follows it.
+    training = coin(0.8) and dtype in ([torch.float64] if picks_winners else FLOATS[:2])
+
+    def results(layer, call, tensors):
+        leaves = [tensor.requires_grad_(training) for tensor in tensors]
+        with torch.set_grad_enabled(training):
+            out = call(layer, *leaves)
+        if not training:
+            return [out]
+        outer = torch.arange(out.numel()).sin().view(out.shape).to(out)
+        leaves += layer.parameters()
+        return [out, *torch.autograd.grad(out, leaves, outer, materialize_grads=True)]
+
+    # On more threads, which of a node's duplicate loops PyG keeps is a race.
+    with switched(threads=1), Kinks() as kinks:
+        theirs = theirs.to(dtype).double()
+        expected = results(theirs, their_call, [t.double().clone() for t in inputs])
+    if dtype == torch.float16 and expected[0].numel() and not 1e-2 < expected[0].abs().max() < 300:
+        return  # a step on the way may leave float16's range
+    actual = results(ours.to(dtype), our_call, [dressed(tensor.clone()) for tensor in inputs])
+    assert actual[0].dtype == dtype
+    unit = roundings_allowed(dtype, edge_index) * torch.finfo(dtype).eps
+    compared = (
+        1 if kinks.closest < 8 * torch.finfo(dtype).eps else None
+    )  # likewise at a ReLU's kink
+    # A gradient that nearly cancels is rounded as its terms are, which show in the other gradients.
+    scales = [float(wanted.abs().max()) if wanted.numel() else 0 for wanted in expected]
+    for index, (mine, wanted) in enumerate([*zip(actual, expected, strict=True)][:compared]):
+        assert mine.shape == wanted.shape
+        if wanted.numel():
+            scale = max(1, kinks.largest, *(scales[1:] if index else scales[:1]))
+            error = (mine - wanted).abs().max().item()
+            assert error <= unit * scale, (
+                f"result {index} is off by {error / unit / scale:.2f} tolerances"
+            )
