@@ -1,6 +1,7 @@
 """Builds the native libraries with ninja. They hold no Python symbols and use only torch's stable ABI."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -38,10 +39,31 @@ TORCH_LIBRARY = [f"-L{TORCH / 'lib'}", "-ltorch_cpu"]
 
 
 def find_nvcc() -> str | None:
-    if os.environ.get("FRONTGI_CUDA") == "0":
-        return None
     home = os.environ.get("CUDA_HOME")
     return (home and shutil.which("nvcc", path=Path(home, "bin"))) or shutil.which("nvcc")
+
+
+def why_no_cuda() -> str:
+    """Why the CUDA library is left out, or "". FRONTGI_CUDA is 0 to forbid it, or 1 to insist."""
+    wish, nvcc = os.environ.get("FRONTGI_CUDA"), find_nvcc()
+    if wish == "0":
+        return "FRONTGI_CUDA is 0"
+    if wish != "1" and torch.version.cuda is None:
+        return "this torch has no CUDA"
+    if nvcc is None:
+        return "nvcc was not found"
+    banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+    release = re.search(r"release (\d+)\.\d+", banner)
+    if release is None or int(release[1]) < 12:
+        return f"{nvcc} is older than CUDA 12, the first with C++20"
+    return ""
+
+
+def architecture_flags() -> list[str]:
+    """For TORCH_CUDA_ARCH_LIST, or else the visible cards, or else the most common ones."""
+    if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
+        os.environ["TORCH_CUDA_ARCH_LIST"] = "7.5;8.0;9.0+PTX"
+    return cpp_extension._get_cuda_arch_flags()
 
 
 def check_prerequisites() -> None:
@@ -99,9 +121,10 @@ def build_cpu_library(library: Path, work: Path) -> None:
 
 def build_cuda_library(library: Path, work: Path) -> None:
     """Needs neither a GPU nor a CUDA build of torch, whose symbols are found when the library loads."""
-    os.environ.setdefault("TORCH_CUDA_ARCH_LIST", "8.0;9.0+PTX")
+    *wrappers, compiler = [word for word in CXX if not word.startswith("-")]  # as in "ccache g++"
+    nvcc = [*wrappers, str(find_nvcc()), f"-ccbin={compiler}", "-Wno-deprecated-gpu-targets"]
     command = [
-        str(find_nvcc()),
+        *nvcc,
         *COMMON_FLAGS,
         *TORCH_HEADERS,
         "-O3",
@@ -109,7 +132,7 @@ def build_cuda_library(library: Path, work: Path) -> None:
         f"-Xcompiler={','.join(HOST_FLAGS)}",
     ]
     device = [
-        *cpp_extension._get_cuda_arch_flags(),
+        *architecture_flags(),
         "--expt-relaxed-constexpr",
         "-fmad=false",
         "-Xptxas=-v",
@@ -120,4 +143,4 @@ def build_cuda_library(library: Path, work: Path) -> None:
         for source in sources("cuda", ".cu", ".cpp")
     }
     commands[ROOT / "csrc/runtime/memory.cpp"] = command
-    build(library, work, commands, [command[0], "-Wno-deprecated-gpu-targets"])
+    build(library, work, commands, nvcc)

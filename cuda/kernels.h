@@ -12,11 +12,9 @@
 
 namespace frontgi::gpu {
 
-// These two validate the graph, and wait for the host once to raise about it.
+// These never wait. A bad index fails an assertion on the device.
 void build_csr(const Gpu& gpu, const EdgeList& list, CsrOutput out);
 void transpose_csr(const Gpu& gpu, const Csr& graph, CsrOutput out);
-
-// These never wait. Given a bad index, they skip the access and write NaN to that row.
 template <class R>
 void gcn_norm(const Gpu& gpu, const GcnNorm<R>& job);
 template <class T>

@@ -1,24 +1,31 @@
 """``python -m frontgi_torch`` prints what the library will use on this machine."""
 
 import argparse
+import sys
 
 import torch
 
 import frontgi_torch
-from frontgi_torch.ops.library import CUDA_LIBRARY, native
+from frontgi_torch import self_check
+from frontgi_torch.ops import cuda
+from frontgi_torch.ops.library import CPU_LIBRARY, native
 
 
 def cuda_state() -> str:
-    if not CUDA_LIBRARY.exists():
-        return "kernels not built (nvcc was not found at install time)"
-    if not torch.version.cuda:
-        return "kernels built, but this torch is CPU-only"
-    devices = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    return f"kernels loaded; {', '.join(devices) or 'no GPU found'}"
+    if torch.version.cuda is None:
+        return "not used, because this torch has no CUDA"
+    if cuda.WHY_NOT_LOADED:
+        return f"layers go to PyG or DGL, because {cuda.WHY_NOT_LOADED}"
+    states = []
+    for index in range(torch.cuda.device_count()):
+        why = cuda.why_no_kernels(index)
+        state = f"layers go to PyG or DGL, because {why}" if why else "kernels ready"
+        states.append(f"{torch.cuda.get_device_name(index)}: {state}")
+    return "; ".join(states) or "kernels loaded, but torch finds no GPU"
 
 
 def cmake_prefix() -> str:
-    return f"{torch.utils.cmake_prefix_path};{CUDA_LIBRARY.parent / 'cmake'}"
+    return f"{torch.utils.cmake_prefix_path};{CPU_LIBRARY.parent / 'cmake'}"
 
 
 def report() -> str:
@@ -41,4 +48,10 @@ if __name__ == "__main__":
     parser.add_argument(
         "--cmake-prefix", action="store_true", help="print CMAKE_PREFIX_PATH for torch and us"
     )
-    print(cmake_prefix() if parser.parse_args().cmake_prefix else report())
+    parser.add_argument(
+        "--check", action="store_true", help="test every operator on the CPU and on each GPU"
+    )
+    options = parser.parse_args()
+    print(cmake_prefix() if options.cmake_prefix else report())
+    if options.check and not self_check.check_every_device():
+        sys.exit(1)

@@ -44,6 +44,7 @@ is_legacy_batched = _private("torch._C:_functorch.is_legacy_batchedtensor")
 count_function_modes = _private("torch._C:_len_torch_function_stack")
 function_modes = _private("torch.overrides:_get_current_function_mode_stack")
 has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook")
+DispatchMode = _private("torch.utils._python_dispatch:TorchDispatchMode")
 
 # For export.
 FunctionalTensorMode = _private("torch._subclasses.functional_tensor:FunctionalTensorMode")
@@ -86,6 +87,11 @@ def version_of(tensor: torch.Tensor) -> int:
 def arguments_of(op: Any) -> list[Any]:
     """The entries of an operator's schema, each with a name and perhaps a default."""
     return op.default._schema.arguments
+
+
+def add_tag(op: Any, tag: Any) -> None:
+    """The stable ABI takes no tags before torch 2.12. The compiler reads them from Python."""
+    op._tags = [*op.tags, tag]
 
 
 def checkpointed_in(frame: Any) -> Optional[tuple[Any, str]]:

@@ -1,5 +1,6 @@
 import contextlib
 import importlib.util
+import zlib
 
 import pytest
 import torch
@@ -17,7 +18,12 @@ def pytest_report_header():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", choices=["cpu", "cuda"], help="run only the tests on this device")
+    parser.addoption(
+        "--device",
+        choices=["cpu", "cuda", "emulated"],
+        help="run only the tests on this device; `make test-emulated` sets up the last",
+    )
+    parser.addoption("--share", type=int, default=1, metavar="N", help="run one test in about N")
 
 
 def pytest_generate_tests(metafunc):
@@ -26,8 +32,12 @@ def pytest_generate_tests(metafunc):
     if needs("cuda_only"):
         skip = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
         devices = [pytest.param("cuda", marks=skip)]
+    elif needs("cpu_only"):
+        devices = ["cpu"]
+    elif metafunc.config.option.device == "emulated":
+        devices = ["emulated"]
     else:
-        devices = ["cpu"] + ["cuda"] * (torch.cuda.is_available() and not needs("cpu_only"))
+        devices = ["cpu"] + ["cuda"] * torch.cuda.is_available()
     metafunc.parametrize("device", devices, indirect=True)
 
 
@@ -39,8 +49,13 @@ def pytest_collection_modifyitems(config, items):
             or chosen.get("strategy") == "features"
         )
         # The DGL that pip installs has no CUDA.
-        pointless = chosen["device"] == "cuda" and (repeats or item.get_closest_marker("needs_dgl"))
-        return config.option.device in (None, chosen["device"]) and not pointless
+        lacks_dgl = chosen["device"] == "cuda" and item.get_closest_marker("needs_dgl")
+        too_slow = chosen["device"] == "emulated" and item.get_closest_marker("not_emulated")
+        return (
+            config.option.device in (None, chosen["device"])
+            and not (lacks_dgl or too_slow or (repeats and chosen["device"] != "cpu"))
+            and zlib.crc32(item.nodeid.encode()) % config.option.share == 0
+        )
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
@@ -54,8 +69,15 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def device(request):
     """Every test runs on every device, which is the default for the tensors that it makes."""
-    with contextlib.nullcontext() if request.param == "cpu" else torch.device(request.param):
-        yield request.param
+    if request.param != "emulated":
+        with contextlib.nullcontext() if request.param == "cpu" else torch.device(request.param):
+            yield request.param
+        return
+    import emulation
+
+    with emulation.emulated():
+        yield "cpu"
+    assert "assertion" not in emulation.take_events(), "on a GPU, every later test would fail"
 
 
 @pytest.fixture(autouse=True)

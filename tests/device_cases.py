@@ -46,10 +46,10 @@ def with_gradients(function, *inputs):
 
 
 def hubs_and_mess(nodes=400):
-    """Hubs side by side, of lengths either side of a chunk."""
+    """Hubs side by side, of lengths either side of a long row and of the emulation's chunk."""
     hubs = [
         torch.stack([torch.randint(nodes, (degree,)), torch.full((degree,), 5 + row)])
-        for row, degree in enumerate([129, 128, 257, 256, 130])
+        for row, degree in enumerate([250, 257, 294, 610, 301])
     ]
     return torch.cat([star_edges(nodes - 1), messy_edges(nodes), *hubs], 1)
 
@@ -138,15 +138,19 @@ def normalisation(on_device):
             )
 
 
-def fusion(on_device, shapes=((64, 64, 0), (7, 5, 3), (16, 33, 20), (8, 8, 8))):
-    edge_index = hubs_and_mess(700)
-    for (inputs, hidden, outputs), dtype, reduce in zip(
-        shapes,
-        [torch.float32, torch.float64, torch.bfloat16, torch.float16],
-        ["sum", "max", "mean", "min"],
-        strict=False,
-    ):
-        x, root = torch.randn(2, 700, inputs, dtype=dtype)
+@contextlib.contextmanager
+def tf32():
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = "none"
+
+
+def layers_of(on_device, shapes, roundings=64):
+    edge_index = hubs_and_mess(330)
+    for dtype, reduce, inputs, hidden, outputs in shapes:
+        x, root = torch.randn(2, 330, inputs, dtype=dtype) / 8
         weight, root_weight = torch.randn(2, hidden, inputs, dtype=dtype)
         second = (
             Dense(torch.randn(hidden, outputs, dtype=dtype).t(), torch.randn(outputs))
@@ -156,50 +160,85 @@ def fusion(on_device, shapes=((64, 64, 0), (7, 5, 3), (16, 33, 20), (8, 8, 8))):
         first = Dense(weight, torch.randn(hidden), "relu")
         arguments = (
             x,
-            csr_edges(edge_index, 700, reduce=reduce),
+            csr_edges(edge_index, 330, reduce=reduce),
             first,
             root,
             torch.tensor([1.5]),
             root_weight,
             second,
         )
-        assert_same(on_device, lambda: ops.aggregate_update(*arguments))
+        assert_same(on_device, lambda: ops.aggregate_update(*arguments), roundings)
+
+
+def fusion(on_device):
+    shapes = [
+        (torch.float32, "sum", 64, 64, 0),
+        (torch.float32, "max", 4, 5, 3),
+        (torch.bfloat16, "mean", 16, 33, 20),
+        (torch.float16, "min", 8, 8, 8),
+        (torch.bfloat16, "mean", 256, 40, 0),
+    ]
+    layers_of(on_device, shapes)
+    with tf32():
+        layers_of(on_device, [(torch.float32, "mean", 132, 36, 256)], 2**13)
 
 
 def wide_layers(on_device):
-    fusion(on_device, ((150, 131, 0), (100, 130, 9), (160, 160, 160)))
+    shapes = [
+        (torch.float32, "sum", 150, 131, 0),
+        (torch.float64, "max", 50, 130, 9),
+        (torch.bfloat16, "mean", 165, 9, 260),
+        (torch.float16, "mean", 3, 5, 0),
+    ]
+    layers_of(on_device, shapes)
 
 
-def bad_graphs(on_device):
-    x, dense = torch.ones(300, 4), Dense(torch.ones(4, 4))
-    good = csr_edges(star_edges(299), 300)
-    for field, position, value, rows in [
-        ("col", 3, 300, [0]),
-        ("col", 400, -1, [102]),
-        ("col", 400, 2**32, [102]),
-        ("rowptr", 200, 10**6, [199, 200]),
-    ]:
-        edges = good._replace(
-            **{field: getattr(good, field).long().index_fill(0, torch.tensor([position]), value)}
-        )
-        with on_device():
-            results = (
-                ops.aggregate(x, edges),
-                ops.aggregate(x, edges._replace(reduce="max")),
-                ops.aggregate_update(x, edges, dense),
-                attend(Attention("gated", 2, True, 0.2, [x[0]]), edges, x, x, x)[0],
-            )
-            assert native.edge_dot(x, x, edges.rowptr, edges.col, None, False).isnan().any()
-            ops.gcn_norm(edges.rowptr, edges.col, torch.ones(len(edges.col)), "add", 1.0, x.dtype)
-        for result in results:
-            assert result.isnan().any(1).nonzero().flatten().tolist() == rows
-        message = ""
-        with on_device():
-            try:
-                ops.transpose_csr(edges.rowptr, edges.col, x, True)
-            except (IndexError, ValueError) as error:
-                message = str(error)
-        assert f" {value}," in message
+def long_sums(on_device):
+    """In 16 bits, such a sum would stop growing."""
+    for dtype in FLOATS[2:]:
+        x, weight = torch.ones(3000, 2, dtype=dtype), torch.ones(3, 3000, dtype=dtype)
+        assert_same(on_device, lambda: native.weight_gradient(x, x), 0)
+        assert_same(on_device, lambda: ops.update(x.t(), Dense(weight)), 0)
+
+
+def nan_behind_relu(on_device):
+    for dtype in FLOATS:
+        x, weight = torch.randn(40, 8, dtype=dtype), torch.randn(5, 8, dtype=dtype)
+        x[3, 2], x[9, 7] = torch.nan, torch.inf
+        assert_same(on_device, lambda: ops.update(x, Dense(weight, None, "relu")))
+
+
+def bad_graph(use, field, position, value):
+    good = csr_edges(star_edges(399), 400)
+    bad = getattr(good, field).long().index_fill(0, torch.tensor([position]), value)
+    x = torch.ones(400, 4)
+    return partial(USES[use], x, good._replace(**{field: bad}))
+
+
+USES = {
+    "sum": ops.aggregate,
+    "fused": lambda x, edges: ops.aggregate_update(x, edges, Dense(x[:4])),
+    "dot": lambda x, edges: native.edge_dot(x, x, edges.rowptr, edges.col, None, False),
+    "norm": lambda x, edges: ops.gcn_norm(edges.rowptr, edges.col, None, "add", 1.0, x.dtype),
+    "transpose": lambda x, edges: ops.transpose_csr(edges.rowptr, edges.col, x, True),
+}
+
+#: Each fails an assertion, after which a real GPU is of no more use to the process.
+BAD_GRAPHS = {
+    f"{field} {use} {position} {value}": bad_graph(use, field, position, value)
+    for use in USES
+    for field, position, value in [
+        ("col", 3, 400),
+        ("col", 500, -1),
+        ("col", 500, 2**32),
+        ("rowptr", 200, 10**6),
+        ("rowptr", 0, 1),
+        ("rowptr", 400, 797),
+    ]
+} | {
+    f"{end} edge_index": partial(frontgi_torch.aggregate, torch.ones(3, 1), torch.tensor(pair))
+    for end, pair in [("col", [[3], [0]]), ("target", [[0], [-1]])]
+}
 
 
 def attention(on_device):
@@ -280,6 +319,22 @@ def pruned_search(on_device):
 
 def brute_search(on_device):
     searches(on_device, "brute")
+
+
+def filtered_search(on_device):
+    """A real GPU filters only where there are enough queries to fill it."""
+    spread = torch.randn(260, 19)
+    far_apart = spread + 1000 * (torch.arange(260) % 2)[:, None]  # beyond what TF32 can tell
+    ties = torch.randint(2, (260, 16)).float()
+    for x in (spread, far_apart, ties, spread * 1e-22, spread * 1e16, spread.bfloat16()):
+        queries = x.repeat(60 if on_device is on_gpu else 1, 1)[5:-80]
+        options = {"queries": queries, "method": "brute"}
+        assert_same(on_device, lambda: frontgi_torch.select_knn(x, 7, **options), 0)
+    masks = {"can_query": torch.rand(260) < 0.8, "can_be_found": torch.rand(260) < 0.8}
+    options = masks | {"batch": (torch.arange(260) % 20 == 0).long(), "method": "brute"}
+    assert_same(on_device, lambda: frontgi_torch.select_knn(spread, 20, **options), 0)
+    arguments = (spread, None, None, None, 9, 4.5, False, False, True, "brute", "nearest")
+    assert_same(on_device, lambda: native.neighbour_edges(*arguments))
 
 
 def edge_lists(on_device):
@@ -393,11 +448,13 @@ CASES = [
     normalisation,
     fusion,
     wide_layers,
+    long_sums,
+    nan_behind_relu,
     attention,
     messages,
-    bad_graphs,
     pruned_search,
     brute_search,
+    filtered_search,
     edge_lists,
     full_balls,
     integer_points,
@@ -407,29 +464,14 @@ CASES = [
 ]
 
 
-class Redirect(TorchDispatchMode):
-    """Gives each of our operators to ``run(op, args)``."""
-
-    def __init__(self, run):
-        super().__init__()
-        self.run = run
+class on_gpu(TorchDispatchMode):
+    """Runs each of our operators on the GPU."""
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        return self.run(op, args) if op.namespace == "frontgi" else op(*args, **(kwargs or {}))
-
-
-@contextlib.contextmanager
-def on_gpu():
-    def run(op, args):
-        with torch.device("cpu"):
-            return tree_map_only(
-                torch.Tensor,
-                torch.Tensor.cpu,
-                op(*tree_map_only(torch.Tensor, torch.Tensor.cuda, args)),
-            )
-
-    with Redirect(run):
-        yield
+        if op.namespace != "frontgi":
+            return op(*args, **(kwargs or {}))
+        result = op(*tree_map_only(torch.Tensor, torch.Tensor.cuda, args))
+        return tree_map_only(torch.Tensor, torch.Tensor.cpu, result)
 
 
 if __name__ == "__main__":

@@ -1,85 +1,46 @@
 """The CUDA kernels and their launch logic, run on the host under AddressSanitizer."""
 
 import json
-import os
+import re
 import subprocess
 import sys
 
+import emulation
 import pytest
 from support import ROOT
 
-import native_build
-
-pytestmark = pytest.mark.cpu_only
-
-EMULATION = ROOT / "tests/emulation"
-ORDERS = ["forward", "backward", "shuffled"]
+pytestmark = [pytest.mark.cpu_only, pytest.mark.xdist_group("emulation")]
 
 
-@pytest.fixture(scope="module")
-def library():
-    work = ROOT / "build/emulation"
-    plain = [
-        *native_build.CXX,
-        f"-I{EMULATION}",
-        *native_build.COMMON_FLAGS,
-        *native_build.HOST_FLAGS,
-        *native_build.TORCH_HEADERS,
-        "-O1",
-        "-g1",
-    ]
-    checked = [*plain, "-fsanitize=address,alignment", "-fno-sanitize-recover=all", "-x", "c++"]
-    sources = [
-        source
-        for source in native_build.sources("cuda", ".cu", ".cpp")
-        if source.name != "platform.cu"
-    ]
-    commands = dict.fromkeys([*sources, ROOT / "csrc/runtime/memory.cpp"], checked) | {
-        EMULATION / "threads.cpp": plain
-    }
-    built = work / "out/libemulated.so"
-    native_build.build(
-        built,
-        work,
-        commands,
-        [*native_build.CXX, "-fsanitize=address,alignment"],
-    )
-    return built
-
-
-@pytest.fixture(scope="module", params=ORDERS)
-def report(request, library):
-    def path_of(name):
-        return subprocess.check_output(
-            [*native_build.CXX, f"-print-file-name={name}"], text=True
-        ).strip()
-
-    environment = os.environ | {
-        # libstdc++ too, or the sanitizer finds no __cxa_throw to wrap.
-        "LD_PRELOAD": f"{path_of('libasan.so')} {path_of('libstdc++.so')}",
-        # Fresh memory is filled with NaN, so that an output left unwritten shows.
-        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0"
-        ":malloc_fill_byte=255:max_malloc_fill_size=1048576",
-        "PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}",
-    }
+def run_emulated(*arguments):
+    emulation.build()
     done = subprocess.run(
-        [sys.executable, EMULATION / "run_cases.py", library, request.param],
-        env=environment,
+        [sys.executable, *arguments],
+        env=emulation.environment(),
+        cwd=ROOT,
         capture_output=True,
         text=True,
         timeout=1200,
     )
-    assert done.returncode == 0, done.stderr[-6000:]
-    return json.loads(done.stdout)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-6000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module", params=emulation.ORDERS)
+def report(request):
+    return json.loads(run_emulated(emulation.FOLDER / "run_cases.py", request.param))
 
 
 def test_the_intended_kernels_ran_and_agreed_with_the_cpu(report):
     assert {"pairs_of_list", "pairs_of_csr", "sort"} <= set(report["conversion"])
     assert {"walk_hub_chunks", "walk_rows"} <= set(report["aggregation"])
-    assert report["fusion"] == ["fused_tiles", "walk_hub_chunks"]
+    assert report["fusion"] == ["fused_tiles", "pack_weights", "walk_hub_chunks"]
     assert {"score_slots", "gate_slots", "walk_hub_chunks", "walk_rows"} <= set(report["attention"])
     assert {"pick_farthest", "claim_in_turn", "repel", "pair_up"} <= set(report["point_clouds"])
     assert "fused_tiles" not in report["wide_layers"]
+    assert "multiply_tiles" in report["wide_layers"]
+    assert "filter_tiles" in report["filtered_search"]
+    assert report["small layer"] == ["walk_rows"]
     assert {"estimate_frame", "walk_tree"} <= set(report["pruned_search"])
     assert {"search_tiles", "merge_parts"} <= set(report["brute_search"])
     assert "walk_tree" not in report["brute_search"]
@@ -89,8 +50,8 @@ def test_the_intended_kernels_ran_and_agreed_with_the_cpu(report):
 
 def test_waits_for_the_host(report):
     assert report["waits"] == {
-        "layer": 0,
-        "conversion": 1,
+        "layers on a Graph": 0,
+        "layers on edge_index": 0,
         "select_knn": 1,
         "knn_graph": 1,
         "radius_graph": 1,
@@ -101,3 +62,22 @@ def test_low_rank_data_is_pruned_about_as_well_as_on_the_cpu(report):
     on_device, on_cpu = report["candidates"]
     assert on_device <= 3 * on_cpu
     assert on_device < 400
+
+
+def test_the_filter_leaves_few_queries_to_plain_brute_force(report):
+    assert report["unfiltered"] < 400 / 20
+
+
+def test_a_bad_index_fails_an_assertion_that_names_it(report):
+    words = {"col": "source index", "target": "target index", "rowptr": "rowptr must rise"}
+    for case, error in report["errors"].items():
+        assert "device-side assert" in error and words[case.split()[0]] in error, case
+
+
+def test_a_hub_is_summed_as_a_tree(report):
+    assert report["error of a hub"] < 3e-7
+
+
+def test_a_share_of_the_ordinary_suite():
+    summary = run_emulated("-m", "pytest", "-q", "--device", "emulated", "--share", "40")
+    assert int(re.search(r"(\d+) passed", summary)[1]) > 100

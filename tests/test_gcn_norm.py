@@ -28,6 +28,7 @@ def test_stored_loops_are_counted(isa, loops, index_type):
     assert loop_weight.tolist() == ([] if loops == "as_stored" else loop.tolist())
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("index_type", INDEX_TYPES)
 def test_a_bad_source_is_found_wherever_it_is(isa, index_type):
     rowptr, col, _ = rows_with_loops(index_type)

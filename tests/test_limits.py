@@ -5,7 +5,7 @@ import torch
 from support import run_python
 
 from frontgi_torch import knn
-from frontgi_torch.ops.native_errors import restore_errors
+from frontgi_torch.ops.last_stop import add_last_stop
 
 pytestmark = pytest.mark.cpu_only
 
@@ -126,7 +126,7 @@ def test_no_memory_on_cuda_has_torchs_type(text, error):
     name = registry.define(f"{error.__name__}(Tensor x) -> Tensor")
     registry.impl(name, fail, "CPU")
     op = getattr(torch.ops.frontgi_test, name).default
-    restore_errors(op, registry)
+    add_last_stop(op, registry=registry)
     with torch.inference_mode(), pytest.raises(error, match=text) as raised:
         op(torch.ones(1))
     assert (raised.type, raised.value.args) == (error, (text,))

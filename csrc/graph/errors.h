@@ -1,4 +1,4 @@
-// What a bad graph raises, on every device. The types are PyG's.
+// What a bad graph raises. The types are PyG's.
 #pragma once
 
 #include <stdexcept>

@@ -17,9 +17,7 @@ __global__ void __launch_bounds__(256, 4)
     if (edge < graph.edges) {
       const Ends ends = cursor.ends_of(edge);
       const int32_t row = ends.row, source = ends.source;
-      const bool broken = ends.broken();
-      const int64_t width = broken || (job.skip_loops && source == row) ? 0 : job.at_source.width;
-      if (broken) sum = kNan<R>;
+      const int64_t width = job.skip_loops && source == row ? 0 : job.at_source.width;
       for (int64_t column = lane * Columns; column < width; column += lanes * Columns) {
         const auto left = load_packet<Columns>(job.at_target[row] + column),
                    right = load_packet<Columns>(job.at_source[source] + column);

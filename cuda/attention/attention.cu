@@ -39,9 +39,8 @@ FRONTGI_INLINE void for_each_head(const EdgePairs<T>& job, Range slots, int lane
       const Edge edge{static_cast<uint32_t>(ends.source), static_cast<uint32_t>(slot)};
       for (int64_t channel = lane * Columns; channel < channels; channel += lanes * Columns) {
         const PacketBlock<R, Columns> block{static_cast<int32_t>(head * channels + channel)};
-        sum = add(block, ends.broken() || is_replaced ? -1 : ends.row, edge, head, sum);
+        sum = add(block, is_replaced ? -1 : ends.row, edge, head, sum);
       }
-      if (ends.broken()) sum = kNan<R>;
     }
     done(slot, head, sum);
   }

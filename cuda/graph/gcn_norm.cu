@@ -13,8 +13,9 @@ struct StoredLoops {
 
 __global__ void find_loops(Csr graph, StoredLoops* loops) {
   const int64_t edge = thread_index();
-  const int32_t source = edge < graph.edges ? checked_source(graph, edge) : -1;
-  if (source < 0 || edge < graph.rowptr[source] || edge >= graph.rowptr[source + 1]) return;
+  if (edge >= graph.edges) return;
+  const uint32_t source = checked_source(graph, edge);
+  if (edge < graph.rowptr[source] || edge >= graph.rowptr[source + 1]) return;
   atomicAdd(&loops[source].count, 1u);
   atomicMax(&loops[source].complement_of_first, ~static_cast<uint32_t>(edge));
   atomicMax(&loops[source].last, static_cast<uint32_t>(edge));
@@ -42,13 +43,13 @@ template <class R>
 __global__ void weigh_nodes(GcnNorm<R> job, const StoredLoops* loops, R* one) {
   const int64_t node = thread_index();
   if (node >= job.graph.targets) return;
-  const CheckedEdges edges = checked_edges(job.graph, node);
+  const EdgeRange edges = checked_edges(job.graph, node);
   R degree = edges.size();
   if (loops) {
     job.loop_weight[node] = weight_of_loop(job, node, loops[node]);
     degree = (edges.size() - loops[node].count) + job.loop_weight[node];
   }
-  job.scale[node] = edges.broken ? kNan<R> : inverse_root(degree);
+  job.scale[node] = inverse_root(degree);
   if (one && node == 0) *one = 1;
 }
 

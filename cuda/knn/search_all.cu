@@ -25,29 +25,13 @@ __device__ void search_tile(const BruteSearch<R>& job, Range tile, int64_t part)
     return job.space.template list<Spilled>(query, queries.list_size);
   };
   Positions* const findable = reinterpret_cast<Positions*>(job.space.extra());
-  __syncwarp();
-  if (lane_index() < kTileQueries) {
-    findable[lane_index()] =
-        lane_index() < tile.size()
-            ? queries.positions(queries.order[tile.begin + lane_index()], job.bins.points)
-            : Positions{};
-  }
-  __syncwarp();
-  Range any{job.bins.points, 0};
-  for (int query = 0; query < kTileQueries; ++query) {
-    list(query).clear(queries.ball.largest_key());
-    if (findable[query].begin == findable[query].end) continue;
-    any = {lesser<int64_t>(any.begin, findable[query].begin),
-           greater<int64_t>(any.end, findable[query].end)};
-    if (queries.tally && part == 0 && lane_index() == 0) {
-      atomicAdd(&queries.tally->candidates,
-                static_cast<unsigned long long>(findable[query].end - findable[query].begin));
-    }
+  const Range bins = start_tile<kTileQueries>(queries, tile, job.bins.points, findable, list)
+                         .part(part, job.parts);
+  if (queries.tally && part == 0 && lane_index() < kTileQueries) {
+    const Positions own = findable[lane_index()];
+    atomicAdd(&queries.tally->candidates, static_cast<unsigned long long>(own.end - own.begin));
   }
 
-  const Range bins =
-      Range{any.begin / kBin, greater(any.begin / kBin, ceil_div(any.end, kBin))}.part(part,
-                                                                                       job.parts);
   for (int64_t bin = bins.begin; bin < bins.end; ++bin) {
     const int32_t position = bin * kBin + lane_index(), id = job.bins.ids[position];
     const R *theirs = job.bins.at(position), *ours = job.query_bins.at(tile.begin);
@@ -67,11 +51,12 @@ __device__ void search_tile(const BruteSearch<R>& job, Range tile, int64_t part)
     for (int query = 0; query < kTileQueries; ++query) {
       list(query).offer(
           {queries.ball.key(distance[query], id),
-           position >= findable[query].begin && position < findable[query].end ? id : -1});
+           findable[query].hold(position) ? id : -1});
     }
   }
 
   for (int query = 0; query < tile.size(); ++query) {
+    if (!queries.is_open(queries.order[tile.begin + query])) continue;
     if (job.parts == 1) {
       list(query).answer(queries, queries.order[tile.begin + query]);
       continue;
@@ -101,6 +86,7 @@ __global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp)
   const int64_t entries = job.parts * queries.list_size;
   for (int64_t position = thread_index() / kWarp; position < queries.rows.rows;
        position += warp_count()) {
+    if (!queries.is_open(queries.order[position])) continue;
     list.clear(queries.ball.largest_key());
     // Every part's best first, which soon leaves the rest nothing to add.
     for (int64_t entry = lane_index(); entry < round_up(entries, kWarp); entry += kWarp) {

@@ -33,6 +33,8 @@ struct SortedPoints {
 
 struct Positions {
   int32_t begin, end;
+
+  __device__ bool hold(int32_t position) const { return position >= begin && position < end; }
 };
 
 // [bin][dimension][lane], with the id of each lane's point, or -1 if it may not be found.
@@ -73,9 +75,11 @@ struct Queries {
   Neighbours<R> out;
   Census* tally;  // null unless the host will read it again
   bool tallies_edges;
+  const bool* answered = nullptr;  // by row: those that brute force is to leave alone
 
+  __device__ bool is_open(int64_t row) const { return !(answered && answered[row]); }
   __device__ Positions positions(int64_t row, int64_t points) const {
-    if (mask && !mask[row]) return {0, 0};
+    if ((mask && !mask[row]) || !is_open(row)) return {0, 0};
     return findable ? findable[row] : Positions{0, static_cast<int32_t>(points)};
   }
 };
@@ -116,6 +120,11 @@ BoxedBins<R> box_bins(const Gpu& gpu, const Bins<R>& bins, Matrix<const R> proje
 template <class R>
 void search_tree(const Gpu& gpu, const Queries<R>& queries, Matrix<const R> projected,
                  const Bins<R>& bins, const Boxes<R>& boxes);
+
+// Says which queries it has answered, or nothing where it would not pay.
+DeviceBuffer<bool> search_filtered(const Gpu& gpu, const Queries<float>& queries,
+                                   const SortedPoints<float>& points, const Bins<float>& bins,
+                                   double group_size);
 
 // Not for Keep::kCount.
 template <class R>

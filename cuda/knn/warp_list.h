@@ -172,10 +172,14 @@ struct ListSpace {
 
   // A constant Spilled lets the compiler use shared-memory instructions.
   template <bool Spilled>
-  __device__ WarpList<R> list(int index, int32_t size) const {
+  __device__ WarpList<R> list_at(int64_t first, int32_t size) const {
     Candidate<R>* const entries = Spilled ? spilled + thread_index() / kWarp * entries_per_warp
                                           : reinterpret_cast<Candidate<R>*>(extra() + extra_bytes);
-    return {entries + int64_t{index} * size, size, reinterpret_cast<Arrivals<R>*>(warp_memory())};
+    return {entries + first, size, reinterpret_cast<Arrivals<R>*>(warp_memory())};
+  }
+  template <bool Spilled>
+  __device__ WarpList<R> list(int index, int32_t size) const {
+    return list_at<Spilled>(int64_t{index} * size, size);
   }
 };
 
@@ -198,6 +202,28 @@ struct ListLaunch {
     grid = {blocks, kWarps * kWarp, kWarps * space.bytes_per_warp()};
   }
 };
+
+// Clears the lists of a tile of queries, and notes what each may find. Returns the bins that hold it.
+template <int Count, class R, class ListOf>
+__device__ Range start_tile(const Queries<R>& queries, Range tile, int64_t points,
+                            Positions* findable, const ListOf& list) {
+  __syncwarp();
+  if (lane_index() < Count) {
+    findable[lane_index()] =
+        lane_index() < tile.size()
+            ? queries.positions(queries.order[tile.begin + lane_index()], points)
+            : Positions{};
+  }
+  __syncwarp();
+  Range any{points, 0};
+  for (int query = 0; query < Count; ++query) {
+    list(query).clear(queries.ball.largest_key());
+    if (findable[query].begin == findable[query].end) continue;
+    any = {lesser<int64_t>(any.begin, findable[query].begin),
+           greater<int64_t>(any.end, findable[query].end)};
+  }
+  return {any.begin / kBin, greater(any.begin / kBin, ceil_div(any.end, kBin))};
+}
 
 __device__ inline int64_t warp_count() {
   return int64_t{gridDim.x} * blockDim.x / kWarp;

@@ -7,7 +7,13 @@ namespace {
 #include "message/programs.h"
 }  // namespace
 
-// Each has two gathers in flight for every edge, and the last two hold several results.
+// Each makes two gathers for every edge, and the last two hold several results.
+template <int Columns, class T>
+inline constexpr int kEdgesInFlight<Walked<MessageSum, Columns, T>> = 2;
+template <int Columns, class T>
+inline constexpr int kEdgesInFlight<Walked<MessageStatistics, Columns, T>> = 2;
+template <int Columns, class T>
+inline constexpr int kEdgesInFlight<Walked<MessageGradient, Columns, T>> = 2;
 template <int Columns, class T>
 inline constexpr int kResidentBlocks<Walked<MessageSum, Columns, T>> = 2;
 template <int Columns, class T>

@@ -10,9 +10,11 @@
 
 #ifdef __CUDACC__
 #define FRONTGI_UNROLL _Pragma("unroll")
+#define FRONTGI_ROLLED _Pragma("unroll 1")
 #define FRONTGI_INLINE __device__ __forceinline__
 #else
 #define FRONTGI_UNROLL
+#define FRONTGI_ROLLED
 #define FRONTGI_INLINE inline
 #endif
 
@@ -26,8 +28,6 @@ inline constexpr uint32_t kAllLanes = ~0u;
 // "No index yet", for atomicMin.
 inline constexpr uint32_t kNone = ~0u;
 
-template <class R>
-inline constexpr R kNan = std::numeric_limits<R>::quiet_NaN();
 template <class R>
 inline constexpr R kInfinity = std::numeric_limits<R>::infinity();
 

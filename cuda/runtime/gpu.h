@@ -19,25 +19,30 @@ inline constexpr Element kElementOf = std::is_same_v<T, float>      ? Element::k
 // A matrix as the library GEMM takes it.
 struct Strided {
   const void* data;
+  Element element;
   int64_t rows, columns, row_stride, column_stride;
 
-  Strided transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+  Strided transposed() const { return {data, element, columns, rows, column_stride, row_stride}; }
 };
 
 struct GpuLimits {
   int multiprocessors, l2_bytes, shared_bytes;
+  bool from_ampere;  // which brought TF32 and bfloat16
+  int least_hub_edges;  // a block walks fewer sooner than another kernel would
 };
 
 class Gpu {
  public:
   void* stream = nullptr;
   GpuLimits limits = {};
+  bool allows_tf32 = false;  // for products of float32
 
   // From the host framework's stream-ordered allocator, so it may be released while kernels run.
   virtual std::shared_ptr<void> allocate(int64_t bytes) const = 0;
 
   // out = left * right, plus the row `bias` if there is one, or plus `out` if `accumulate`.
-  virtual void matmul(Element element, Strided left, Strided right, const void* bias,
+  // Operands of 16 bits have a float32 result, and neither.
+  virtual void matmul(Strided left, Strided right, const void* bias,
                       bool accumulate, Strided out) const = 0;
 
  protected:

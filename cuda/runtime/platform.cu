@@ -9,6 +9,9 @@
 namespace frontgi::gpu {
 namespace {
 
+// It is built for the same cards as every other kernel.
+__global__ void probe() {}
+
 cudaStream_t stream_of(const Gpu& gpu) {
   return static_cast<cudaStream_t>(gpu.stream);
 }
@@ -36,7 +39,15 @@ GpuLimits limits_of(int device) {
     return value;
   };
   return {attribute(cudaDevAttrMultiProcessorCount), attribute(cudaDevAttrL2CacheSize),
-          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
+          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+          attribute(cudaDevAttrComputeCapabilityMajor) >= 8, 8192};
+}
+
+const char* obstacle() {
+  cudaFuncAttributes attributes;
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, probe);
+  cudaGetLastError();  // so that no later launch is blamed for it
+  return status == cudaSuccess ? "" : cudaGetErrorString(status);
 }
 
 void fill_bytes(const Gpu& gpu, void* data, int value, int64_t bytes) {

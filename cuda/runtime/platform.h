@@ -4,6 +4,8 @@
 
 #include <cuda_runtime.h>
 
+#include <cassert>
+
 #include "cuda/runtime/gpu.h"
 
 // torch's matmul and current stream. Only cuda/ops expands these.
@@ -22,6 +24,9 @@ inline constexpr bool kTensorsOnDevice = true;
 void check(cudaError_t status, const char* what);
 
 GpuLimits limits_of(int device);
+
+// Why the kernels cannot run on the current device, or "".
+const char* obstacle();
 
 void fill_bytes(const Gpu& gpu, void* data, int value, int64_t bytes);
 
@@ -55,6 +60,62 @@ void launch(const Gpu& gpu, const char* name, Grid grid, void (*kernel)(Paramete
 __device__ inline char* shared_memory() {
   extern __shared__ __align__(32) char memory[];
   return memory;
+}
+
+// Ends the kernel and the process's use of the GPU, as an assertion in one of torch's kernels does.
+__device__ __forceinline__ void assert_on_device(bool holds, const char* message) {
+  if (holds) return;
+  __assert_fail(message, "frontgi_torch", 0, "a check of the graph");
+  __trap();  // tells the compiler to keep no register for a return
+}
+
+#ifdef __CUDA_ARCH__
+inline constexpr int kArchitecture = __CUDA_ARCH__;
+#else
+inline constexpr int kArchitecture = 0;
+#endif
+
+template <class T>
+inline constexpr bool kHasTensorCores =
+    std::is_same_v<T, Half> ? kArchitecture >= 750 : kArchitecture >= 800 && sizeof(T) <= 4;
+
+// A tensor core would truncate.
+__device__ __forceinline__ float to_tf32(float value) {
+  uint32_t bits = __float_as_uint(value);
+  if constexpr (kHasTensorCores<float>) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return __uint_as_float(bits);
+}
+
+// A warp multiplies 16 rows by 8 columns over 32 bytes of depth. Lane 4 * g + t brings registers t
+// and t + 4 of rows g and g + 8, as {g, g + 8, g, g + 8}, and the same two of column g. It holds the
+// sums of columns 2 * t and 2 * t + 1, for row g in `upper` and for row g + 8 in `lower`.
+template <class T>
+__device__ __forceinline__ void multiply_16_by_8(const uint32_t (&left)[4],
+                                                 const uint32_t (&right)[2], float* upper,
+                                                 float* lower) {
+#define FRONTGI_SUMS "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+#define FRONTGI_MMA(shape, type)                                            \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32"        \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"    \
+      : FRONTGI_SUMS                                                        \
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]))
+  if constexpr (std::is_same_v<T, float>) {
+    FRONTGI_MMA("m16n8k8", "tf32");
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    FRONTGI_MMA("m16n8k16", "bf16");
+  } else if constexpr (kArchitecture >= 800) {
+    FRONTGI_MMA("m16n8k16", "f16");
+  } else {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+          " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : FRONTGI_SUMS
+          : "r"(left[2 * half]), "r"(left[2 * half + 1]), "r"(right[half]));
+    }
+  }
+#undef FRONTGI_MMA
+#undef FRONTGI_SUMS
 }
 
 __device__ inline float widen(Half value) {

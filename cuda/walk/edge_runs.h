@@ -11,8 +11,6 @@ inline constexpr int kRunEdges = 16;
 
 struct Ends {
   int32_t row, source;
-
-  __device__ bool broken() const { return row < 0 || source < 0; }
 };
 
 // Finds the ends of edges that are asked for in ascending order.
@@ -20,20 +18,18 @@ class EdgeCursor {
  public:
   __device__ explicit EdgeCursor(const Csr& graph) : graph_(graph) {}
 
-  __device__ Ends ends_of(int64_t edge) {
-    if (edge >= edges_.end) {
+  __device__ Ends ends_of(uint32_t edge) {
+    if (edge >= at_.edges.end) {
       // Usually it is the next row, and needs no search.
-      if (row_ >= 0 && row_ + 1 < graph_.targets) edges_ = checked_edges(graph_, ++row_);
-      if (edge < edges_.begin || edge >= edges_.end) row_ = checked_row_of(graph_, edge);
-      edges_ = row_ >= 0 ? checked_edges(graph_, row_) : CheckedEdges{};
+      if (at_.row >= 0 && ++at_.row < graph_.targets) at_.edges = checked_edges(graph_, at_.row);
+      if (edge >= at_.edges.end) at_ = checked_row_of(graph_, edge);
     }
-    return {row_, checked_source(graph_, edge)};
+    return {at_.row, static_cast<int32_t>(checked_source(graph_, edge))};
   }
 
  private:
   const Csr& graph_;
-  int32_t row_ = -1;
-  CheckedEdges edges_ = {};
+  RowAndEdges at_ = {-1, {}};
 };
 
 }  // namespace frontgi::gpu

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from frontgi_torch import internals
 from frontgi_torch.internals import NEUTRAL_MODES, PLAIN_TENSORS
 from frontgi_torch.ops.activations import ACTIVATIONS
+from frontgi_torch.ops.cuda import why_no_kernels
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
@@ -170,6 +171,13 @@ def why_not_module(module: Any, *classes: Any) -> str:
     return why_not_methods(module, _CALL)
 
 
+def _why_not_device(device: torch.device) -> str:
+    if device.type != "cuda":
+        return f"is on {device.type}"
+    why = why_no_kernels(device.index)
+    return why and f"is on {device}, and {why}"
+
+
 def why_not_tensor(tensor: Any, shape: Optional[tuple[int, ...]] = None) -> str:
     """Plain if it is a dense tensor of floats, of ``shape`` if that is given."""
     if type(tensor) not in PLAIN_TENSORS:
@@ -178,8 +186,8 @@ def why_not_tensor(tensor: Any, shape: Optional[tuple[int, ...]] = None) -> str:
         return SPARSE
     if tensor.dtype not in FLOATS:
         return f"has dtype {tensor.dtype}"
-    if not (tensor.is_cpu or tensor.is_cuda):
-        return f"is on {tensor.device.type}"
+    if not tensor.is_cpu and (why := _why_not_device(tensor.device)):
+        return why
     if shape is not None and tensor.shape != shape:
         return f"has shape {list(tensor.shape)} in place of {list(shape)}"
     return ""

@@ -2,6 +2,7 @@
 
 A version counter misses edits through NumPy or ``data``. So a conversion is kept beside a copy of the
 indices that it was made from, and serves again only if they still equal that copy, element by element.
+On a GPU that comparison makes the host wait, so a small graph is simply converted again.
 """
 
 import weakref
@@ -13,10 +14,14 @@ from torch import Tensor
 
 from frontgi_torch import internals, ops
 from frontgi_torch.graph import Graph, as_graph, plain_tensor, stated_size
+from frontgi_torch.ops.cuda import may_wait
 from frontgi_torch.ops.huge_pages import in_huge_pages, wants_huge_pages
 from frontgi_torch.ops.library import native
 
 _INDEX_TYPES = (torch.int32, torch.int64)
+
+# A GPU sorts fewer indices than this in less time than its queue takes to refill after a wait.
+_LEAST_IDS_WORTH_A_WAIT = 1 << 21
 
 
 class _Kept(NamedTuple):
@@ -41,6 +46,9 @@ class SharedGraphs:
         self._kept: dict[Any, _Kept] = {}
 
     def _once(self, owner: Any, how: Any, ids: list[Tensor], make: Callable[[], Any]) -> Any:
+        last = ids[-1]
+        if not (last.is_cpu or (last.numel() >= _LEAST_IDS_WORTH_A_WAIT and may_wait(last))):
+            return make()
         # What inference mode has made cannot be saved for backward.
         key = (id(owner), how, torch.is_inference_mode_enabled())
         kept = self._kept.get(key)

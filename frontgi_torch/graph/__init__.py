@@ -8,6 +8,8 @@ from torch import Tensor
 
 from frontgi_torch import internals, ops
 from frontgi_torch.graph.checks import differs
+from frontgi_torch.ops.cuda import may_wait
+from frontgi_torch.ops.huge_pages import is_eager
 
 ADVICE = (
     "Only frontgi_torch's layers take a prepared Graph. "
@@ -21,6 +23,16 @@ def _is_called_by_a_peer() -> bool:
         return False
     caller = sys._getframe(2).f_globals.get("__name__", "")
     return caller.startswith(("torch_geometric.nn.", "torch_geometric.utils."))
+
+
+def _can_ask_gpu(ids: Tensor) -> bool:
+    """On a GPU, a bad index ends the process's use of it. Preparing a graph is rare enough to wait
+    for a check, and then lets the CPU raise its usual error."""
+    return ids.is_cuda and is_eager(ids) and may_wait(ids)
+
+
+def _is_outside(ids: Tensor, count: int) -> Tensor:
+    return ((ids < 0) | (ids.long() >= count)).any()
 
 
 class Graph(NamedTuple):
@@ -56,7 +68,11 @@ class Graph(NamedTuple):
         if edge_index.layout != torch.strided:
             raise ValueError("edge_index is a sparse matrix; use Graph.from_adj_t")
         sources, targets = node_counts(edge_index, num_nodes)
-        graph = _from_edge_index(plain_tensor(edge_index), sources, targets, False, True)
+        ids = plain_tensor(edge_index)
+        if _can_ask_gpu(ids) and ids.dim() == 2 and len(ids) == 2:
+            if _is_outside(ids[0], sources) | _is_outside(ids[1], targets):
+                ids = ids.cpu()
+        graph = _from_edge_index(ids, sources, targets, False, True)
         return with_transpose(graph) if transpose else graph
 
     @staticmethod
@@ -68,6 +84,8 @@ class Graph(NamedTuple):
                 "adj_t must be a sparse matrix; for [2, edges], use Graph.from_edge_index"
             )
         graph = _from_adj_t(adj_t)
+        if _can_ask_gpu(graph.col) and _is_outside(graph.col, graph.num_sources):
+            with_transpose(graph.to("cpu"))
         return with_transpose(graph) if transpose else graph
 
     @property

@@ -56,6 +56,9 @@ def _fake_owners(call: Any) -> Tensor:
     return call.x.new_empty(call.x.size(0), dtype=torch.int64)
 
 
-define("farthest_points", fake=_fake_picks, decompose=None, differentiable=False)
-define("claim_balls", fake=_fake_owners, decompose=None, differentiable=False)
-define("periodic_edges", fake=_fake_edges, decompose=None, differentiable=False)
+for _name, _fake in [
+    ("farthest_points", _fake_picks),
+    ("claim_balls", _fake_owners),
+    ("periodic_edges", _fake_edges),
+]:
+    define(_name, fake=_fake, decompose=None, differentiable=False, waits_for_host=True)

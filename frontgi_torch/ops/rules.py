@@ -11,8 +11,8 @@ from frontgi_torch import internals
 from frontgi_torch.ops import autograd
 from frontgi_torch.ops.autograd import Backward, Unread
 from frontgi_torch.ops.interrupts import INTERRUPTIBLE
-from frontgi_torch.ops.library import HAS_CUDA_KERNELS, REGISTRY, call_type, native, refuse_cuda
-from frontgi_torch.ops.native_errors import restore_errors
+from frontgi_torch.ops.last_stop import add_last_stop
+from frontgi_torch.ops.library import REGISTRY, call_type, native
 
 Rule = Callable[[Any], Any]
 
@@ -33,6 +33,7 @@ def define(
     split: Rule = lambda call: None,
     autocast: Collection[str] = (),
     has_cuda_kernel: bool = True,
+    waits_for_host: bool = False,
 ) -> None:
     """Completes a native operator. Each rule gets a ``call``: the arguments by name, with defaults.
 
@@ -49,6 +50,7 @@ def define(
         split: where derivatives are recorded, it may compute the result from other operators.
         autocast: the arguments that autocast casts, as it would for a linear layer.
         has_cuda_kernel: without one, CUDA gets the decomposition too.
+        waits_for_host: its CUDA kernel does, so the compiler must leave it out of CUDA graphs.
     """
     op, call_of = getattr(native, name).default, call_type(name)
 
@@ -65,10 +67,10 @@ def define(
         REGISTRY.impl(name, standard, device)
     if not has_cuda_kernel:
         REGISTRY.impl(name, standard, "CUDA")
-    elif torch.version.cuda and not HAS_CUDA_KERNELS:
-        REGISTRY.impl(name, refuse_cuda, "CUDA")
-    elif HAS_CUDA_KERNELS and name not in INTERRUPTIBLE:
-        restore_errors(op)
+    elif torch.version.cuda or name in INTERRUPTIBLE:
+        add_last_stop(op, standard)
+    if waits_for_host:
+        internals.add_tag(op, torch.Tag.cudagraph_unsafe)
     _decompose_for_onnx(op, standard)
     if differentiable:
         assert decompose is not None
@@ -135,3 +137,8 @@ def _decompose_for_onnx(op: Any, standard: Callable[..., Any]) -> None:
     torch.library.register_torch_dispatch(
         op, internals.FunctionalTensorMode, functionalise, lib=REGISTRY
     )
+
+
+for _name in INTERRUPTIBLE:
+    if _name.startswith("_"):  # a private operator has no rules
+        add_last_stop(getattr(native, _name).default)

@@ -45,6 +45,8 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
 
 
 def column_sums(matrix: Tensor) -> Tensor:
+    if not matrix.is_cpu:  # where a product may round its operands to TF32
+        return matrix.sum(0, dtype=matrix.dtype)
     return weight_gradient(matrix.new_ones(matrix.size(0), 1), matrix)[0]
 
 

@@ -9,8 +9,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <mutex>
 #include <numeric>
 #include <random>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -43,11 +45,14 @@ struct Fiber {
 struct Warp {
   Barrier barrier;
   uint64_t values[2][kWarp];  // by the round's parity, as a lane can be one round ahead
+  LaneWords words[2][kWarp];
 };
 
 Fiber fibers[kMostThreads];
 Warp warps[kMostThreads / kWarp];
 Barrier whole_block;
+uint64_t round_of_last_yes[2] = {~0ull, ~0ull};  // by parity
+const char* failure;
 void* scheduler[5];
 const std::function<void()>* current_kernel;
 char* shared;
@@ -98,6 +103,19 @@ std::vector<uint32_t> in_order(int64_t count) {
   return indices;
 }
 
+// The threads that have not finished start afresh in the next grid.
+[[noreturn]] void abandon_grid() {
+  for (Fiber& fiber : fibers) {
+    if (!fiber.finished) fiber.stack.reset();
+  }
+  for (Warp& warp : warps) warp.barrier.arrived = 0;
+  whole_block = {0, whole_block.round + 1};
+  std::free(shared);
+  record("assertion");
+  throw std::runtime_error(std::string("CUDA error: device-side assert triggered: ") +
+                           std::exchange(failure, nullptr));
+}
+
 // Runs one warp until all its lanes have finished or wait for the block.
 bool advance(uint32_t warp) {
   const std::vector<uint32_t> lanes = in_order(std::min<int>(kWarp, blockDim.x - warp * kWarp));
@@ -108,6 +126,7 @@ bool advance(uint32_t warp) {
       Fiber& fiber = fibers[threadIdx.x = warp * kWarp + lane];
       if (!fiber.can_run() || warps[warp].barrier.round != round) continue;
       fiber.stack ? switch_to(fiber.resume_point, scheduler) : start(fiber);
+      if (failure) abandon_grid();
       ran = true;
     }
     if (!ran) return any;
@@ -135,6 +154,8 @@ void run_block() {
 
 void run_grid(int64_t blocks, int threads, int64_t shared_bytes,
               const std::function<void()>& kernel) {
+  static std::mutex one_grid_at_a_time;
+  const std::lock_guard lock(one_grid_at_a_time);
   gridDim.x = blocks;
   blockDim.x = threads;
   current_kernel = &kernel;
@@ -154,6 +175,27 @@ char* shared_memory() {
 
 void block_barrier() {
   wait_at(whole_block, blockDim.x);
+}
+
+bool any_in_block(bool vote) {
+  const uint64_t round = whole_block.round;
+  if (vote) round_of_last_yes[round % 2] = round;
+  block_barrier();
+  return round_of_last_yes[round % 2] == round;
+}
+
+void fail(const char* message) {
+  failure = message;
+  jump(scheduler);
+  std::abort();
+}
+
+const LaneWords* exchange_words(const uint32_t* words, int bytes) {
+  Warp& warp = warps[threadIdx.x / kWarp];
+  LaneWords* const lanes = warp.words[warp.barrier.round % 2];
+  std::memcpy(lanes[threadIdx.x % kWarp], words, bytes);
+  wait_at(warp.barrier, kWarp);
+  return lanes;
 }
 
 const uint64_t* exchange_in_warp(uint64_t value) {

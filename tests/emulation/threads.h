@@ -17,9 +17,16 @@ void run_grid(int64_t blocks, int threads, int64_t shared_bytes,
 
 char* shared_memory();
 void block_barrier();
+bool any_in_block(bool vote);  // a barrier too
+
+// Abandons the grid, and run_grid throws.
+[[noreturn]] void fail(const char* message);
 
 // A barrier for the warp, which returns the value that each of its lanes brought.
 const uint64_t* exchange_in_warp(uint64_t value);
+
+using LaneWords = uint32_t[8];
+const LaneWords* exchange_words(const uint32_t* words, int bytes);
 
 // Adds to the list of launches, sorts and waits that the tests read.
 void record(const char* event);

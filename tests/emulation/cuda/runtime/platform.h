@@ -27,9 +27,13 @@ using emulation::blockDim, emulation::blockIdx, emulation::gridDim, emulation::t
 
 inline constexpr bool kTensorsOnDevice = false;
 
-// A small GPU, so that small inputs make blocks loop and features slice.
+// A small GPU, so that small inputs make blocks loop, features slice and hubs split.
 inline GpuLimits limits_of(int) {
-  return {2, 32 << 10, 99 << 10};
+  return {2, 32 << 10, 99 << 10, true, 300};
+}
+
+inline const char* obstacle() {
+  return "";
 }
 
 inline void fill_bytes(const Gpu&, void* data, int value, int64_t bytes) {
@@ -86,6 +90,48 @@ inline BFloat16 to_bfloat16(float value) {
 
 inline void __syncthreads() {
   emulation::block_barrier();
+}
+
+inline bool __syncthreads_or(bool vote) {
+  return emulation::any_in_block(vote);
+}
+
+inline void assert_on_device(bool holds, const char* message) {
+  if (!holds) emulation::fail(message);
+}
+
+template <class T>
+inline constexpr bool kHasTensorCores = sizeof(T) <= 4;
+
+inline float to_tf32(float value) {
+  const uint32_t rounded = (std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1fffu;
+  return value != value ? value : std::bit_cast<float>(rounded);
+}
+
+// By the fragment layouts of mma.m16n8k16 and mma.m16n8k8 in the PTX manual.
+template <class T>
+void multiply_16_by_8(const uint32_t (&left)[4], const uint32_t (&right)[2], float* upper,
+                      float* lower) {
+  const auto element = [](uint32_t bits, int index) {
+    if (std::is_same_v<T, float>) return std::bit_cast<float>(bits & ~0x1fffu);
+    bits >>= 16 * index;
+    return std::is_same_v<T, Half> ? widen(static_cast<Half>(bits))
+                                   : std::bit_cast<float>(bits << 16);
+  };
+  const uint32_t brought[] = {left[0], left[1], left[2], left[3], right[0], right[1]};
+  const emulation::LaneWords* const lanes = emulation::exchange_words(brought, sizeof brought);
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  for (int cell = 0; cell < 4; ++cell) {
+    const int is_lower = cell / 2, column = 2 * t + cell % 2;
+    float sum = (is_lower ? lower : upper)[cell % 2];
+    for (int word = 0; word < 8; ++word) {
+      const uint32_t a = lanes[4 * g + word % 4][word / 4 * 2 + is_lower],
+                     b = lanes[4 * column + word % 4][4 + word / 4];
+      for (size_t index = 0; index < 4 / sizeof(T); ++index)
+        sum += element(a, index) * element(b, index);
+    }
+    (is_lower ? lower : upper)[cell % 2] = sum;
+  }
 }
 
 inline void __syncwarp() {
