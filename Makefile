@@ -8,24 +8,43 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 NATIVE_SOURCES := $(shell find $(wildcard csrc cuda tests benchmarks examples) \
 	-name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build demo test test-old-dgl test-cuda-torch test-stress test-install lint format clean
+.PHONY: build demo wheel test test-emulated test-old-dgl test-cuda-torch test-stress test-install
+.PHONY: lint format clean
 
-.venv/installed: pyproject.toml
+# The package alone, with kernels for this CPU. A later build adds to those objects.
+.venv/usable:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install '$(TORCH)' 'setuptools>=77' ninja numpy
-	$(BIN)/pip install --no-build-isolation --editable '.[dev]'
+	$(BIN)/pip install --no-compile '$(TORCH)' 'setuptools>=77' ninja numpy
+	FRONTGI_SETS=native $(BIN)/pip install --no-compile --no-build-isolation --editable .
 	touch $@
 
-build: .venv/installed
-	$(BIN)/python setup.py --quiet build_ext --inplace
+.venv/installed: pyproject.toml | .venv/usable
+	$(BIN)/pip install --no-compile --no-build-isolation --editable '.[dev]'
+	touch $@
 
-demo: build
+demo: .venv/usable
+	FRONTGI_SETS=native $(BIN)/python setup.py --quiet build_ext --inplace
 	$(BIN)/python -m frontgi_torch
 	$(BIN)/python examples/demo.py
 
+# Every instruction set, and CUDA if there is an nvcc, whichever torch is installed.
+build wheel: export FRONTGI_CUDA ?= $(if $(shell command -v nvcc),1)
+build: .venv/installed
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+# Torch's libraries and its OpenMP stay outside, since a process must have only one of each.
+wheel: .venv/installed
+	rm -rf build/wheel build/lib.*
+	$(BIN)/pip wheel --no-build-isolation --no-deps --wheel-dir build/wheel .
+	$(BIN)/auditwheel repair --exclude 'libtorch*' --exclude 'libgomp*' --wheel-dir dist build/wheel/*.whl
+
+# Two workers with two threads each: a thread that waits must not spin.
 test: export FRONTGI_WERROR := 1
 test: build lint
-	$(BIN)/python -m pytest
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadgroup
+
+test-emulated: build
+	PYTHONPATH=.:tests $(BIN)/python -m emulation
 
 # The DGL tests again, on the last release that imports unchanged.
 test-old-dgl: .venv/installed
@@ -36,7 +55,8 @@ test-old-dgl: .venv/installed
 test-cuda-torch: .venv/installed
 	$(PYTHON) -m venv build/cuda-venv
 	build/cuda-venv/bin/pip install --quiet --no-compile '$(CUDA_TORCH)' numpy tqdm pytest
-	build/cuda-venv/bin/python -m pytest tests/cuda_torch_checks.py tests/test_derivatives.py
+	build/cuda-venv/bin/python -m pytest tests/cuda_torch_checks.py
+	build/cuda-venv/bin/python -m pytest tests/test_derivatives.py --share 4
 
 test-stress: build
 	$(BIN)/python -m pytest -s tests/stress_checks.py
@@ -56,4 +76,4 @@ format: .venv/installed
 	$(BIN)/clang-format -i $(NATIVE_SOURCES)
 
 clean:
-	rm -rf build frontgi_torch/*.so
+	rm -rf build dist frontgi_torch/*.so

@@ -1,6 +1,7 @@
 """Builds the native libraries with ninja. They hold no Python symbols and use only torch's stable ABI."""
 
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -19,6 +20,8 @@ CXX = shlex.split(os.environ.get("CXX", "c++"))
 CXXFLAGS = shlex.split(os.environ.get("CXXFLAGS", ""))
 STRICT = os.environ.get("FRONTGI_WERROR") == "1"
 
+Compilation = tuple[Path, list[str]]  # a source and its command
+
 COMMON_FLAGS = [
     "-std=c++20",
     "-DTORCH_TARGET_VERSION=0x020A000000000000",
@@ -33,8 +36,9 @@ HOST_FLAGS = [
     "-fno-math-errno",
     "-Wall",
     "-Wextra",
-] + ["-Werror"] * STRICT
+]
 TORCH_HEADERS = ["-isystem", str(TORCH / "include")]
+MEMORY_SOURCES = [ROOT / f"csrc/runtime/{name}.cpp" for name in ("memory", "page_pool")]
 TORCH_LIBRARY = [f"-L{TORCH / 'lib'}", "-ltorch_cpu"]
 
 
@@ -84,14 +88,17 @@ def sources(folder: str, *suffixes: str) -> list[Path]:
     return sorted(path for path in (ROOT / folder).rglob("*") if path.suffix in suffixes)
 
 
-def build(library: Path, work: Path, commands: dict[Path, list[str]], linker: list[str]) -> None:
-    """Compiles each source with its command, as far as it has changed, and links them."""
+def objects_of(sources: list[Path], command: list[str]) -> dict[str, Compilation]:
+    return {f"{source.relative_to(ROOT)}.o": (source, command) for source in sources}
+
+
+def build(library: Path, work: Path, objects: dict[str, Compilation], linker: list[str]) -> None:
+    """Compiles each object, as far as it has changed, and links them."""
     work.mkdir(parents=True, exist_ok=True)
     library.parent.mkdir(parents=True, exist_ok=True)
-    objects = {source: f"{source.relative_to(ROOT)}.o" for source in commands}
     with open(work / "build.ninja", "w") as file:
         writer = Writer(file)
-        # The log keeps ptxas's report of registers and spills.
+        # The log keeps warnings, and ptxas's report of registers and spills.
         compile_rule = (
             "$run -MD -MF $out.d -c $in -o $out >$out.log 2>&1 || { cat $out.log; exit 1; }"
         )
@@ -101,22 +108,49 @@ def build(library: Path, work: Path, commands: dict[Path, list[str]], linker: li
             f"{shlex.join(linker)} -shared $in {shlex.join(TORCH_LIBRARY)} -o $out",
             "linking $out",
         )
-        for source, command in commands.items():
-            writer.build(
-                objects[source], "compile", str(source), variables={"run": shlex.join(command)}
-            )
-        writer.build(library.name, "link", list(objects.values()))
+        for name, (source, command) in objects.items():
+            writer.build(name, "compile", str(source), variables={"run": shlex.join(command)})
+        writer.build(library.name, "link", list(objects))
     jobs = os.environ.get("MAX_JOBS", len(os.sched_getaffinity(0)))
     subprocess.run([Path(ninja.BIN_DIR or "", "ninja"), "-C", work, f"-j{jobs}"], check=True)
+    # Read from the logs, since -Werror would make a strict build compile everything again.
+    logs = [(work / f"{name}.log").read_text() for name in objects if STRICT]
+    if warned := [log for log in logs if re.search(r"\bwarning\b", log)]:
+        raise SystemExit("\n".join([*warned, "FRONTGI_WERROR is 1, and the compiler has warned"]))
     library.unlink(missing_ok=True)  # a running process may have the old one mapped
     shutil.copy2(work / library.name, library)
 
 
+def instruction_sets(machine: str = platform.machine()) -> list[str]:
+    """Those that the kernels are compiled for. FRONTGI_SETS=native keeps only this CPU's best."""
+    every = {"x86_64": ["avx512", "avx2"], "aarch64": ["neon"]}.get(machine, []) + ["baseline"]
+    if os.environ.get("FRONTGI_SETS") != "native":
+        return every
+    best = "neon" if "neon" in every else torch.backends.cpu.get_cpu_capability().lower()
+    return [best if best in every else "baseline"]
+
+
+def cpu_objects(command: list[str], sets: list[str]) -> dict[str, Compilation]:
+    """The kernel tables, once for each instruction set, and then the rest."""
+    tables = [source for source in sources("csrc", ".cpp") if source.stem.endswith("_kernels")]
+    objects = {
+        f"{source.relative_to(ROOT)}.{name}.o": (
+            source,
+            [*command, f"-DFRONTGI_FOR_{name.upper()}"],
+        )
+        for source in tables
+        for name in sets
+    }
+    objects |= objects_of([each for each in sources("csrc", ".cpp") if each not in tables], command)
+    if len(sets) == 1:
+        chooser = ROOT / "csrc/runtime/instruction_set.cpp"
+        objects |= objects_of([chooser], [*command, f"-DFRONTGI_ONLY_BUILD={sets[0]}"])
+    return objects
+
+
 def build_cpu_library(library: Path, work: Path) -> None:
     command = [*CXX, *COMMON_FLAGS, *HOST_FLAGS, *TORCH_HEADERS, "-O3", "-fopenmp", *CXXFLAGS]
-    # The kernel tables take longest, so they start first.
-    ordered = sorted(sources("csrc", ".cpp"), key=lambda source: "kernels" not in source.name)
-    build(library, work, dict.fromkeys(ordered, command), [*CXX, "-fopenmp", *CXXFLAGS])
+    build(library, work, cpu_objects(command, instruction_sets()), [*CXX, "-fopenmp", *CXXFLAGS])
 
 
 def build_cuda_library(library: Path, work: Path) -> None:
@@ -137,10 +171,6 @@ def build_cuda_library(library: Path, work: Path) -> None:
         "-fmad=false",
         "-Xptxas=-v",
     ]
-    device += ["-Werror=all-warnings"] * STRICT
-    commands = {
-        source: command + device * (source.suffix == ".cu")
-        for source in sources("cuda", ".cu", ".cpp")
-    }
-    commands[ROOT / "csrc/runtime/memory.cpp"] = command
-    build(library, work, commands, nvcc)
+    objects = objects_of(sources("cuda", ".cu"), command + device)
+    objects |= objects_of([*sources("cuda", ".cpp"), *MEMORY_SOURCES], command)
+    build(library, work, objects, nvcc)

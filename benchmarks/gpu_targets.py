@@ -34,7 +34,9 @@ def figures(target: Target, rows: list[dict[str, Any]]) -> list[float]:
     if target.peer is None:
         return [row["auto ms"] for row in chosen]
     pairs = [(row.get(target.peer), row.get("ours ms")) for row in chosen]
-    return [peer / ours for peer, ours in pairs if isinstance(peer, float) and isinstance(ours, float)]
+    return [
+        peer / ours for peer, ours in pairs if isinstance(peer, float) and isinstance(ours, float)
+    ]
 
 
 def verdict(target: Target, folder: Path) -> str:

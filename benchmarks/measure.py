@@ -74,6 +74,7 @@ def timed_with_peak(call: Callable[[], Any], device: str) -> tuple[float, Any, i
         before = torch.cuda.memory_allocated()
         return *timed(call, device), torch.cuda.max_memory_allocated() - before
     ctypes.CDLL(None).malloc_trim(0)
+    torch.ops.frontgi._release_idle_pages()
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = proc_bytes("/proc/self/status", "VmRSS")
     return *timed(call, device), proc_bytes("/proc/self/status", "VmHWM") - before

@@ -1,4 +1,8 @@
-"""Fast, exact graph neural network layers for PyTorch. Importing this loads neither PyG nor DGL."""
+"""Fast graph neural network layers and exact neighbour searches for PyTorch.
+
+Call ``convert(model)`` on a PyG or DGL model, or import layers from ``frontgi_torch.nn`` or
+``frontgi_torch.dgl`` in place of PyG's or DGL's. Importing this package loads neither of those.
+"""
 
 from frontgi_torch import functional
 from frontgi_torch.clouds import fps, knn_interpolate, nearest
@@ -14,7 +18,7 @@ from frontgi_torch.periodic import periodic_radius_graph
 from frontgi_torch.planning import Machine, calibrate, explain, explain_bfs, explain_pagerank
 from frontgi_torch.traversal import ConvergenceError, bfs, pagerank
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CondensationLoss",
     "ConvergenceError",

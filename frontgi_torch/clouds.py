@@ -45,7 +45,11 @@ def fps(
 def nearest(
     x: Tensor, y: Tensor, batch_x: Optional[Tensor] = None, batch_y: Optional[Tensor] = None
 ) -> Tensor:
-    """For each row of ``x``, the index of the nearest row of ``y`` in its graph."""
+    """Gives each row of ``x`` the index of the nearest row of ``y``.
+
+    ``batch_x`` and ``batch_y`` give each row's graph. It is an error if ``y`` has no point in a graph
+    in which ``x`` has one.
+    """
     index = ops.select_knn(_as_points(y), 1, None, _as_points(x), None, batch_y, batch_x)[0][:, 0]
     require_all(index >= 0, "y has no point in a graph where x has one")
     return index

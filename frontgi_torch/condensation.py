@@ -12,6 +12,8 @@ from frontgi_torch.ops.repulsion import Labelled
 
 
 class CondensationLoss(NamedTuple):
+    """The four terms that :func:`condensation_loss` returns. Add them up with weights of your choice."""
+
     attractive: Tensor
     repulsive: Tensor
     coward: Tensor

@@ -54,20 +54,22 @@ def _takes_a_scope(module: Any) -> bool:
 
 
 def convert(model: Model, verbose: bool = False, *, dropout: bool = True) -> Model:
-    """Makes ``model`` run on our kernels, in place, and returns it.
+    """Speeds up a PyG or DGL model in place, and returns it.
 
-    Each supported PyG or DGL layer becomes ours. Any other ``MessagePassing`` layer keeps its ``forward``,
-    and aggregates on our kernels if its ``message`` has a form that they know.
+    Each supported layer becomes ours. Any other ``MessagePassing`` layer keeps its ``forward``, and
+    aggregates on our kernels if its ``message`` has a common form. While the model runs on the CPU,
+    its dropout, activations, norms and linear layers use our kernels too.
 
-    While the model's ``forward`` runs on the CPU, its
-    dropout, activations, norms and linear layers go to our operators too, and its layers share one
-    conversion of the graph. Only classes change: parameters, hooks, ties and modes are the same
-    objects, so optimisers and checkpoints go on working.
+    Only classes change. Parameters, hooks and modes stay the same objects, so optimisers and
+    checkpoints go on working.
 
     Args:
         model: any module.
         verbose: prints the :func:`conversion_report`.
-        dropout: with False, dropout stays torch's, and so draws what it drew before.
+        dropout: with False, dropout stays torch's, and draws the same values as before.
+
+    Example:
+        >>> model = frontgi_torch.convert(torch_geometric.nn.GraphSAGE(32, 64, num_layers=2))
     """
     drop_ins, modules = _drop_ins(), [module for _, module in _modules_of(model)]
     scope = importlib.import_module("frontgi_torch.fusion.scope")

@@ -14,6 +14,7 @@ from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_mat
 from frontgi_torch.graph.checks import differs
 from frontgi_torch.ops import Dense, Edges, Norm
 from frontgi_torch.ops.edges import real_dtype
+from frontgi_torch.ops.page_pool import pooled
 
 __all__ = [
     "Dense",
@@ -38,7 +39,11 @@ __all__ = [
 
 
 def plain_edges(graph: Graph, reduce: str = "sum", edge_weight: Optional[Tensor] = None) -> Edges:
-    """The graph's edges as they are, with their weights if there are any."""
+    """Describes how a layer combines neighbours, for :func:`gcn`, :func:`sage` and the like.
+
+    ``reduce`` is ``"sum"``, ``"mean"``, ``"max"`` or ``"min"``. ``edge_weight`` has a number for each
+    edge, in the order of the ``edge_index`` that the graph was made from.
+    """
     weights = edge_weights(graph, edge_weight)
     return Edges(
         graph.rowptr, graph.col, graph.t_rowptr, graph.t_col, graph.t_position, reduce, weights
@@ -53,7 +58,10 @@ def gcn_edges(
     reduce: str = "sum",
     dtype: torch.dtype = torch.float32,
 ) -> Edges:
-    """The edges under PyG's symmetric normalisation, for features of ``dtype``."""
+    """Like :func:`plain_edges`, with the symmetric normalisation of PyG's ``GCNConv``.
+
+    ``add_self_loops`` and ``improved`` are as in that layer, and ``dtype`` is that of the features.
+    """
     weights = edge_weights(graph, edge_weight)
     loops = "as_stored" if not add_self_loops else "add" if is_matrix(graph) else "keep"
     # PyG ignores `improved` without weights.
@@ -72,11 +80,14 @@ def aggregate(
     edge_weight: Optional[Tensor] = None,
     num_targets: Optional[int] = None,
 ) -> Tensor:
-    """The ``"sum"``, ``"mean"``, ``"max"`` or ``"min"`` of each node's incoming neighbours.
+    """Combines the features of each node's incoming neighbours. A node without any gets 0.
 
-    ``graph`` is an ``edge_index``, a sparse ``adj_t`` or a :class:`Graph`. A node without neighbours
-    gets 0. ``edge_weight`` has a number for each edge, or is ``[edges, channels]``. ``num_targets`` is
-    needed only for a bipartite ``edge_index``.
+    Args:
+        x: the features, ``[..., nodes, channels]``.
+        graph: an ``edge_index``, a sparse ``adj_t`` or a :class:`Graph`.
+        reduce: ``"sum"``, ``"mean"``, ``"max"`` or ``"min"``.
+        edge_weight: multiplies each message. It is ``[edges]`` or ``[edges, channels]``.
+        num_targets: the rows of the result, needed only for a bipartite ``edge_index``.
     """
     if x.dim() < 2:
         raise ValueError(f"x must be [..., nodes, channels], but its shape is {list(x.shape)}")
@@ -118,7 +129,11 @@ def propagate(
     bias: Optional[Tensor] = None,
     activation: str = "none",
 ) -> Tensor:
-    """``activation(reduction + root_scale * root + bias)``; without ``root``, it is ``x``."""
+    """Aggregates ``x`` along ``edges``, without a weight matrix.
+
+    The result is ``activation(aggregate + root_scale * root + bias)``. ``root`` holds the targets' own
+    features, and defaults to ``x``. ``activation`` is ``"none"`` or ``"relu"``.
+    """
     x = _spared_if_weights_train(x, edges)
     if x.dim() == 2:
         return ops.aggregate(x, edges, root, root_scale, bias, activation)
@@ -258,6 +273,19 @@ def linear(
     return out.view(rows + [out.size(1)])
 
 
+def _inner_product(x: Tensor, weight: Tensor, spare_x: bool) -> Tensor:
+    """A product that stays within the layer."""
+    if not torch.jit.is_scripting():
+        return pooled(x, linear, x, Dense(weight), None, None, spare_x)
+    return linear(x, Dense(weight), spare_x=spare_x)
+
+
+def _inner_hop(x: Tensor, edges: Edges) -> Tensor:
+    if not torch.jit.is_scripting():
+        return pooled(x, propagate, x, edges)
+    return propagate(x, edges)
+
+
 def _multiplies_first(x: Tensor, edges: Edges, dense: Dense) -> bool:
     """A linear reduction commutes with the weight, so it is done on the narrower side.
 
@@ -300,23 +328,26 @@ def _aggregate_first(
 
 
 def gcn(x: Tensor, edges: Edges, dense: Dense, spare_x: bool = False) -> Tensor:
-    """``reduce(x @ weight.T) + bias``. Max and min see the products, as in PyG."""
+    """A GCN layer: multiplies by ``dense.weight``, aggregates, adds the bias and activates.
+
+    With ``spare_x``, backward does not read ``x``, which may then be changed in place.
+    """
     commutes = ops.is_linear(edges) and not multiplies_in_float16(x)
     if commutes and not _multiplies_first(x, edges, dense):
         return _aggregate_first(x, edges, dense, spare_x=spare_x)
-    product = linear(x, Dense(dense.weight), spare_x=spare_x)
+    product = _inner_product(x, dense.weight, spare_x)
     return propagate(product, edges, None, None, dense.bias, dense.activation)
 
 
 def sgc(x: Tensor, edges: Edges, dense: Dense, hops: int) -> Tensor:
-    """``dense`` after ``hops`` reductions."""
+    """An SGC layer: aggregates ``hops`` times, and then applies ``dense``."""
     if hops <= 0:
         return linear(x, dense)
     first = _multiplies_first(x, edges, dense)
     if first:
-        x = linear(x, Dense(dense.weight), spare_x=True)
+        x = _inner_product(x, dense.weight, True)
     for _ in range(hops - 1):
-        x = propagate(x, edges)
+        x = _inner_hop(x, edges)
     if first:
         return propagate(x, edges, None, None, dense.bias, dense.activation)
     return _aggregate_first(x, edges, dense)
@@ -329,16 +360,17 @@ def sage(
     root_weight: Optional[Tensor],
     root: Optional[Tensor] = None,
 ) -> Tensor:
-    """``reduce(x) @ weight.T + root @ root_weight.T + bias``; without ``root``, it is ``x``."""
+    """A GraphSAGE layer: ``aggregate(x) @ dense.weight.T + root @ root_weight.T + dense.bias``.
+
+    ``root`` holds the targets' own features, and defaults to ``x``.
+    """
     if root_weight is None:
         return sgc(x, edges, dense, 1)
     root = _other_than(x, root)
     if not _multiplies_first(x, edges, dense):
         return _aggregate_first(x, edges, dense, root, None, root_weight)
-    own = linear(x if root is None else root, Dense(root_weight))
-    product = linear(
-        x, Dense(dense.weight), spare_x=root is not None or not root_weight.requires_grad
-    )
+    own = _inner_product(x if root is None else root, root_weight, False)
+    product = _inner_product(x, dense.weight, root is not None or not root_weight.requires_grad)
     return propagate(product, edges, own, x.new_ones(1), dense.bias, dense.activation)
 
 
@@ -349,15 +381,18 @@ def gin(
     root_scale: Optional[Tensor],
     root: Optional[Tensor] = None,
 ) -> Tensor:
-    """``mlp(reduce(x) + root_scale * root)``; without ``root``, it is ``x``."""
+    """A GIN layer: applies each of ``mlp`` in turn to ``aggregate(x) + root_scale * root``.
+
+    ``root`` holds the targets' own features, and defaults to ``x``. ``root_scale`` is GIN's ``1 + eps``.
+    """
     root = _other_than(x, root)
     if len(mlp) == 0:
         return propagate(x, edges, root, root_scale)
     first, done = mlp[0], 1
     if _multiplies_first(x, edges, first):
         if root is not None:
-            root = linear(root, Dense(first.weight), spare_x=True)
-        product = linear(x, Dense(first.weight), spare_x=True)
+            root = _inner_product(root, first.weight, True)
+        product = _inner_product(x, first.weight, True)
         out = propagate(product, edges, root, root_scale, first.bias, first.activation)
     elif len(mlp) == 1:
         out = _aggregate_first(x, edges, first, root, root_scale)

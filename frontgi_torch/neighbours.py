@@ -38,7 +38,21 @@ def knn(
     num_workers: int = 1,
     batch_size: Optional[int] = None,
 ) -> Tensor:
-    """For each row of ``y``, its ``k`` nearest rows of ``x``, as ``[index in y, index in x]``."""
+    """Finds the ``k`` nearest rows of ``x`` for each row of ``y``, exactly.
+
+    Args:
+        x: the points that can be found, ``[points, dimensions]``.
+        y: the queries, ``[queries, dimensions]``.
+        k: how many neighbours to find. A query in a smaller graph gets fewer.
+        batch_x: each point's graph, in any order. No neighbour is in another graph.
+        batch_y: each query's graph.
+        cosine: measures angles in place of distances.
+        num_workers: unused, since the threads are torch's.
+        batch_size: unused.
+
+    Returns:
+        ``[2, edges]``, with indices of ``y`` in row 0 and indices of ``x`` in row 1.
+    """
     return ops.neighbour_edges(
         _as_rows(x), _as_rows(y), batch_x, batch_y, k, math.inf, True, cosine, False
     )
@@ -54,7 +68,21 @@ def knn_graph(
     num_workers: int = 1,
     batch_size: Optional[int] = None,
 ) -> Tensor:
-    """The ``edge_index`` from each point's ``k`` nearest to it. With ``loop``, it is one of them."""
+    """Builds the graph in which each point receives an edge from its ``k`` nearest, exactly.
+
+    Args:
+        x: ``[points, dimensions]``.
+        k: how many neighbours each point gets. A point in a smaller graph gets fewer.
+        batch: each point's graph, in any order. No edge joins two graphs.
+        loop: counts each point as one of its own neighbours.
+        flow: with ``"target_to_source"``, the two rows of the result are swapped.
+        cosine: measures angles in place of distances.
+        num_workers: unused, since the threads are torch's.
+        batch_size: unused.
+
+    Returns:
+        An ``edge_index``, ``[2, edges]``.
+    """
     return ops.neighbour_edges(
         _as_rows(x), None, batch, None, k, math.inf, loop, cosine, _neighbour_first(flow)
     )
@@ -71,7 +99,22 @@ def radius(
     batch_size: Optional[int] = None,
     keep: str = "lowest",
 ) -> Tensor:
-    """For each row of ``y``, the rows of ``x`` closer than ``r``, as ``[index in y, index in x]``."""
+    """Finds the rows of ``x`` that are closer than ``r`` to each row of ``y``.
+
+    Args:
+        x: the points that can be found, ``[points, dimensions]``.
+        y: the queries, ``[queries, dimensions]``.
+        r: the radius. A point at exactly this distance is left out.
+        batch_x: each point's graph, in any order. No neighbour is in another graph.
+        batch_y: each query's graph.
+        max_num_neighbors: the most points that a query keeps.
+        num_workers: unused, since the threads are torch's.
+        batch_size: unused.
+        keep: which points of a fuller ball stay: those of ``"lowest"`` index, or the ``"nearest"``.
+
+    Returns:
+        ``[2, edges]``, with indices of ``y`` in row 0 and indices of ``x`` in row 1.
+    """
     _require_positive_cap(max_num_neighbors)
     return ops.neighbour_edges(
         _as_rows(x),
@@ -98,7 +141,22 @@ def radius_graph(
     batch_size: Optional[int] = None,
     keep: str = "lowest",
 ) -> Tensor:
-    """The ``edge_index`` to each point from those that are closer than ``r``."""
+    """Builds the graph in which each point receives an edge from the points closer than ``r``.
+
+    Args:
+        x: ``[points, dimensions]``.
+        r: the radius. A point at exactly this distance is left out.
+        batch: each point's graph, in any order. No edge joins two graphs.
+        loop: lets each point be its own neighbour.
+        max_num_neighbors: the most edges that a point receives.
+        flow: with ``"target_to_source"``, the two rows of the result are swapped.
+        num_workers: unused, since the threads are torch's.
+        batch_size: unused.
+        keep: which points of a fuller ball stay: those of ``"lowest"`` index, or the ``"nearest"``.
+
+    Returns:
+        An ``edge_index``, ``[2, edges]``.
+    """
     _require_positive_cap(max_num_neighbors)
     return ops.neighbour_edges(
         _as_rows(x),

@@ -25,7 +25,9 @@ FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 def _disagreement(actual: Tensor, expected: Tensor) -> str:
     if actual.shape != expected.shape or actual.dtype != expected.dtype:
-        return f"gave {actual.dtype} {list(actual.shape)} for {expected.dtype} {list(expected.shape)}"
+        return (
+            f"gave {actual.dtype} {list(actual.shape)} for {expected.dtype} {list(expected.shape)}"
+        )
     if not actual.is_floating_point():
         return "" if torch.equal(actual, expected) else "gave other indices"
     if actual.numel() == 0:
@@ -51,7 +53,11 @@ def comparing() -> Iterator[dict[str, set[str]]]:
             on_cpu = [value.cpu() if isinstance(value, Tensor) else value for value in args]
             with torch.device("cpu"):
                 expected = DECOMPOSITIONS.get(name, op)(*on_cpu)
-            pairs = [(result, expected)] if isinstance(result, Tensor) else zip(result, expected, strict=True)
+            pairs = (
+                [(result, expected)]
+                if isinstance(result, Tensor)
+                else zip(result, expected, strict=True)
+            )
             faults[name] |= {_disagreement(ours.cpu(), theirs) for ours, theirs in pairs} - {""}
         return result
 
@@ -66,7 +72,9 @@ def _run_layers(dtype: torch.dtype, width: int) -> None:
         return (torch.randn(shape) / shape[-1] ** 0.5).to(dtype).requires_grad_()
 
     # Short rows, a long one, and a hub that a GPU cuts into chunks.
-    target = torch.cat([torch.randint(NODES, (1500,)), torch.full((400,), 3), torch.full((8500,), 5)])
+    target = torch.cat(
+        [torch.randint(NODES, (1500,)), torch.full((400,), 3), torch.full((8500,), 5)]
+    )
     edge_index = torch.stack([torch.randint_like(target, NODES), target])
     graph, count = Graph.from_edge_index(edge_index, NODES), len(target)
     edges = functional.plain_edges(graph)

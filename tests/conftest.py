@@ -50,10 +50,9 @@ def pytest_collection_modifyitems(config, items):
         )
         # The DGL that pip installs has no CUDA.
         lacks_dgl = chosen["device"] == "cuda" and item.get_closest_marker("needs_dgl")
-        too_slow = chosen["device"] == "emulated" and item.get_closest_marker("not_emulated")
         return (
             config.option.device in (None, chosen["device"])
-            and not (lacks_dgl or too_slow or (repeats and chosen["device"] != "cpu"))
+            and not (lacks_dgl or (repeats and chosen["device"] != "cpu"))
             and zlib.crc32(item.nodeid.encode()) % config.option.share == 0
         )
 
@@ -66,6 +65,13 @@ def pytest_runtest_setup(item):
         pytest.skip("needs DGL")
 
 
+def skip_if_large(op, args):
+    is_search = op.overloadpacket in (native.select_knn, native.neighbour_edges)
+    size = max(value.numel() for value in args if isinstance(value, torch.Tensor))
+    if size > 1_000_000 or (is_search and args[0].dim() and len(args[0]) > 1500):
+        pytest.skip("is too large to emulate")
+
+
 @pytest.fixture(autouse=True)
 def device(request):
     """Every test runs on every device, which is the default for the tensors that it makes."""
@@ -75,7 +81,7 @@ def device(request):
         return
     import emulation
 
-    with emulation.emulated():
+    with emulation.emulated(skip_if_large):
         yield "cpu"
     assert "assertion" not in emulation.take_events(), "on a GPU, every later test would fail"
 

@@ -39,7 +39,9 @@ def run_script(tmp_path, programs, *arguments):
 
 @pytest.mark.cpu_only
 def test_a_failed_step_stops_no_other(tmp_path):
-    python = f'case $1 in tests/*) echo wrong sum; exit 1;; bench*) exec {sys.executable} "$@";; esac'
+    python = (
+        f'case $1 in tests/*) echo wrong sum; exit 1;; bench*) exec {sys.executable} "$@";; esac'
+    )
     code, summary = run_script(tmp_path, {"python3": python}, "--quick", "cases", "knn")
     assert code == 1
     assert [line.split()[-1] for line in summary.splitlines()[:3]] == ["FAILED", "sum", "passed"]

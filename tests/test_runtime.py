@@ -63,11 +63,8 @@ def test_real_pinning(run):
 def test_kernels_without_torch_and_with_failing_allocations(tmp_path):
     work = ROOT / "build/libfrontgi"
     native_build.build_cpu_library(tmp_path / "unused.so", work)  # `make build` has done the work
-    objects = [
-        work / f"{source.relative_to(ROOT)}.o"
-        for source in native_build.sources("csrc", ".cpp")
-        if source.parent.name != "ops"
-    ]
+    names = native_build.cpu_objects([], native_build.instruction_sets())
+    objects = [work / name for name in names if not name.startswith("csrc/ops/")]
     source, program = SOURCE.with_name("kernel_test.cpp"), tmp_path / "kernel_test"
     subprocess.run(
         [*COMPILE, "-O1", source, *objects, "-Wl,--wrap=aligned_alloc", "-o", program], check=True

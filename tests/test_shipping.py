@@ -123,3 +123,12 @@ torch.testing.assert_close(torch._inductor.aoti_load_package(sys.argv[1])(*argum
 print("torch_geometric" in sys.modules)
 """
     assert run_python(code, package, tmp_path / "case.pt") == "False\n"
+
+
+def test_help_describes_every_public_name():
+    import frontgi_torch.nn
+
+    for name in set(frontgi_torch.__all__) - {"GraphLike"}:
+        assert len(getattr(frontgi_torch, name).__doc__.split()) > 5, name
+    assert "add_self_loops (bool" in frontgi_torch.nn.GCNConv.__doc__
+    assert "conversion_report" in frontgi_torch.nn.GraphSAGE.__doc__

@@ -16,13 +16,13 @@ void aggregate(const Cpu& cpu, const Aggregation<T>& job, Sink<T> out) {
 
 template <class T>
 void mean_and_max(const Cpu& cpu, const MeanAndMax<T>& job, Sink<T> out) {
-  walk(cpu, job, AggregateKernels<T>::of(cpu).mean_and_max, out, 8 + job.h.width / 4.0);
+  walk(cpu, job, cpu.kernels<AggregateKernels<T>>().mean_and_max, out, 8 + job.h.width / 4.0);
 }
 
 template <class T>
 void edge_dot(const Cpu& cpu, const EdgeDot<T>& job) {
   validate(cpu, job.graph);
-  const auto& kernels = AggregateKernels<T>::of(cpu);
+  const auto& kernels = cpu.kernels<AggregateKernels<T>>();
   Team team = cpu.team(job.graph.edges * (8 + job.at_source.width / 8.0));
   const int64_t tasks = team.task_count();
   team.share(tasks, [&](int64_t task) {

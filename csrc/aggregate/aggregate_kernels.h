@@ -12,8 +12,6 @@ struct AggregateKernels {
   WalkKernel<MeanAndMax<T>, T> mean_and_max;
   void (*copy_slice)(Matrix<const T>, const Real<T>* scale, Matrix<T>);
   void (*edge_dot)(const EdgeDot<T>&, Range edges);
-
-  static const AggregateKernels& of(const Cpu& cpu);
 };
 
 }  // namespace frontgi

@@ -15,8 +15,8 @@ class Aggregator {
   // The graph must have been validated.
   Aggregator(const Cpu& cpu, const Team& team, const Plan& plan, const Aggregation<T>& job,
              Tiling tiling)
-      : kernels_(AggregateKernels<T>::of(cpu)),
-        conversions_(Conversions<T>::of(cpu)),
+      : kernels_(cpu.kernels<AggregateKernels<T>>()),
+        conversions_(cpu.kernels<Conversions<T>>()),
         job_(job),
         plan_(plan),
         held_slices_(slices_features() ? std::min<int64_t>(team.domains(),

@@ -31,17 +31,17 @@ void validate_slots(const Cpu& cpu, const Slots& slots) {
 
 template <class T>
 void edge_scores(const Cpu& cpu, const EdgeScores<T>& job) {
-  share_slots(cpu, job, {0, job.count()}, AttentionKernels<T>::of(cpu).edge_scores);
+  share_slots(cpu, job, {0, job.count()}, cpu.kernels<AttentionKernels<T>>().edge_scores);
 }
 
 template <class T>
 void edge_gates(const Cpu& cpu, const EdgeGates<T>& job) {
-  share_slots(cpu, job, job.slots, AttentionKernels<T>::of(cpu).edge_gates);
+  share_slots(cpu, job, job.slots, cpu.kernels<AttentionKernels<T>>().edge_gates);
 }
 
 template <class R>
 void edge_softmax(const Cpu& cpu, Softmax<R> job, Matrix<R> scratch, Matrix<R> weights) {
-  const auto& kernels = AttentionKernels<R>::of(cpu);
+  const auto& kernels = cpu.kernels<AttentionKernels<R>>();
   walk(cpu, job, kernels.softmax_totals, {scratch}, kSoftmaxCycles);
   job.by_row = scratch.read_only();
   job.by_slot = weights;
@@ -51,7 +51,7 @@ void edge_softmax(const Cpu& cpu, Softmax<R> job, Matrix<R> scratch, Matrix<R> w
 template <class R>
 void edge_softmax_backward(const Cpu& cpu, Softmax<R> job, Matrix<R> scratch, Matrix<R> of_scores,
                            Matrix<R> of_target_term) {
-  const auto& kernels = AttentionKernels<R>::of(cpu);
+  const auto& kernels = cpu.kernels<AttentionKernels<R>>();
   walk(cpu, job, kernels.mean_gradient, {scratch}, kSoftmaxCycles / 2);
   job.by_row = scratch.read_only();
   job.by_slot = of_scores;
@@ -60,12 +60,12 @@ void edge_softmax_backward(const Cpu& cpu, Softmax<R> job, Matrix<R> scratch, Ma
 
 template <class T>
 void head_sum(const Cpu& cpu, const HeadSum<T>& job, Matrix<T> out) {
-  walk(cpu, job, AttentionKernels<T>::of(cpu).head_sum, {out}, gather_cycles(job.width()));
+  walk(cpu, job, cpu.kernels<AttentionKernels<T>>().head_sum, {out}, gather_cycles(job.width()));
 }
 
 template <class T>
 void gated_sum(const Cpu& cpu, const GatedSum<T>& job, Matrix<T> out) {
-  walk(cpu, job, AttentionKernels<T>::of(cpu).gated_sum, {out}, gather_cycles(job.width()));
+  walk(cpu, job, cpu.kernels<AttentionKernels<T>>().gated_sum, {out}, gather_cycles(job.width()));
 }
 
 #define FRONTGI_INSTANTIATE(T)                                      \

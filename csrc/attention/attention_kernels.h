@@ -15,8 +15,6 @@ struct AttentionKernels {
   WalkKernel<Softmax<R>, R> softmax_totals, softmax_weights, mean_gradient, score_gradients;
   WalkKernel<HeadSum<T>, T> head_sum;
   WalkKernel<GatedSum<T>, T> gated_sum;
-
-  static const AttentionKernels& of(const Cpu& cpu);
 };
 
 }  // namespace frontgi

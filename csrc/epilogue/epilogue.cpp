@@ -72,7 +72,7 @@ ColumnTerms<Real<T>> column_terms(const Epilogue<T>& job, Matrix<const Real<T>> 
 template <class T>
 void find_moments(const Cpu& cpu, Team& team, Matrix<const T> x, Matrix<Real<T>> moments) {
   using R = Real<T>;
-  const auto block_moments = EpilogueKernels<T>::of(cpu).block_moments;
+  const auto block_moments = cpu.kernels<EpilogueKernels<T>>().block_moments;
   const int64_t blocks = ceil_div(x.rows, kBlockRows);
   const PaddedRows<R> partial(3 * blocks, x.width);
   share_blocks(team, x.rows, [&](int64_t block, Range rows) {
@@ -109,7 +109,7 @@ void epilogue(const Cpu& cpu, const Epilogue<T>& job, Matrix<Real<T>> moments,
   const PaddedRows<Real<T>> room(job.norm == Norm::kNone ? 0 : 4, out.width);
   const ForwardTask<T> task{job, column_terms(job, moments.read_only(), room), residual, out,
                             signs};
-  const auto forward = EpilogueKernels<T>::of(cpu).forward;
+  const auto forward = cpu.kernels<EpilogueKernels<T>>().forward;
   share_blocks(team, out.rows, [&](int64_t, Range rows) { forward(task, rows); });
 }
 
@@ -120,7 +120,7 @@ void epilogue_backward(const Cpu& cpu, const Epilogue<T>& job, Matrix<const Real
   using R = Real<T>;
   if (grad.width == 0) return;
   Team team = team_for(cpu, job, grad.rows, grad.width);
-  const auto backward = EpilogueKernels<T>::of(cpu).backward;
+  const auto backward = cpu.kernels<EpilogueKernels<T>>().backward;
   const bool normed = job.norm != Norm::kNone;
   const int64_t blocks = ceil_div(grad.rows, kBlockRows), width = grad.width;
   const PaddedRows<R> room(normed ? 6 : 0, width), partial(normed ? 2 * blocks : 0, width);

@@ -44,8 +44,6 @@ struct EpilogueKernels {
   void (*forward)(const ForwardTask<T>&, Range rows);
   // `sums`, if present, gets the column sums of inner * norm(x), and of inner.
   void (*backward)(const BackwardTask<T>&, Range rows, Matrix<R> sums);
-
-  static const EpilogueKernels& of(const Cpu& cpu);
 };
 
 }  // namespace frontgi

@@ -66,7 +66,7 @@ template <class R>
 void gcn_norm(const Cpu& cpu, const GcnNorm<R>& job) {
   const Csr& graph = job.graph;
   validate_rowptr(cpu, graph);
-  const IdKernels& kernels = IdKernels::of(cpu);
+  const IdKernels& kernels = cpu.kernels<IdKernels>();
   constexpr int64_t kNodeCost = 16;
   Team team = cpu.team(plan_gcn_norm(graph.targets, graph.edges, cpu.usable_threads(), prices()));
   const int64_t blocks = team.task_count();

@@ -1,13 +1,6 @@
 #include "graph/id_kernels.h"
 
 #define FRONTGI_SIMD_SOURCE "graph/ids_simd.h"
-#include "simd/each_instruction_set.h"
+#include "simd/one_instruction_set.h"
 
-namespace frontgi {
-
-const IdKernels& IdKernels::of(const Cpu& cpu) {
-  const InstructionSet& set = cpu.instruction_set();
-  return FRONTGI_FOR_SET(set, kIdKernels);
-}
-
-}  // namespace frontgi
+FRONTGI_OFFER(kIdKernels)

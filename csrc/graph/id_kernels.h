@@ -7,8 +7,6 @@ namespace frontgi {
 struct IdKernels {
   bool (*below)(Ids, Range, int64_t limit);
   void (*count_loops)(const Csr&, Range rows, int32_t* loops);  // one count for each of the rows
-
-  static const IdKernels& of(const Cpu& cpu);
 };
 
 }  // namespace frontgi

@@ -40,7 +40,7 @@ bool matches(const Id* ids, const int32_t* copy, Range range) {
 
 // The first index whose id is outside [0, limit), or `count`.
 int64_t first_outside(const Cpu& cpu, Ids ids, int64_t count, int64_t limit) {
-  const auto below = IdKernels::of(cpu).below;
+  const auto below = cpu.kernels<IdKernels>().below;
   if (holds_throughout(cpu, count, [&](Range range) { return below(ids, range, limit); }))
     return count;
   int64_t index = 0;

@@ -18,7 +18,7 @@ class Filter {
   Filter(const Cpu& cpu, const GroupedPoints<R>& points, const Findable& findable,
          int64_t list_size)
       : points_(points),
-        kernels_(SearchKernels<R>::of(cpu)),
+        kernels_(cpu.kernels<SearchKernels<R>>()),
         gemm_(GemmKernels<R>::of(cpu)),
         dimensions_(points.rows.width),
         first_slot_(points.groups.size(), -1) {

@@ -21,7 +21,7 @@ void convert_and_check(const Cpu& cpu, Matrix<const T> x, bool cosine, const Sid
                  ? copy.read_only()
                  : Matrix<const R>{reinterpret_cast<const R*>(x.data), x.rows, x.width, x.stride};
 
-  const auto widen = Conversions<T>::of(cpu).widen;
+  const auto widen = cpu.kernels<Conversions<T>>().widen;
   const R limit = coordinate_limit<R>(x.width, cosine);
   Team team = cpu.team(x.rows * (4.0 + x.width));
   std::vector<int64_t> first_bad(team.task_count(), x.rows);

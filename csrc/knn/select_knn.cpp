@@ -120,7 +120,7 @@ class Searcher {
   }
 
   void search_bins(Team& team, const std::vector<QueryRun>& runs) {
-    const auto search_bin = SearchKernels<R>::of(cpu_).search_bin;
+    const auto search_bin = cpu_.kernels<SearchKernels<R>>().search_bin;
     const ListMemory<R> lists(team, kBin, keeps(Keep::kCount) ? 0 : costs_.list_size);
     const TreeView<R> tree = tree_->view();
     const Margin<R> margin(costs_.dimensions);

@@ -98,8 +98,6 @@ struct SearchKernels {
                  int32_t* id_scratch);
   void (*search_bin)(const BinSearch<R>&, SearchReport&);
   void (*filter_tile)(const FilterSearch<R>&, SearchReport&);
-
-  static const SearchKernels& of(const Cpu& cpu);
 };
 
 }  // namespace frontgi

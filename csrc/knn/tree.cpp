@@ -17,7 +17,7 @@ int64_t size_of(const Node& node) {
 template <class R>
 struct Tree<R>::SplitScratch {
   SplitScratch(const Cpu& cpu, int64_t points)
-      : split(SearchKernels<R>::of(cpu).split),
+      : split(cpu.kernels<SearchKernels<R>>().split),
         keys(offset(points)),
         kept_keys(offset(points)),
         ids(offset(points)) {}

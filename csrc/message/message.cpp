@@ -7,17 +7,17 @@ namespace frontgi {
 
 template <class T>
 void message_sum(const Cpu& cpu, const Messages<T>& job, Matrix<T> out) {
-  walk(cpu, job, MessageKernels<T>::of(cpu).sum, {out}, 10 + job.width() / 2.0);
+  walk(cpu, job, cpu.kernels<MessageKernels<T>>().sum, {out}, 10 + job.width() / 2.0);
 }
 
 template <class T>
 void message_statistics(const Cpu& cpu, const Messages<T>& job, Sink<Real<T>> out) {
-  walk(cpu, job, MessageKernels<T>::of(cpu).statistics, out, 10.0 + job.width());
+  walk(cpu, job, cpu.kernels<MessageKernels<T>>().statistics, out, 10.0 + job.width());
 }
 
 template <class T>
 void message_gradients(const Cpu& cpu, const MessageGradients<T>& job, Matrix<T> of_x) {
-  walk(cpu, job, MessageKernels<T>::of(cpu).gradients, {of_x}, 10.0 + job.width());
+  walk(cpu, job, cpu.kernels<MessageKernels<T>>().gradients, {of_x}, 10.0 + job.width());
 }
 
 #define FRONTGI_INSTANTIATE(T)                                                     \

@@ -12,8 +12,6 @@ struct MessageKernels {
   WalkKernel<Messages<T>, T> sum;
   WalkKernel<Messages<T>, Real<T>> statistics;
   WalkKernel<MessageGradients<T>, T> gradients;
-
-  static const MessageKernels& of(const Cpu& cpu);
 };
 
 }  // namespace frontgi

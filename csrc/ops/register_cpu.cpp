@@ -8,7 +8,9 @@
 #include "knn/select_knn.h"
 #include "message/message.h"
 #include "ops/bfs.h"
+#include "ops/cpu_device.h"
 #include "ops/epilogue.h"
+#include "ops/layer_gradients.h"
 #include "ops/operators.h"
 #include "ops/pagerank.h"
 #include "ops/planning.h"
@@ -17,10 +19,6 @@
 
 namespace frontgi::ops {
 namespace {
-
-struct CpuDevice : Cpu {
-  explicit CpuDevice(const Tensor&) : Cpu(calling_thread()) {}
-};
 
 // The one in use, then all that this CPU runs.
 std::vector<std::string> instruction_sets() {
@@ -71,12 +69,19 @@ std::vector<Operator> private_operators() {
       {kPlanGcnNormSchema, FRONTGI_BOX(&plan_gcn_norm_op)},
       {kPlanPageRankSchema, FRONTGI_BOX(&plan_pagerank_op)},
       {kPlanBfsSchema, FRONTGI_BOX(&plan_bfs_op)},
+      {kLayerGradientsSchema, FRONTGI_BOX(&layer_gradients_op)},
+      {"_release_idle_pages() -> ()", FRONTGI_BOX(&release_idle_pages)},
       {kBfsSchema, FRONTGI_BOX(&bfs_op)},
       {kPageRankSchema, FRONTGI_BOX(&pagerank_op)},
   };
 }
 
 }  // namespace
+
+// Returns what it was before.
+extern "C" [[gnu::visibility("default")]] bool frontgi_pool_results(bool pools) {
+  return std::exchange(pools_results, pools);
+}
 
 STABLE_TORCH_LIBRARY(frontgi, library) {
   for (const Operator& op : cpu_operators()) library.def(op.schema);

@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "ops/pooled_tensor.h"
 #include "runtime/memory.h"
 #include "runtime/message.h"
 #include "runtime/views.h"
@@ -71,6 +72,9 @@ void dispatch_float(ScalarType type, const Visit& visit) {
 }
 
 inline Tensor allocate(const Tensor& like, const std::vector<int64_t>& sizes, ScalarType type) {
+  if (pools_results && like.is_cpu() && is_float(type)) {
+    if (const OptionalTensor pooled = pooled_tensor(sizes, type)) return *pooled;
+  }
   try {
     const Tensor tensor = torch::stable::new_empty(like, sizes, type);
     if (tensor.is_cpu())

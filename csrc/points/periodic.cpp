@@ -81,7 +81,7 @@ void periodic_edges(const Cpu& cpu, PeriodicSearch job, const AllocateEdges& all
   atoms = sorted(team, atoms.data(), count);
   job.atoms = atoms.data();
 
-  const PairUp pair_up = pair_up_of(cpu);
+  const PairUp pair_up = cpu.kernels<PairUp>();
   std::vector<int64_t> next(count);
   const auto total = [&] { return std::reduce(next.begin(), next.end()); };
   const auto pass = [&](const PeriodicEdges* out, const auto& after_slice) {

@@ -31,14 +31,11 @@ struct PointKernels {
   void (*claim)(const Sweep<R>& sweep, int64_t root, const R* centre, int64_t row, int64_t* owner);
   // For at most `lanes` targets. It needs 3 * lanes * dimensions of scratch.
   void (*repel)(const Repulsion<R>& job, Range targets, R* scratch);
-
-  static const PointKernels& of(const Cpu& cpu);
 };
 
 // Finds the edges of the atoms at `places`, and adds their number to each one's entry in `next`. If
 // there is an `out`, it also writes them, from that entry on.
 using PairUp = void (*)(const PeriodicSearch& job, Range places, int64_t* next,
                         const PeriodicEdges* out);
-PairUp pair_up_of(const Cpu& cpu);
 
 }  // namespace frontgi

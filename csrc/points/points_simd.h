@@ -4,3 +4,5 @@
 
 template <class R>
 constexpr PointKernels<R> kPointKernels{kLanes<R>, approach<R>, claim<R>, repel<R>};
+
+constexpr PairUp kPairUp = pair_up;

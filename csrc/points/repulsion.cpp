@@ -4,7 +4,7 @@ namespace frontgi {
 
 template <class R>
 void repulsion(const Cpu& cpu, const Repulsion<R>& job) {
-  const PointKernels<R>& kernels = PointKernels<R>::of(cpu);
+  const PointKernels<R>& kernels = cpu.kernels<PointKernels<R>>();
   const Range targets{0, job.targets.x.rows};
   const int64_t tiles = ceil_div(targets.size(), kernels.lanes), dimensions = job.targets.x.width;
   Team team = cpu.team(2.0 * tiles * job.sources.x.rows * dimensions);

@@ -74,7 +74,7 @@ void farthest_points(const Cpu& cpu, const Sampling<R>& job, const AllocatePicks
     total = places.back().end;
   }
   int64_t* const picks = allocate(total);
-  const auto approach = PointKernels<R>::of(cpu).approach;
+  const auto approach = cpu.kernels<PointKernels<R>>().approach;
   clouds.run(places, [&](int64_t cloud, int64_t root, int64_t place) {
     const Group& group = clouds.groups()[cloud];
     picks[place] = place == places[cloud].begin ? job.first_pick(group.id, group.positions)
@@ -89,7 +89,7 @@ void claim_balls(const Cpu& cpu, const Claiming<R>& job) {
   std::fill_n(job.owner, job.clouds.x.rows, -1);
   std::vector<Range> rows;
   for (const Group& group : clouds.groups()) rows.push_back(group.positions);
-  const auto claim = PointKernels<R>::of(cpu).claim;
+  const auto claim = cpu.kernels<PointKernels<R>>().claim;
   clouds.run(rows, [&](int64_t, int64_t root, int64_t row) {
     if (job.clouds.mask[row] && job.owner[row] < 0)
       claim(clouds.sweep(), root, job.clouds.x[row], row, job.owner);

@@ -24,6 +24,12 @@ struct Cpu {
   // The fastest, or the one that FRONTGI_ISA names.
   const InstructionSet& instruction_set() const { return instruction_set_named(switches.isa); }
 
+  // A family's kernels for that instruction set.
+  template <class Table>
+  const Table& kernels() const {
+    return *built_tables<Table>[static_cast<int>(instruction_set().build)];
+  }
+
   Machine machine(int64_t vector_bytes = sizeof(double)) const;
 
   Plan plan(const Workload& job) const {

@@ -57,6 +57,7 @@ Switches Switches::from_environment() {
 
   switches.pin = is_on("FRONTGI_PIN");
   switches.prefetch = is_on("FRONTGI_PREFETCH");
+  is_on("FRONTGI_REUSE");  // the page pool reads it, and cannot refuse a value
   return switches;
 }
 

@@ -1,4 +1,4 @@
-// AVX-512's part of each_instruction_set.h. It stands apart so that the tests can emulate it.
+// AVX-512's part of one_instruction_set.h. It stands apart so that the tests can emulate it.
 
 #define FRONTGI_AVX512
 FRONTGI_BEGIN_TARGET("avx2,fma,f16c,bmi,popcnt,avx512f,avx512vl,avx512bw,avx512dq")

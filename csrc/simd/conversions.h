@@ -9,8 +9,6 @@ template <class T>
 struct Conversions {
   void (*widen)(Matrix<const T>, Matrix<Real<T>>);
   void (*narrow)(Matrix<const Real<T>>, Matrix<T>);
-
-  static const Conversions& of(const Cpu& cpu);
 };
 
 }  // namespace frontgi

@@ -195,15 +195,30 @@ void add_outer_products(Matrix<const R> left, const R* panels, Matrix<R> total, 
   }
 }
 
+// Passes `grad` back through the ReLU that gave `rectified`, and adds each row to `sums`. Either of
+// `rectified` and `copy` may be absent, but the first needs the second.
+template <class R>
+void pull_back_and_sum(Matrix<const R> grad, Matrix<const R> rectified, Matrix<R> copy,
+                       R* __restrict sums) {
+  for (int64_t row = 0; row < grad.rows; ++row) {
+    const R* values = grad[row];
+    if (rectified) {
+      const R* __restrict const out = rectified[row];
+      R* __restrict const passed = copy[row];
+      for (int64_t column = 0; column < grad.width; ++column) {
+        const R value = values[column];
+        passed[column] = out[column] <= 0 ? 0 : value;
+      }
+      values = passed;
+    } else if (copy) {
+      convert_row(values, copy[row], grad.width);
+    }
+    for (int64_t column = 0; column < grad.width; ++column) sums[column] += values[column];
+  }
+}
+
 template <class T>
-constexpr GemmKernels<T> kGemmKernels{
-    .panel_width = kPanelWidth<Real<T>>,
-    .inputs_per_word = 1,
-    .multiply_tile = multiply_tile<Real<T>>,
-    .multiply_and_narrow = multiply_tile<Real<T>, T>,
-    .pack_panels = pack_panels<T>,
-    .add_outer_products = add_outer_products<Real<T>>,
-};
+constexpr const GemmKernels<T>* kInPairs = nullptr;
 
 #ifdef FRONTGI_AVX512
 struct PairProducts {
@@ -220,5 +235,21 @@ constexpr GemmKernels<BFloat16> kPairGemmKernels{
     .multiply_and_narrow = multiply_tile<float, BFloat16, PairProducts>,
     .pack_panels = pack_panels<BFloat16>,
     .add_outer_products = add_outer_products<float>,
+    .pull_back_and_sum = pull_back_and_sum<float>,
 };
+
+template <>
+constexpr const GemmKernels<BFloat16>* kInPairs<BFloat16> = &kPairGemmKernels;
 #endif
+
+template <class T>
+constexpr GemmKernels<T> kGemmKernels{
+    .panel_width = kPanelWidth<Real<T>>,
+    .inputs_per_word = 1,
+    .multiply_tile = multiply_tile<Real<T>>,
+    .multiply_and_narrow = multiply_tile<Real<T>, T>,
+    .pack_panels = pack_panels<T>,
+    .add_outer_products = add_outer_products<Real<T>>,
+    .pull_back_and_sum = pull_back_and_sum<Real<T>>,
+    .in_pairs = kInPairs<T>,
+};

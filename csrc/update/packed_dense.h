@@ -17,7 +17,7 @@ class PackedDense {
 
   PackedDense(const Cpu& cpu, const Team& team, const Dense<T>& dense)
       : kernels_(GemmKernels<T>::of(cpu)),
-        conversions_(Conversions<T>::of(cpu)),
+        conversions_(cpu.kernels<Conversions<T>>()),
         dense_(dense),
         panel_count_(ceil_div(dense.weight.outputs, kernels_.panel_width)),
         panel_size_((1 + words(dense.weight) + words(dense.root_weight)) * kernels_.panel_width),

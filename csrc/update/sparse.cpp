@@ -55,7 +55,7 @@ bool copy_by_input(const Weight<R>& weight, Range inputs, Matrix<R> to) {
 template <class R, class Out>
 void sum_outer_products(const Cpu& cpu, Matrix<const R> sparse, double nonzeros,
                         Matrix<const R> dense, int64_t group_nodes, const Out& out) {
-  const SparseKernels<R>& kernels = SparseKernels<R>::of(cpu);
+  const SparseKernels<R>& kernels = cpu.kernels<SparseKernels<R>>();
   const int64_t groups = ceil_div(sparse.rows, group_nodes);
   const int64_t stride = round_up(dense.width, kSparsePadding);
   Team team = cpu.team(sparse.rows * (sparse.width + (1 + nonzeros) * stride) / 8);
@@ -94,7 +94,7 @@ void sum_outer_products(const Cpu& cpu, Matrix<const R> sparse, double nonzeros,
 
 template <class R>
 bool try_sparse_update(const Cpu& cpu, Matrix<const R> x, const Dense<R>& dense, Matrix<R> out) {
-  const SparseKernels<R>& kernels = SparseKernels<R>::of(cpu);
+  const SparseKernels<R>& kernels = cpu.kernels<SparseKernels<R>>();
   const int64_t stride = round_up(out.width, kSparsePadding);
   const double enough = dense.depth() * update_density(stride);
   double nonzeros = mean_nonzeros(kernels, x, enough);
@@ -130,7 +130,7 @@ template <class R>
 bool try_sparse_weight_gradient(const Cpu& cpu, Matrix<const R> grad, Matrix<const R> x,
                                 int64_t group_nodes, Matrix<R> out) {
   if (x.rows == 0) return false;
-  const SparseKernels<R>& kernels = SparseKernels<R>::of(cpu);
+  const SparseKernels<R>& kernels = cpu.kernels<SparseKernels<R>>();
   // Multiply-adds for each node, padding included. So a bias's gradient, whose `grad` is one column
   // of ones, comes here too.
   const double x_width = round_up(x.width, kSparsePadding),
@@ -149,7 +149,17 @@ bool try_sparse_weight_gradient(const Cpu& cpu, Matrix<const R> grad, Matrix<con
   return true;
 }
 
+template <class R>
+bool may_skip_zeros(const Cpu& cpu, Matrix<const R> grad, Matrix<const R> x) {
+  const auto is_sparse = [&](Matrix<const R> matrix) {
+    const double enough = matrix.width * kGradientDensity;
+    return mean_nonzeros(cpu.kernels<SparseKernels<R>>(), matrix, enough) < enough;
+  };
+  return is_sparse(grad) || is_sparse(x);
+}
+
 #define FRONTGI_INSTANTIATE(R)                                                                    \
+  template bool may_skip_zeros(const Cpu&, Matrix<const R>, Matrix<const R>);                     \
   template bool try_sparse_update(const Cpu&, Matrix<const R>, const Dense<R>&, Matrix<R>);       \
   template bool try_sparse_weight_gradient(const Cpu&, Matrix<const R>, Matrix<const R>, int64_t, \
                                            Matrix<R>);

@@ -20,4 +20,8 @@ template <class R>
 bool try_sparse_weight_gradient(const Cpu& cpu, Matrix<const R> grad, Matrix<const R> x,
                                 int64_t group_nodes, Matrix<R> out);
 
+// Whether either is so sparse that the two above are the better way to their gradients.
+template <class R>
+bool may_skip_zeros(const Cpu& cpu, Matrix<const R> grad, Matrix<const R> x);
+
 }  // namespace frontgi

@@ -25,8 +25,6 @@ struct SparseKernels {
   // total += sparse^T * dense. The rows of `total` are padded.
   void (*add_outer_products)(Matrix<const R> sparse, Matrix<const R> dense, Matrix<R> total,
                              int32_t* places);
-
-  static const SparseKernels& of(const Cpu& cpu);
 };
 
 }  // namespace frontgi

@@ -36,8 +36,15 @@ struct GemmKernels {
   void (*multiply_and_narrow)(const TileProduct<R, T>&);
   void (*pack_panels)(Matrix<const T>, R* panels);
   void (*add_outer_products)(Matrix<const R> left, const R* panels, Matrix<R> total, Upcoming);
+  void (*pull_back_and_sum)(Matrix<const R> grad, Matrix<const R> rectified, Matrix<R> copy,
+                            R* sums);
+  const GemmKernels* in_pairs = nullptr;
 
-  static const GemmKernels& of(const Cpu& cpu);
+  static const GemmKernels& of(const Cpu& cpu) {
+    const GemmKernels& table = cpu.kernels<GemmKernels>();
+    const bool has_pairs = cpu.instruction_set().products == BFloat16Products::kPairs;
+    return has_pairs && table.in_pairs ? *table.in_pairs : table;
+  }
 };
 
 }  // namespace frontgi

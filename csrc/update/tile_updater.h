@@ -22,7 +22,7 @@ class TileUpdater {
 
   TileUpdater(const Cpu& cpu, const Team& team, const Update<T>& update, Matrix<T> out)
       : kernels_(GemmKernels<T>::of(cpu)),
-        conversions_(Conversions<T>::of(cpu)),
+        conversions_(cpu.kernels<Conversions<T>>()),
         prefetches_(cpu.switches.prefetch),
         update_(update),
         out_(out),

@@ -59,7 +59,7 @@ void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>
   using R = Real<T>;
   validate(cpu, job.graph);
   if (out.rows == 0 || out.width == 0) return;
-  const auto copy_rows = Conversions<R>::of(cpu).widen;
+  const auto copy_rows = cpu.kernels<Conversions<R>>().widen;
   const double row_cycles = multiply_adds_per_row(update) / kMultiplyAddsPerCycle;
   const Workload work =
       workload(cpu, job.graph, job.x.width, job.source_scale != nullptr, update, out);

@@ -1,8 +1,8 @@
-// grad^T * x sums over the nodes, so threads take groups of nodes and each group has a partial
-// result. All sizes follow from the shapes alone, and the groups are added in order.
+// grad^T * x, as a sum over groups of nodes.
 
 #include <algorithm>
 
+#include "update/node_sums.h"
 #include "update/sparse.h"
 #include "update/tile_updater.h"
 #include "update/update.h"
@@ -10,33 +10,16 @@
 namespace frontgi {
 namespace {
 
-// The nodes summed in registers before the total in memory is touched.
-constexpr int64_t kChunkNodes = 128;
 // Each block copies its columns of both operands, so narrow blocks lose more to copying than wide
 // ones lose to overflowing L2.
 constexpr int64_t kBlockInputs = 1024, kBlockOutputs = 86 * kStripRows;
-
-// An odd number of cache lines, so that a column of rows spreads over all the cache's sets.
-template <class R>
-int64_t padded_stride(int64_t width) {
-  constexpr int64_t kLine = kCacheLine / sizeof(R);
-  return (ceil_div(width, kLine) | 1) * kLine;
-}
-
-// Enough groups for a large machine, yet partial results much smaller than the operands.
-int64_t nodes_per_group(int64_t nodes, int64_t outputs, int64_t inputs) {
-  constexpr int64_t kMaxGroups = 256;
-  return round_up(
-      std::max({4 * kChunkNodes, 8 * std::min(outputs, inputs), ceil_div(nodes, kMaxGroups)}),
-      kChunkNodes);
-}
 
 template <class T>
 void multiply_block(const GemmKernels<T>& kernels, const Conversions<T>& conversions,
                     Matrix<const T> grad, Matrix<const T> x, Real<T>* scratch,
                     Matrix<Real<T>> total, bool prefetches) {
   using R = Real<T>;
-  for (int64_t row = 0; row < total.rows; ++row) std::fill_n(total[row], total.width, 0);
+  Partials<R>::cleared(total);
   // Columns past the end of `grad` stay zero, and reach only the padding of `total`.
   const int64_t stride = padded_stride<R>(total.rows), chunk_nodes = std::min(kChunkNodes, x.rows);
   R* const panels = std::fill_n(scratch, chunk_nodes * stride, 0);
@@ -59,14 +42,14 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
   using R = Real<T>;
   if (out.rows == 0 || out.width == 0) return;
   const GemmKernels<T>& kernels = GemmKernels<T>::of(cpu);
-  const Conversions<T>& conversions = Conversions<T>::of(cpu);
+  const Conversions<T>& conversions = cpu.kernels<Conversions<T>>();
   const int64_t group_nodes = nodes_per_group(x.rows, out.rows, out.width);
   if constexpr (std::is_same_v<T, R>) {
     if (try_sparse_weight_gradient(cpu, grad, x, group_nodes, out)) return;
   }
   const int64_t groups = std::max<int64_t>(ceil_div(x.rows, group_nodes), 1);
-  const int64_t rows = round_up(out.rows, kStripRows),
-                width = round_up(out.width, cpu.instruction_set().vector_bytes / sizeof(R));
+  const Partials<R> partials(cpu, groups, round_up(out.rows, kStripRows), out.width);
+  const int64_t rows = partials.of(0).rows, width = partials.of(0).width;
   Team team = cpu.team(1.0 * x.rows * rows * width / kMultiplyAddsPerCycle);
   // Few nodes make few groups, so the threads then share the rows instead, which changes no sum.
   const int64_t column_blocks = ceil_div(width, kBlockInputs);
@@ -80,11 +63,6 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
   // The next chunk is fetched during this one's products, if the core's cache has room for both.
   const int64_t held_bytes = (block_rows * block_width + 2 * chunk_size) * sizeof(R);
   const bool prefetches = cpu.switches.prefetch && held_bytes <= Topology::host().core_cache_bytes;
-  const int64_t stride = padded_stride<R>(width);
-  const Buffer<R> storage(groups * rows * stride);
-  const auto partial = [&](int64_t group) {
-    return Matrix<R>{storage.data() + group * rows * stride, rows, width, stride};
-  };
 
   team.run([&](Worker& worker) {
     worker.share(groups * row_blocks * column_blocks, [&](int64_t task) {
@@ -97,18 +75,12 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
           grad.row_range(nodes).columns(Range{0, grad.width}.piece(row_block, block_rows)),
           x.row_range(nodes).columns(Range{0, x.width}.piece(column_block, kBlockInputs)),
           scratch.of(worker),
-          partial(group)
+          partials.of(group)
               .row_range(Range{0, rows}.piece(row_block, block_rows))
               .columns(Range{0, width}.piece(column_block, kBlockInputs)),
           prefetches);
     });
-    worker.share(out.rows, [&](int64_t row) {
-      R* const total = partial(0)[row];
-      for (int64_t group = 1; group < groups; ++group) {
-        std::transform(total, total + out.width, partial(group)[row], total, std::plus<R>());
-      }
-      conversions.narrow({total, 1, out.width, width}, out.row_range({row, row + 1}));
-    });
+    partials.add_up(worker, conversions, 0, out);
   });
 }
 

@@ -37,17 +37,25 @@ class Walker {
     return {{chunks_[chunk].row, chunks_[chunk].row + 1}, hubs(walk), prefetch_end_, chunk};
   }
 
+  RowTask row_task(Range rows, int walk = 0) const { return {rows, hubs(walk), prefetch_end_}; }
+
   // visit(task) for each tile of a block, where a row costs as much as `row_cost` edges.
   template <class Visit>
   void for_each_task(int64_t block, int64_t row_cost, int walk, const Visit& visit) const {
     for_each_tile(graph_.row_block(block, blocks_, row_cost), tiling_.rows, tiling_.granule,
-                  [&](Range rows) { visit(RowTask{rows, hubs(walk), prefetch_end_}); });
+                  [&](Range rows) { visit(row_task(rows, walk)); });
+  }
+
+  // visit(task) for the hubs' chunks, which must be done before any of their rows.
+  template <class Visit>
+  void share_hubs(Worker& worker, const Visit& visit) const {
+    if (chunks() > 0) worker.share(chunks(), [&](int64_t chunk) { visit(chunk_task(chunk)); });
   }
 
   // One whole walk, as this worker's part of it: visit(task) for chunks and tiles alike.
   template <class Visit>
   void share(Worker& worker, int64_t row_cost, const Visit& visit) const {
-    if (chunks() > 0) worker.share(chunks(), [&](int64_t chunk) { visit(chunk_task(chunk)); });
+    share_hubs(worker, visit);
     worker.share(blocks_, [&](int64_t block) { for_each_task(block, row_cost, 0, visit); });
   }
 

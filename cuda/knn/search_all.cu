@@ -50,8 +50,7 @@ __device__ void search_tile(const BruteSearch<R>& job, Range tile, int64_t part)
     FRONTGI_UNROLL
     for (int query = 0; query < kTileQueries; ++query) {
       list(query).offer(
-          {queries.ball.key(distance[query], id),
-           findable[query].hold(position) ? id : -1});
+          {queries.ball.key(distance[query], id), findable[query].hold(position) ? id : -1});
     }
   }
 

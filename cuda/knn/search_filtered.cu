@@ -1,6 +1,6 @@
 // Brute force behind a matrix product, which gives a lower bound of every distance. A query lists
-// the points of least bound, a few more than it wants, and measures only those. Its answer is proven
-// if the last distance is below the last bound. Otherwise the query is left to search_all.
+// the points of least bound, a few more than it wants, and measures only those. Its answer is
+// proven if the last distance is below the last bound. Otherwise the query is left to search_all.
 
 #include "cuda/knn/warp_list.h"
 #include "cuda/update/patch.h"
@@ -111,7 +111,8 @@ __device__ void list_bounds(const FilteredSearch& job, Range tile, Workspace& sh
 __device__ void measure_listed(const FilteredSearch& job, int query, int32_t row) {
   const Queries<float>& queries = job.queries;
   const WarpList<float> listed = job.space.list<false>(query, job.listed),
-                        exact = job.space.list_at<false>(kTileQueries * job.listed, queries.list_size);
+                        exact =
+                            job.space.list_at<false>(kTileQueries * job.listed, queries.list_size);
   exact.clear(queries.ball.reach);
   for (int place = lane_index(); place < job.listed; place += kWarp) {
     const int32_t id = listed[place].id == kVacant ? -1 : listed[place].id;
@@ -158,8 +159,7 @@ DeviceBuffer<bool> search_filtered(const Gpu& gpu, const Queries<float>& queries
   const int64_t steps = steps_of<float>(dimensions), padded_queries = round_up(count, kBin),
                 padded_points = round_up(bins.points, kBin);
   const DeviceBuffer<float> centre(gpu, dimensions), query_floors(gpu, padded_queries),
-      point_floors(gpu, padded_points),
-      query_rows(gpu, padded_queries * steps * kStepDepth<float>);
+      point_floors(gpu, padded_points), query_rows(gpu, padded_queries * steps * kStepDepth<float>);
   const DeviceBuffer<Word<float>> words(gpu, Strips<float>::words_for(bins.points, steps));
   // Whatever torch allows: the margin covers TF32, and no distance comes from the product.
   const Strips<float> strips{words.data(), steps, true};

@@ -203,7 +203,8 @@ struct ListLaunch {
   }
 };
 
-// Clears the lists of a tile of queries, and notes what each may find. Returns the bins that hold it.
+// Clears the lists of a tile of queries, and notes what each may find. Returns the bins that hold
+// it.
 template <int Count, class R, class ListOf>
 __device__ Range start_tile(const Queries<R>& queries, Range tile, int64_t points,
                             Positions* findable, const ListOf& list) {

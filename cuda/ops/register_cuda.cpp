@@ -47,7 +47,8 @@ class CudaDevice final : public gpu::Gpu {
                   {view.row_stride, view.column_stride});
     };
     const Tensor result = tensor(out);
-    if (out.element != left.element) return multiply_into_float(tensor(left), tensor(right), result);
+    if (out.element != left.element)
+      return multiply_into_float(tensor(left), tensor(right), result);
     if (!bias && !accumulate) {
       TORCH_ERROR_CODE_CHECK(
           FRONTGI_TORCH_BACKEND(mm_out)(result.get(), tensor(left).get(), tensor(right).get()));
@@ -66,7 +67,8 @@ class CudaDevice final : public gpu::Gpu {
       right = readable(right, ScalarType::Float);
     }
     StableIValue stack[] = {from(left), from(right), from(ScalarType::Float), from(out)};
-    TORCH_ERROR_CODE_CHECK(torch_call_dispatcher("aten::mm", "dtype_out", stack, TORCH_ABI_VERSION));
+    TORCH_ERROR_CODE_CHECK(
+        torch_call_dispatcher("aten::mm", "dtype_out", stack, TORCH_ABI_VERSION));
     Stack(stack).next<Tensor>();  // releases the result
   }
 

@@ -27,7 +27,7 @@ struct Strided {
 
 struct GpuLimits {
   int multiprocessors, l2_bytes, shared_bytes;
-  bool from_ampere;  // which brought TF32 and bfloat16
+  bool from_ampere;     // which brought TF32 and bfloat16
   int least_hub_edges;  // a block walks fewer sooner than another kernel would
 };
 
@@ -42,8 +42,8 @@ class Gpu {
 
   // out = left * right, plus the row `bias` if there is one, or plus `out` if `accumulate`.
   // Operands of 16 bits have a float32 result, and neither.
-  virtual void matmul(Strided left, Strided right, const void* bias,
-                      bool accumulate, Strided out) const = 0;
+  virtual void matmul(Strided left, Strided right, const void* bias, bool accumulate,
+                      Strided out) const = 0;
 
  protected:
   ~Gpu() = default;

@@ -87,18 +87,20 @@ __device__ __forceinline__ float to_tf32(float value) {
 }
 
 // A warp multiplies 16 rows by 8 columns over 32 bytes of depth. Lane 4 * g + t brings registers t
-// and t + 4 of rows g and g + 8, as {g, g + 8, g, g + 8}, and the same two of column g. It holds the
-// sums of columns 2 * t and 2 * t + 1, for row g in `upper` and for row g + 8 in `lower`.
+// and t + 4 of rows g and g + 8, as {g, g + 8, g, g + 8}, and the same two of column g. It holds
+// the sums of columns 2 * t and 2 * t + 1, for row g in `upper` and for row g + 8 in `lower`.
 template <class T>
 __device__ __forceinline__ void multiply_16_by_8(const uint32_t (&left)[4],
                                                  const uint32_t (&right)[2], float* upper,
                                                  float* lower) {
 #define FRONTGI_SUMS "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
-#define FRONTGI_MMA(shape, type)                                            \
-  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32"        \
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"    \
-      : FRONTGI_SUMS                                                        \
-      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]))
+#define FRONTGI_MMA(shape, type)                                                        \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                  \
+               ".f32"                                                                   \
+               " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
+               : FRONTGI_SUMS                                                           \
+               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), \
+                 "r"(right[1]))
   if constexpr (std::is_same_v<T, float>) {
     FRONTGI_MMA("m16n8k8", "tf32");
   } else if constexpr (std::is_same_v<T, BFloat16>) {
@@ -108,7 +110,8 @@ __device__ __forceinline__ void multiply_16_by_8(const uint32_t (&left)[4],
   } else {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+      asm volatile(
+          "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
           " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
           : FRONTGI_SUMS
           : "r"(left[2 * half]), "r"(left[2 * half + 1]), "r"(right[half]));

@@ -67,10 +67,12 @@ __global__ void __launch_bounds__(kWalkThreads, 3)
 
   __syncthreads();
   if (update.has_second) {
-    multiply_tile(input, update.first, fused.first, hidden.view(end - first, update.second.depth()));
+    multiply_tile(input, update.first, fused.first,
+                  hidden.view(end - first, update.second.depth()));
     __syncthreads();
   }
-  multiply_tile(update.has_second ? hidden : input, update.has_second ? update.second : update.first,
+  multiply_tile(update.has_second ? hidden : input,
+                update.has_second ? update.second : update.first,
                 update.has_second ? fused.second : fused.first, fused.out.row_range(rows));
 }
 
@@ -81,7 +83,8 @@ int fused_rows(const Gpu& gpu, const Aggregation<T>& job, const Update<T>& updat
   // Beyond these widths the product outweighs the gather, and a kernel of its own does it better.
   const int64_t widest = sizeof(T) == 2 || gpu.allows_tf32 ? 256 : 128;
   const auto suits = [&](int64_t width) { return width > 0 && width <= widest; };
-  if (!suits(job.x.width) || !suits(update.first.weight.outputs) || update.first.root.width > widest ||
+  if (!suits(job.x.width) || !suits(update.first.weight.outputs) ||
+      update.first.root.width > widest ||
       (update.has_second && !suits(update.second.weight.outputs)) || !allows_packets(job))
     return 0;
   // In a dense graph the aggregate is small beside the gather, which wants slices and more warps.

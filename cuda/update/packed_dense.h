@@ -31,7 +31,8 @@ template <class T>
 class PackedDense {
  public:
   PackedDense(const Gpu& gpu, const Dense<T>& dense) {
-    const int64_t steps = steps_of(dense), words = Strips<T>::words_for(dense.weight.outputs, steps);
+    const int64_t steps = steps_of(dense),
+                  words = Strips<T>::words_for(dense.weight.outputs, steps);
     memory_ = {gpu, words};
     strips_ = {memory_.data(), steps, gpu.allows_tf32};
     FRONTGI_LAUNCH(gpu, Grid::of_threads(words), pack_weights<T>, dense, strips_);

@@ -50,9 +50,10 @@ struct Strips {
         for (float& value : values.at) value = to_tf32(value);
       }
     }
-    at(output / kStrip, word / kStepWords)
-        [on_tensor_cores() ? column / 2 * kWarp + (2 * owner + column % 2) * kStepWords + part
-                           : (part * kLaneOutputs + column) * 4 + owner] = values;
+    at(output / kStrip,
+       word / kStepWords)[on_tensor_cores()
+                              ? column / 2 * kWarp + (2 * owner + column % 2) * kStepWords + part
+                              : (part * kLaneOutputs + column) * 4 + owner] = values;
   }
 };
 

@@ -25,7 +25,7 @@ struct Product {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kWarpsHigh* kWarpsWide* kWarp, 2)
+__global__ void __launch_bounds__(kWarpsHigh * kWarpsWide * kWarp, 2)
     multiply_tiles(const __grid_constant__ Product<T> job) {
   constexpr int kTileRows = kWarpsHigh * kPatchRows<T>;
   const Tile<T> tile{reinterpret_cast<T*>(shared_memory()), Tile<T>::stride_for(kChunkSteps)};
@@ -64,8 +64,8 @@ void multiply(const Gpu& gpu, Matrix<const T> x, const Dense<T>& dense, Matrix<T
 
 template <class T>
 Strided strided(Matrix<T> matrix) {
-  return {matrix.data, kElementOf<std::remove_const_t<T>>, matrix.rows, matrix.width, matrix.stride,
-          1};
+  return {
+      matrix.data, kElementOf<std::remove_const_t<T>>, matrix.rows, matrix.width, matrix.stride, 1};
 }
 
 template <class T>
@@ -91,7 +91,8 @@ void update(const Gpu& gpu, Matrix<const T> x, const Dense<T>& dense, Matrix<T> 
     gpu.matmul(strided(dense.root), by_input(dense.root_weight), nullptr, true, strided(out));
 }
 
-// cuBLAS splits a sum over all the nodes. Only with a float32 result are the parts added in float32.
+// cuBLAS splits a sum over all the nodes. Only with a float32 result are the parts added in
+// float32.
 template <class T>
 void weight_gradient(const Gpu& gpu, Matrix<const T> grad, Matrix<const T> x, Matrix<T> out) {
   const int64_t count = out.rows * out.width;

@@ -76,7 +76,8 @@ class WalkedHubs {
  public:
   WalkedHubs(const Gpu& gpu, const typename W::Job& job) {
     const int64_t edges = job.graph.edges, packets = job.width() / W::kColumns;
-    const int64_t chunk_edges = std::max<int64_t>(gpu.limits.least_hub_edges, ceil_div(edges, 2048));
+    const int64_t chunk_edges =
+        std::max<int64_t>(gpu.limits.least_hub_edges, ceil_div(edges, 2048));
     const int64_t slots = edges > chunk_edges ? 2 * ceil_div(edges, chunk_edges) : 0;
     states_ = {gpu, slots * packets};
     hubs_ = {static_cast<uint32_t>(chunk_edges), {states_.data(), slots, packets, packets}};

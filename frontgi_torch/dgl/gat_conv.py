@@ -16,7 +16,7 @@ _VECTOR = (1, "_num_heads", "_out_feats")
 
 
 class GATConv(Attending, dgl.nn.GATConv):
-    """:class:`dgl.nn.GATConv` on the attention operators."""
+    """:class:`dgl.nn.GATConv`, which stores no message for each edge."""
 
     _linears = {"fc": False, "fc_src": False, "fc_dst": False}
     _weights = {"attn_l": _VECTOR, "attn_r": _VECTOR, "bias": ("_outputs",)}

@@ -13,7 +13,7 @@ from frontgi_torch.graph import GraphLike
 
 
 class GATv2Conv(Attending, dgl.nn.GATv2Conv):
-    """:class:`dgl.nn.GATv2Conv` on the attention operators."""
+    """:class:`dgl.nn.GATv2Conv`, which stores no message for each edge."""
 
     _linears = {"fc_src": True, "fc_dst": True}
     _weights = {"attn": (1, "_num_heads", "_out_feats")}

@@ -13,7 +13,7 @@ from frontgi_torch.graph import GraphLike
 
 
 class GINConv(DropIn, dgl.nn.GINConv):
-    """:class:`dgl.nn.GINConv` on the fused operator."""
+    """:class:`dgl.nn.GINConv`, which aggregates and multiplies in one pass."""
 
     _weights = {"eps": (1,)}
 

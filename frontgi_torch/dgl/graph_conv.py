@@ -15,7 +15,7 @@ from frontgi_torch.ops.edges import real_dtype
 
 
 class GraphConv(DropIn, dgl.nn.GraphConv):
-    """:class:`dgl.nn.GraphConv` on the fused operator."""
+    """:class:`dgl.nn.GraphConv`, which aggregates and multiplies in one pass."""
 
     _weights = {"weight": ("_in_feats", "_out_feats"), "bias": ("_out_feats",)}
     _activation_name = "_activation"

@@ -15,7 +15,7 @@ from frontgi_torch.ops.edges import real_dtype
 
 
 class SAGEConv(DropIn, dgl.nn.SAGEConv):
-    """:class:`dgl.nn.SAGEConv` on the fused operator."""
+    """:class:`dgl.nn.SAGEConv`, which aggregates and multiplies in one pass."""
 
     _stages = ("_lstm_reducer",)
     _linears = {"fc_pool": True, "fc_neigh": False, "fc_self": True}

@@ -13,7 +13,7 @@ from frontgi_torch.graph import GraphLike
 
 
 class SGConv(DropIn, dgl.nn.SGConv):
-    """:class:`dgl.nn.SGConv` on the fused operator."""
+    """:class:`dgl.nn.SGConv`, which aggregates and multiplies in one pass."""
 
     _cached_h: Optional[Tensor]
     _linears = {"fc": True}

@@ -83,15 +83,21 @@ def infer(
     group: Optional["torch.distributed.ProcessGroup"] = None,
     progress: Optional[bool] = None,
 ) -> Tensor:
-    """What ``model(x, graph)[nodes]`` gives in eval mode, computed layer by layer on blocks of nodes.
+    """Runs a model in eval mode layer by layer, on blocks of nodes, and gives ``model(x, graph)``.
 
-    ``model`` is a module whose graph layers are ours, or a list of layers and functions. ``x`` is a
-    tensor, an array or a ``.npy`` file. With ``nodes``, only their receptive field is computed.
+    Use it to compute only a few nodes, to keep features on disk, or to share them among processes.
 
-    ``memory_budget`` is the bytes that features may take. Intermediates then wait in unnamed files in
-    ``scratch``, which defaults to the folder of ``out``. ``out`` is a ``.npy`` file that appears whole
-    or not at all, and the result maps it. With ``group``, its ranks all make the same call, share the
-    features and the work, and all get the result. ``progress`` defaults to a bar on a terminal.
+    Args:
+        model: a module whose graph layers are ours, or a list of layers and functions.
+        x: the features, as a tensor, a NumPy array or the path of a ``.npy`` file.
+        graph: whatever the model takes.
+        edge_weight: is passed to the model.
+        nodes: the ids, or a mask, of the nodes to return. Only what they depend on is computed.
+        out: a ``.npy`` file for the result. It appears whole or not at all, and the result maps it.
+        memory_budget: the bytes that features may take. The rest waits in files.
+        scratch: the folder for those files, by default that of ``out``.
+        group: a process group. Every rank makes the same call, and every rank gets the result.
+        progress: whether to show a bar. By default there is one on a terminal.
     """
     ranks = Ranks(group)
     with ExitStack() as stack:

@@ -6,6 +6,7 @@ from typing import Any
 import torch_geometric.nn
 
 from frontgi_torch.clouds import fps, knn_interpolate, nearest
+from frontgi_torch.docstrings import add_peers_help
 from frontgi_torch.neighbours import knn, knn_graph, radius, radius_graph
 from frontgi_torch.nn.dynamic_edge_conv import DynamicEdgeConv, EdgeConv
 from frontgi_torch.nn.edge_convs import CFConv, GINEConv
@@ -82,6 +83,7 @@ __all__ = [
     "radius",
     "radius_graph",
 ]
+add_peers_help(list(globals().values()), "torch_geometric", "PyG")
 __all__ += [
     name
     for name, value in vars(torch_geometric.nn).items()

@@ -93,7 +93,7 @@ class EdgeConv(OverDifferences, pyg.EdgeConv):
 
 
 class DynamicEdgeConv(OverDifferences, pyg.DynamicEdgeConv):
-    """:class:`torch_geometric.nn.DynamicEdgeConv` on the exact search."""
+    """:class:`torch_geometric.nn.DynamicEdgeConv`, with an exact search and without pyg-lib."""
 
     # propagate_type: (x: PairTensor)
     _reductions = ()

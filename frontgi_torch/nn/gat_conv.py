@@ -16,7 +16,7 @@ _VECTOR = (1, "heads", "out_channels")
 
 
 class GATConv(AddingLoops, pyg.GATConv):
-    """:class:`torch_geometric.nn.GATConv` on the attention operators."""
+    """:class:`torch_geometric.nn.GATConv`, which stores no message for each edge."""
 
     # edge_updater_type: (alpha: OptPairTensor, edge_attr: OptTensor)
     # propagate_type: (x: OptPairTensor, alpha: Tensor)

@@ -14,7 +14,7 @@ from frontgi_torch.nn.attending import AddingLoops, Weights
 
 
 class GATv2Conv(AddingLoops, pyg.GATv2Conv):
-    """:class:`torch_geometric.nn.GATv2Conv` on the attention operators."""
+    """:class:`torch_geometric.nn.GATv2Conv`, which stores no message for each edge."""
 
     # edge_updater_type: (x: PairTensor, edge_attr: OptTensor)
     # propagate_type: (x: PairTensor, alpha: Tensor)

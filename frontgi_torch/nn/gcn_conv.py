@@ -12,7 +12,7 @@ from frontgi_torch.nn.normalising import CachedEdges, Caching
 
 
 class GCNConv(Caching, pyg.GCNConv):
-    """:class:`torch_geometric.nn.GCNConv` on the fused operator."""
+    """:class:`torch_geometric.nn.GCNConv`, which aggregates and multiplies in one pass."""
 
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
     _cached_edge_index: Optional[OptPairTensor]

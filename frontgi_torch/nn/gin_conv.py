@@ -12,7 +12,7 @@ from frontgi_torch.nn.drop_in import DropIn
 
 
 class GINConv(DropIn, pyg.GINConv):
-    """:class:`torch_geometric.nn.GINConv` on the fused operator."""
+    """:class:`torch_geometric.nn.GINConv`, which aggregates and multiplies in one pass."""
 
     # propagate_type: (x: OptPairTensor)
     _weights = {"eps": (1,)}

@@ -10,7 +10,7 @@ from frontgi_torch.nn.drop_in import DropIn
 
 
 class GraphConv(DropIn, pyg.GraphConv):
-    """:class:`torch_geometric.nn.GraphConv` on the fused operator."""
+    """:class:`torch_geometric.nn.GraphConv`, which aggregates and multiplies in one pass."""
 
     # propagate_type: (x: OptPairTensor, edge_weight: OptTensor)
     _linears = {"lin_rel": True, "lin_root": False}

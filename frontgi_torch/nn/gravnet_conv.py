@@ -16,7 +16,7 @@ from frontgi_torch.ops import standard
 
 
 class GravNetConv(DropIn, pyg.GravNetConv):
-    """:class:`torch_geometric.nn.GravNetConv` on the exact search and one fused reduction."""
+    """:class:`torch_geometric.nn.GravNetConv`, with an exact search and without pyg-lib."""
 
     # propagate_type: (x: OptPairTensor, edge_weight: OptTensor)
     _reductions = ()

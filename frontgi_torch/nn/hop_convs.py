@@ -18,7 +18,7 @@ from frontgi_torch.nn.normalising import LINEAR, CachedEdges, Caching, Normalisi
 
 
 class LGConv(Normalising, pyg.LGConv):
-    """:class:`torch_geometric.nn.LGConv` on the kernels."""
+    """:class:`torch_geometric.nn.LGConv`, with every hop on frontgi_torch's kernels."""
 
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
 
@@ -182,7 +182,7 @@ def _by_stacks(x: Tensor, weight: Tensor) -> Tensor:
 
 
 class GatedGraphConv(Normalising, pyg.GatedGraphConv):
-    """:class:`torch_geometric.nn.GatedGraphConv` on the fused operator."""
+    """:class:`torch_geometric.nn.GatedGraphConv`, which aggregates and multiplies in one pass."""
 
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
     _functions = ()

@@ -100,7 +100,7 @@ class ChebConv(Polynomial, pyg.ChebConv):
 
 
 class MixHopConv(Polynomial, pyg.MixHopConv):
-    """:class:`torch_geometric.nn.MixHopConv` on the kernels."""
+    """:class:`torch_geometric.nn.MixHopConv`, with every hop on frontgi_torch's kernels."""
 
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
 

@@ -12,7 +12,7 @@ from frontgi_torch.nn.drop_in import DropIn
 
 
 class SAGEConv(DropIn, pyg.SAGEConv):
-    """:class:`torch_geometric.nn.SAGEConv` on the fused operator."""
+    """:class:`torch_geometric.nn.SAGEConv`, which aggregates and multiplies in one pass."""
 
     # propagate_type: (x: OptPairTensor)
     _linears = {"lin": True, "lin_l": True, "lin_r": False}

@@ -13,7 +13,7 @@ from frontgi_torch.nn.drop_in import DropIn
 
 
 class SGConv(DropIn, pyg.SGConv):
-    """:class:`torch_geometric.nn.SGConv` on the fused operator."""
+    """:class:`torch_geometric.nn.SGConv`, which aggregates and multiplies in one pass."""
 
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
     _cached_x: Optional[Tensor]

@@ -18,13 +18,13 @@ from frontgi_torch.nn.peer_forward import PeerForward
 
 
 class Linear(Scoped, pyg.Linear):
-    """:class:`torch_geometric.nn.Linear` on our GEMM, where that is the faster."""
+    """:class:`torch_geometric.nn.Linear`, with our matrix product where that is faster than torch's."""
 
     _stands_for = pyg.Linear
 
 
 class BatchNorm(Scoped, pyg.BatchNorm):
-    """:class:`torch_geometric.nn.BatchNorm` on the epilogue operator."""
+    """:class:`torch_geometric.nn.BatchNorm`, in two passes over memory."""
 
     _stands_for = pyg.BatchNorm
 
@@ -127,16 +127,16 @@ class _BasicGNN(_Model):
 
 
 class GCN(_BasicGNN, pyg.GCN):
-    """:class:`torch_geometric.nn.GCN` on our layers, with fused epilogues."""
+    """:class:`torch_geometric.nn.GCN` on our layers. A norm, activation and dropout take one pass."""
 
 
 class GraphSAGE(_BasicGNN, pyg.GraphSAGE):
-    """:class:`torch_geometric.nn.GraphSAGE` on our layers, with fused epilogues."""
+    """:class:`torch_geometric.nn.GraphSAGE` on our layers. A norm, activation and dropout take one pass."""
 
 
 class GIN(_BasicGNN, pyg.GIN):
-    """:class:`torch_geometric.nn.GIN` on our layers, with fused epilogues."""
+    """:class:`torch_geometric.nn.GIN` on our layers. A norm, activation and dropout take one pass."""
 
 
 class GAT(_BasicGNN, pyg.GAT):
-    """:class:`torch_geometric.nn.GAT` on our layers, with fused epilogues."""
+    """:class:`torch_geometric.nn.GAT` on our layers. A norm, activation and dropout take one pass."""

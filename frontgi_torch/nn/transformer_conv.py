@@ -25,7 +25,7 @@ def _with_weights(result: Any) -> Tuple[Tensor, Weights]:
 
 
 class TransformerConv(Attending, pyg.TransformerConv):
-    """:class:`torch_geometric.nn.TransformerConv` on the attention operators."""
+    """:class:`torch_geometric.nn.TransformerConv`, which stores no message for each edge."""
 
     # propagate_type: (query: Tensor, key: Tensor, value: Tensor, edge_attr: OptTensor)
     _alpha: OptTensor

@@ -16,7 +16,9 @@ from frontgi_torch.ops.aggregate import (
 )
 from frontgi_torch.ops.autograd import Gradients, node, varies
 from frontgi_torch.ops.edges import Edges, adjoint, edges_of_call, is_linear
+from frontgi_torch.ops.layer_gradients import has_one_pass, in_one_pass
 from frontgi_torch.ops.library import call_type
+from frontgi_torch.ops.page_pool import pooled
 from frontgi_torch.ops.rules import define
 from frontgi_torch.ops.update import (
     Dense,
@@ -86,13 +88,16 @@ def _split(call: Any) -> Optional[Tensor]:
     if pulls_back and (not (call.spare_x and varies(call.weight)) or varies(call.root_weight)):
         return None
     root = None if call.root_scale is None else call.root
-    aggregated = aggregate(call.x, edges_of_call(call), root, call.root_scale)
+    aggregated = pooled(call.x, aggregate, call.x, edges_of_call(call), root, call.root_scale)
     return _from_aggregate(aggregated, *call) if pulls_back else _dense_layers(call, aggregated)
 
 
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
     grad = pulled_back(grad, out, call.activation)
-    pulled = aggregate(grad, adjoint(edges_of_call(call), call.x), root_scale=call.root_scale)
+    back = adjoint(edges_of_call(call), call.x)
+    if has_one_pass(call, grad, needs):
+        return in_one_pass(call, grad, needs, None, back)
+    pulled = aggregate(grad, back, root_scale=call.root_scale)
     root = (None, None) if call.root_weight is None else (grad, call.root_weight.t())
     rules = {
         "x": lambda: update(pulled, Dense(call.weight.t()), *root),

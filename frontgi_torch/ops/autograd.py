@@ -15,6 +15,7 @@ from torch import Tensor
 
 from frontgi_torch import internals
 from frontgi_torch.internals import below_autograd, in_forward_mode, in_transform
+from frontgi_torch.ops.page_pool import pooled
 
 Gradients = dict[str, Tensor]
 Backward = Callable[[Any, Any, Any, Collection[str]], Gradients]
@@ -87,7 +88,8 @@ def node(
         if torch.is_grad_enabled() or in_forward_mode() or in_transform():
             return tuple(map(backward(call, out, grad, ctx.needs).get, fields))
         with below_autograd():  # spares each operator its Python kernel
-            return tuple(map(backward(call, out, grad, ctx.needs).get, fields))
+            like = next(each for each in grads if each is not None)
+            return tuple(map(pooled(like, backward, call, out, grad, ctx.needs).get, fields))
 
     if internals.MISSING:
         return _refuse_derivatives

@@ -78,4 +78,6 @@ def _decompose(call: Any) -> Tensor:
     return torch.stack([index[query, column], query][:: 1 if call.neighbour_first else -1])
 
 
-define("neighbour_edges", fake=_fake, decompose=_decompose, differentiable=False, waits_for_host=True)
+define(
+    "neighbour_edges", fake=_fake, decompose=_decompose, differentiable=False, waits_for_host=True
+)

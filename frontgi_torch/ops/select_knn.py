@@ -167,4 +167,11 @@ def _fake(call: Any) -> tuple[Tensor, Tensor]:
     return torch.empty_like(index, dtype=_distance_dtype(call)), index
 
 
-define("select_knn", fake=_fake, decompose=_decompose, backward=_backward, split=_split, waits_for_host=True)
+define(
+    "select_knn",
+    fake=_fake,
+    decompose=_decompose,
+    backward=_backward,
+    split=_split,
+    waits_for_host=True,
+)

@@ -10,7 +10,9 @@ from frontgi_torch.ops.activations import activated, pulled_back, unread_output
 from frontgi_torch.ops.autograd import Gradients, node, total, varies
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.huge_pages import in_huge_pages, is_eager
+from frontgi_torch.ops.layer_gradients import has_one_pass, in_one_pass
 from frontgi_torch.ops.library import call_type, native
+from frontgi_torch.ops.page_pool import pooled
 from frontgi_torch.ops.rules import define
 
 
@@ -76,8 +78,11 @@ def _from_used_rows(grad: Tensor, x: Tensor) -> Tensor:
 
 
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
+    if call.root is None and has_one_pass(call, grad, needs):
+        found = in_one_pass(call, grad, needs, out, None)
+        if not call.spare_x or found["weight"].isfinite().all():
+            return found
     grad = pulled_back(grad, out, call.activation)
-
     rules = {
         "x": lambda: update(grad, Dense(call.weight.t())),
         "root": lambda: update(grad, Dense(call.root_weight.t())),
@@ -101,7 +106,7 @@ def _split(call: Any) -> Optional[Tensor]:
     if not (call.spare_x and varies(call.weight)) or in_forward_mode():
         return None
     x = call.x
-    copy = in_huge_pages(x).copy_(x) if x.is_cpu and is_eager(x) else x.clone()
+    copy = pooled(x, in_huge_pages, x).copy_(x) if x.is_cpu and is_eager(x) else x.clone()
     return _recorded(*call._replace(x=copy))
 
 

@@ -134,7 +134,10 @@ def explain_bfs(
     *,
     machine: Optional[Machine] = None,
 ) -> Explanation:
-    """The same for :func:`bfs`. Its time is a sum over its levels, so it searches once to count them."""
+    """Predicts the time and memory of :func:`bfs`, as :func:`explain` does for a layer.
+
+    It runs the search once, to count its levels.
+    """
     routes = Routes._make(
         part if part is None else part.cpu() for part in routes_of(graph, num_nodes)
     )
@@ -153,7 +156,10 @@ def explain_pagerank(
     iterations: Optional[int] = None,
     machine: Optional[Machine] = None,
 ) -> Explanation:
-    """The same for :func:`pagerank`. Without ``iterations``, it counts those of a default call."""
+    """Predicts the time and memory of :func:`pagerank`, as :func:`explain` does for a layer.
+
+    Without ``iterations``, it runs PageRank once to count them.
+    """
     made, machine = read_graph(graph, num_nodes).to("cpu"), _or_this(machine)
     nodes = made.num_targets
     if iterations is None:

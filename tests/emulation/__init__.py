@@ -7,6 +7,7 @@ import subprocess
 import warnings
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import torch
 from support import ROOT, public_operators
@@ -32,9 +33,9 @@ def build():
     ]
     checked = [*plain, sanitized, "-fno-sanitize-recover=all", "-x", "c++"]
     sources = [s for s in native_build.sources("cuda", ".cu", ".cpp") if s.name != "platform.cu"]
-    commands = dict.fromkeys([*sources, ROOT / "csrc/runtime/memory.cpp"], checked)
-    commands[FOLDER / "threads.cpp"] = plain
-    native_build.build(LIBRARY, LIBRARY.parents[1], commands, [*native_build.CXX, sanitized])
+    objects = native_build.objects_of([*sources, *native_build.MEMORY_SOURCES], checked)
+    objects |= native_build.objects_of([FOLDER / "threads.cpp"], plain)
+    native_build.build(LIBRARY, LIBRARY.parents[1], objects, [*native_build.CXX, sanitized])
 
 
 def environment():
@@ -67,12 +68,13 @@ def take_events():
 
 
 @contextlib.contextmanager
-def emulated():
+def emulated(before_call=lambda op, args: None):
     """Within it, an operator on CPU tensors runs its CUDA kernel."""
     kernels = library()
 
     def redirect(op):
         def kernel(*args):
+            before_call(op, args)
             cuda.share_settings(kernels)
             return op.redispatch(_CUDA, *args)
 
@@ -84,6 +86,7 @@ def emulated():
     with (
         torch.library._scoped_library("frontgi", "IMPL") as ours,
         torch.library._scoped_library("aten", "IMPL") as aten,
+        mock.patch("frontgi_torch.ops.layer_gradients._TYPES", ()),  # it is the CPU's alone
     ):
         with warnings.catch_warnings(action="ignore"):  # about overriding a kernel
             for name in public_operators() - {"frontgi::epilogue", "frontgi::epilogue_backward"}:

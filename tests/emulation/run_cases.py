@@ -9,10 +9,10 @@ import sys
 import torch
 from brute_force import low_rank
 from device_cases import BAD_GRAPHS, CASES
-from emulation import ORDERS, emulated, library, take_events
 from support import messy_edges, star_edges
 
 import frontgi_torch
+from emulation import ORDERS, emulated, library, take_events
 from frontgi_torch import Graph, functional
 from frontgi_torch.nn import GATConv, SAGEConv
 from frontgi_torch.ops.library import native
