@@ -30,7 +30,7 @@ SUITES = {
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "THP_MEM_ALLOC_ENABLE": "1"}
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument(
         "--data", type=Path, help="a folder of .npz inputs; without it, they are generated"
@@ -50,7 +50,7 @@ def main() -> None:
     suites = parser.add_subparsers(dest="suite", required=True)
     for name, suite in SUITES.items():
         suite.add_arguments(suites.add_parser(name, parents=[common], help=suite.__doc__))
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
 
     if options.huge_pages and not HUGE_PAGES.items() <= os.environ.items():
         os.execve(

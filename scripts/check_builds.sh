@@ -14,7 +14,7 @@ cd "$(dirname "$0")/.."
 root=$PWD
 python=$root/.venv/bin/python
 flags=(-std=c++20 -fopenmp -ffp-contract=off -fno-math-errno -Wall -Wextra -Werror -Icsrc)
-kernel_tests=(tests/test_{aggregate,attention,more_layers,clouds,periodic,condensation,update,select_knn,dynamic_layers,traversal,fuzz,malformed}.py)
+kernel_tests=(tests/test_{aggregate,attention,more_layers,clouds,periodic,condensation,update,layer_gradients,select_knn,dynamic_layers,traversal,fuzz,malformed}.py)
 
 # Works from here on in a copy of the tree that has no libraries, and keeps its objects between runs.
 enter_copy() {
@@ -36,9 +36,20 @@ run_kernel_test() {
 
 cross() {
   local compiler=$1-linux-gnu-g++ out=build/$1
+  rm -rf "$out"
   mkdir -p "$out"
-  ls csrc/{simd,runtime,graph,aggregate,update,epilogue,knn,traverse}/*.cpp tests/native/kernel_test.cpp |
-    xargs -P "$(nproc)" -I{} sh -c "$compiler ${flags[*]} -O2 -c {} -o $out/\$(basename {}).o"
+  # The objects of our own build that need no torch.
+  "$python" - "$1" "$out" "$compiler" "${flags[@]}" -O2 <<'PYTHON'
+import shlex, sys, native_build as b
+machine, out, *command = sys.argv[1:]
+objects = b.cpu_objects(command, b.instruction_sets(machine))
+objects |= b.objects_of([b.ROOT / "tests/native/kernel_test.cpp"], command)
+with open(f"{out}/commands", "w") as file:
+    for name, (source, run) in objects.items():
+        if not name.startswith("csrc/ops/"):
+            print(shlex.join([*run, "-c", str(source), "-o", f"{out}/{name.replace('/', '-')}"]), file=file)
+PYTHON
+  xargs -P "$(nproc)" -d '\n' -n 1 sh -c <"$out/commands"
   "$compiler" -fopenmp "$out"/*.o -Wl,--wrap=aligned_alloc -o "$out/kernel_test"
   run_kernel_test "qemu-$1" -L "/usr/$1-linux-gnu" "$out/kernel_test"
 }
@@ -51,7 +62,7 @@ check() {
       # libstdc++ too, or the sanitizer finds no __cxa_throw to wrap.
       LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
         ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-        "$python" -m pytest -q --capture=sys "${kernel_tests[@]}" tests/test_{bad_input,planning}.py
+        OMP_WAIT_POLICY=passive "$python" -m pytest -q -n 2 --capture=sys "${kernel_tests[@]}" tests/test_{bad_input,planning}.py
       ;;
     clang)
       enter_copy clang

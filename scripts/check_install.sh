@@ -1,11 +1,14 @@
 #!/usr/bin/env bash
 # Installs the committed tree in every supported way, each into a new environment outside the
-# checkout, and runs a layer and a kNN there. The one wheel also runs on the oldest and newest torch.
+# checkout, and runs a layer and a kNN there. The manylinux wheel also runs on the oldest and newest torch,
+# and with each interpreter that OTHER_PYTHONS lists. Name "wheel" to check only that.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
+make -C "$repository" wheel >/dev/null
+wheel=$(ls -t "$repository"/dist/*manylinux*.whl | head -n 1)
 git clone --quiet "$repository" source
 echo "${TORCH:-torch}" >torch.txt
 
@@ -33,22 +36,27 @@ torch.testing.assert_close(*(torch.autograd.grad(layer(x, edge_index).square().s
 torch.testing.assert_close(torch.jit.script(ours)(x, edge_index), theirs(x, edge_index))
 for shipped in ("py.typed", "cmake/frontgi-config.cmake"):
     assert importlib.resources.files("frontgi_torch").joinpath(shipped).is_file()
-print(f"{sys.argv[1]}: works on torch {torch.__version__}")
+print(f"{sys.argv[1]}: works on Python {sys.version.split()[0]} and torch {torch.__version__}")
 PYTHON
 }
 
-new_environment
-env/bin/pip install --quiet build
-constrained env/bin/python -m build --outdir dist source >/dev/null # the wheel is made from the sdist
-
-for origin in ./source "git+file://$work/source" dist/*.tar.gz dist/*.whl; do
+if [ "${1:-}" != wheel ]; then
   new_environment
-  constrained env/bin/pip install --quiet --no-compile "$origin"
-  check "$origin"
-done
+  env/bin/pip install --quiet build
+  constrained env/bin/python -m build --sdist --outdir dist source >/dev/null
+  for origin in ./source "git+file://$work/source" dist/*.tar.gz; do
+    new_environment
+    constrained env/bin/pip install --quiet --no-compile "$origin"
+    check "$origin"
+  done
+fi
 
-for torch in 'torch==2.10.*' torch; do
-  new_environment
-  env/bin/pip install --quiet --no-compile "$torch" dist/*.whl
-  check "the same wheel"
-done
+check_wheel() {
+  PYTHON=$1 new_environment
+  CXX=false env/bin/pip install --quiet --no-compile "$2" "$wheel"
+  check "the wheel"
+  env/bin/python -m frontgi_torch --check
+}
+
+for torch in 'torch==2.10.*' torch; do check_wheel "${PYTHON:-python3}" "$torch"; done
+for python in ${OTHER_PYTHONS:-}; do check_wheel "$python" torch; done

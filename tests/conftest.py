@@ -48,11 +48,11 @@ def pytest_collection_modifyitems(config, items):
             chosen.get("isa", INSTRUCTION_SETS[0]) != INSTRUCTION_SETS[0]
             or chosen.get("strategy") == "features"
         )
-        # The DGL that pip installs has no CUDA.
-        lacks_dgl = chosen["device"] == "cuda" and item.get_closest_marker("needs_dgl")
+        # The DGL that pip installs has no CUDA, and crashes under the emulation's sanitizer.
+        pointless = chosen["device"] != "cpu" and (repeats or item.get_closest_marker("needs_dgl"))
         return (
             config.option.device in (None, chosen["device"])
-            and not (lacks_dgl or (repeats and chosen["device"] != "cpu"))
+            and not pointless
             and zlib.crc32(item.nodeid.encode()) % config.option.share == 0
         )
 

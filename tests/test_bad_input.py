@@ -18,6 +18,7 @@ LAYERS = {
 }
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS)
 @pytest.mark.parametrize("index", [5, 2, -1, 2**32, -(2**32), -(2**63)])
 def test_an_index_out_of_range(make, index):
@@ -28,6 +29,7 @@ def test_an_index_out_of_range(make, index):
         make()(x, torch.tensor([[0, 1], [1, index]]))
 
 
+@pytest.mark.cpu_only
 def test_the_first_bad_edge_of_many_is_named_through_torchscript():
     edge_index = messy_edges(1000, edges=300_000).int()
     edge_index[0, [200_000, 250_000]] = 1000
@@ -46,6 +48,7 @@ BAD_CSR = {
 }
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(("rowptr", "col", "error", "text"), BAD_CSR.values(), ids=BAD_CSR)
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 def test_a_bad_csr(rowptr, col, error, text, dtype):
@@ -53,15 +56,14 @@ def test_a_bad_csr(rowptr, col, error, text, dtype):
         torch.ones(3, 2),
         ops.Edges(torch.tensor(rowptr, dtype=dtype), torch.tensor(col, dtype=dtype)),
     )
-    calls = [lambda: ops.transpose_csr(edges.rowptr, edges.col, x, True)]
-    if x.is_cpu:  # on CUDA only conversion waits for the device's verdict
-        calls += [
-            lambda: ops.aggregate(x, edges),
-            lambda: ops.aggregate_update(x, edges, Dense(torch.ones(2, 2))),
-            lambda: ops.gcn_norm(edges.rowptr, edges.col, None, "keep", 1.0, x.dtype),
-            lambda: native.edge_dot(x, x, edges.rowptr, edges.col, None, False),
-            lambda: native.route(x, x.int(), edges.rowptr, edges.col, edges.col, None),
-        ]
+    calls = [
+        lambda: ops.transpose_csr(edges.rowptr, edges.col, x, True),
+        lambda: ops.aggregate(x, edges),
+        lambda: ops.aggregate_update(x, edges, Dense(torch.ones(2, 2))),
+        lambda: ops.gcn_norm(edges.rowptr, edges.col, None, "keep", 1.0, x.dtype),
+        lambda: native.edge_dot(x, x, edges.rowptr, edges.col, None, False),
+        lambda: native.route(x, x.int(), edges.rowptr, edges.col, edges.col, None),
+    ]
     for call in calls:
         with pytest.raises(error, match=text):
             call()

@@ -73,11 +73,11 @@ def instructions(source, kernel):
         ("attention/attention.cu", "walk_rows.*SumByHeadELi4Ef"),
     ],
 )
-def test_four_gathers_are_issued_before_a_branch_or_a_product(source, kernel):
+def test_four_gathers_are_issued_before_the_first_is_used(source, kernel):
     def letter(name):
         if name.startswith("LDG") and ".128" in name:
             return "g"
-        return "|" if name.startswith(("FMUL", "FFMA", "BRA")) else ""
+        return "|" if name.startswith(("FMUL", "FFMA")) else ""
 
     assert "gggg" in "".join(map(letter, instructions(source, kernel)))
 

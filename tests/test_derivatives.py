@@ -367,7 +367,8 @@ def test_a_hidden_layer_trains_on_the_tuned_kernels_without_storing_its_aggregat
     assert {name for name in forward if name.startswith("frontgi::")} == {
         "frontgi::aggregate_update"
     }
-    assert {"frontgi::aggregate", "frontgi::update", "frontgi::weight_gradient"} <= backward
+    one_by_one = {"frontgi::aggregate", "frontgi::update", "frontgi::weight_gradient"}
+    assert "frontgi::_layer_gradients" in backward or one_by_one <= backward
     assert not {"aten::mm", "aten::addmm", "aten::index_add_"} & backward
 
 

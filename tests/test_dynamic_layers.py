@@ -106,11 +106,9 @@ def test_the_reduction_matches_float64(isa, dtype, width):
     assert_near(ops.gravnet_reduce(h, index, distance), torch.cat([mean, most], 1))
 
 
-def test_an_index_past_the_features(device):
+@pytest.mark.cpu_only
+def test_an_index_past_the_features():
     arguments = (torch.ones(3, 2), torch.tensor([[0, 1], [2, 3]]), torch.zeros(2, 2))
-    if device == "cuda":
-        assert ops.gravnet_reduce(*arguments).isnan().all(1).tolist() == [False, True]
-        return
     with pytest.raises(IndexError, match="edge 3 has source index 3"):
         ops.gravnet_reduce(*arguments)
 

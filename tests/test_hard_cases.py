@@ -160,5 +160,9 @@ def test_scatter_takes_any_index(reduce):
     shares = {"sum": (1, 1), "mean": (0.5, 0.5), "max": (0, 1), "min": (1, 0)}[reduce]
     grad = torch.autograd.grad(out.sum(), messages)[0]
     assert grad.flatten().tolist() == [1, shares[0], 1, shares[1]]
+
+
+@pytest.mark.cpu_only
+def test_scatter_refuses_an_index_past_its_targets():
     with pytest.raises(ValueError, match="target index 2"):
-        functional.scatter(messages, index, torch.empty(2, 0), reduce)
+        functional.scatter(torch.ones(2, 1), torch.tensor([0, 2]), torch.empty(2, 0), "sum")

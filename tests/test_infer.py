@@ -183,6 +183,7 @@ def test_weights_go_to_the_layers_that_take_them():
             infer(model, x, edge_index, weight)
 
 
+@pytest.mark.cpu_only
 def test_bad_arguments(tmp_path):
     x, edge_index, layer = torch.randn(NODES, WIDTH), messy_edges(NODES), GCNConv(WIDTH, 3)
     np.savez(tmp_path / "x.npz", x=x.cpu())

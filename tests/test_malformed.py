@@ -81,6 +81,7 @@ OVERRIDES = {
     "epilogue": dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)),
     "epilogue_backward": dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)),
     "aggregate": {"bias": torch.ones(WIDTH)},
+    "_layer_gradients": {"grad": BY_NODE[:, :OUTPUTS], "with_bias": True, "rectified": None},
     "_search_statistics": {"row_splits": torch.tensor([0, 9, NODES])},
     "_bfs": {"max_depth": 99},
     "_plan_bfs": {"max_depth": 99},

@@ -49,47 +49,41 @@ def test_cora_example_learns_planted_classes(model, tmp_path):
     assert float(accuracy.rstrip("%")) > 90
 
 
-@pytest.mark.parametrize(
-    ("suite", "options", "column"),
-    [
-        ("layers", ["--only", "social", "--widths", 16], "speed-up"),
-        ("models", ["--only", "deezer-hetero", "hiv32-gin", "--no-compile"], "speed-up"),
-        ("attention", ["--only", "power-law", "--shapes", "2x4"], "speed-up"),
-        ("threads", ["--only", "social"], "scaling"),
-        ("blocks", ["--only", "social"], "speed-up"),
-        ("knn", ["--only", "normal-4", "clouds-64"], "speed-up"),
-        ("gravnet", [], "speed-up"),
-        (
-            "clouds",
-            ["--only", "fps-bunny", "periodic-small", "loss-close", "dgcnn-example"],
-            "speed-up",
-        ),
-        ("traversal", ["--only", "social"], "speed-up"),
-        ("planner", ["--only", "social", "--widths", 32], "measured ms"),
-        ("caches", ["--only", "social"], "dynamic M"),
-        ("scale", ["--ranks", 2], "seconds"),
-        ("ablation", ["--only", "social", "normal-4"], "speed-up"),
-        ("growth", ["--only", "star", "line"], "time ratio"),
-    ],
-)
-def test_benchmark_smoke_run(tmp_path, suite, options, column):
-    run(
-        "-m",
-        "benchmarks",
-        suite,
-        *options,
-        "--scale",
-        0.01,
-        "--seconds",
-        0,
-        "--out",
-        tmp_path / "run",
-    )
-    rows = json.loads((tmp_path / "run.json").read_text())["rows"]
-    assert rows
-    assert all(row[column] > 0 for row in rows)
-    assert column in (tmp_path / "run.md").read_text()
-    assert (tmp_path / "run.png").stat().st_size > 0
+SMOKE_RUNS = [
+    ("layers", ["--only", "social", "--widths", 16], "speed-up"),
+    ("models", ["--only", "deezer-hetero", "hiv32-gin", "--no-compile"], "speed-up"),
+    ("attention", ["--only", "power-law", "--shapes", "2x4"], "speed-up"),
+    ("threads", ["--only", "social"], "scaling"),
+    ("blocks", ["--only", "social"], "speed-up"),
+    ("knn", ["--only", "normal-4", "clouds-64"], "speed-up"),
+    ("gravnet", [], "speed-up"),
+    (
+        "clouds",
+        ["--only", "fps-bunny", "periodic-small", "loss-close", "dgcnn-example"],
+        "speed-up",
+    ),
+    ("traversal", ["--only", "social"], "speed-up"),
+    ("planner", ["--only", "social", "--widths", 32], "measured ms"),
+    ("caches", ["--only", "social"], "dynamic M"),
+    ("scale", ["--ranks", 2], "seconds"),
+    ("ablation", ["--only", "social", "normal-4"], "speed-up"),
+    ("growth", ["--only", "star", "line"], "time ratio"),
+]
+
+
+def test_benchmark_smoke_runs(tmp_path):
+    """In one process, since importing the peers and measuring the machine take the most time."""
+    quick = ["--scale", 0.01, "--seconds", 0]
+    calls = [
+        [suite, *map(str, [*options, *quick, "--out", tmp_path / suite])]
+        for suite, options, _ in SMOKE_RUNS
+    ]
+    run("-c", f"from benchmarks.__main__ import main\nfor call in {calls}: main(call)")
+    for suite, _, column in SMOKE_RUNS:
+        rows = json.loads((tmp_path / f"{suite}.json").read_text())["rows"]
+        assert rows and all(row[column] > 0 for row in rows), suite
+        assert column in (tmp_path / f"{suite}.md").read_text()
+        assert (tmp_path / f"{suite}.png").stat().st_size > 0
 
 
 def test_swap_example():

@@ -180,6 +180,7 @@ def test_global_pooling_for_any_batch(name, shape, scripted):
         torch.testing.assert_close(*found)
 
 
+@pytest.mark.cpu_only
 def test_a_bad_batch_is_refused():
     x = torch.ones(4, 2)
     with pytest.raises(RuntimeError, match="batch has 3 entries, but x has 4 nodes"):

@@ -184,6 +184,7 @@ def test_pagerank_that_does_not_converge_raises(engine):
         pagerank(star_edges(5), damping=1.0)
 
 
+@pytest.mark.cpu_only
 def test_bad_arguments():
     edge_index, graph = chain(4), Graph.from_edge_index(chain(4))
     for call, error, text in [

@@ -47,7 +47,7 @@ FRONTGI_INLINE void for_each_head(const EdgePairs<T>& job, Range slots, int lane
 }
 
 template <class T, int Columns, bool Gated>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(256, 2)
     score_slots(const __grid_constant__ EdgeScores<T> job, int lanes) {
   using R = Real<T>;
   for_each_head<Columns>(

@@ -68,7 +68,7 @@ __device__ void search_tile(const BruteSearch<R>& job, Range tile, int64_t part)
 }
 
 template <class R, bool Spilled>
-__global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp)
+__global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp, 4)
     search_tiles(const __grid_constant__ BruteSearch<R> job) {
   const Range queries{0, job.queries.rows.rows};
   const int64_t tiles = ceil_div(queries.end, kTileQueries);

@@ -191,17 +191,20 @@ class Patch {
   }
 
   FRONTGI_INLINE void add_by_lanes(const T* input, int stride, const Word<T>* weights) {
+    constexpr int kCount = sizeof(T) == 8 ? 2 : 4;  // four registers of each row, once widened
     FRONTGI_ROLLED
-    for (int part = 0; part < kStepWords; ++part) {
-      Word<T> left[kLaneRows];
+    for (int depth = 0; depth < kStepDepth<T>; depth += kCount) {
+      const Word<T>* const words =
+          weights + depth / kFullPacket<T> * kLaneOutputs * 4 + lane_index() % 4;
+      Packet<T, kCount> left[kLaneRows];
       FRONTGI_UNROLL
       for (int row = 0; row < kLaneRows; ++row)
-        left[row] = load_packet<kFullPacket<T>>(input + row * stride + part * kFullPacket<T>);
+        left[row] = load_packet<kCount>(input + row * stride + depth);
       FRONTGI_UNROLL
       for (int c = 0; c < kLaneOutputs; ++c) {
-        const Word<T> right = weights[(part * kLaneOutputs + c) * 4 + lane_index() % 4];
+        const auto right = load_packet<kCount>(words[4 * c].at + depth % kFullPacket<T>);
         FRONTGI_UNROLL
-        for (int k = 0; k < kFullPacket<T>; ++k) {
+        for (int k = 0; k < kCount; ++k) {
           FRONTGI_UNROLL
           for (int row = 0; row < kLaneRows; ++row)
             sum[row][c] = std::fma(widen(left[row].at[k]), widen(right.at[k]), sum[row][c]);

@@ -1,0 +1,84 @@
+"""The pages of large dead tensors are used again, and the system can always have them."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+import torch_geometric.nn as pyg
+from support import run_python
+
+import frontgi_torch
+from frontgi_torch import ops
+from frontgi_torch.ops import Dense
+from frontgi_torch.ops.library import native
+
+pytestmark = pytest.mark.cpu_only
+
+ROWS, MIB = 150_000, 2**20
+
+
+@pytest.fixture(autouse=True)
+def empty_pool():
+    native._release_idle_pages()
+    yield
+    native._release_idle_pages()
+
+
+def gradient(rows=ROWS, value=1.0):
+    x = torch.zeros(rows, 64, requires_grad=True)
+    out = ops.update(x, Dense(torch.ones(1, 64)))
+    return torch.autograd.grad(out, x, torch.full_like(out, value))[0]
+
+
+def reclaimable_bytes():
+    return 1024 * int(
+        re.search(r"LazyFree:\s*(\d+)", Path("/proc/self/smaps_rollup").read_text())[1]
+    )
+
+
+def test_a_dead_gradient_gives_its_pages_to_the_next_and_a_live_one_does_not():
+    first = gradient()
+    address, view = first.data_ptr(), first[5:]
+    del first
+    second = gradient(value=2.0)
+    assert second.data_ptr() != address and view.eq(1).all()
+    del view
+    third = gradient(ROWS - 9000, 3.0)
+    assert third.data_ptr() == address and third.eq(3).all() and second.eq(2).all()
+
+
+def test_idle_pages_are_the_systems_and_never_more_than_were_in_use():
+    for rows in range(ROWS, 3 * ROWS, 40_000):
+        size = gradient(rows).nbytes
+        assert size - 4 * MIB <= reclaimable_bytes() <= size + 4 * MIB
+    native._release_idle_pages()
+    assert reclaimable_bytes() < MIB
+
+
+def test_it_can_be_switched_off(monkeypatch):
+    monkeypatch.setenv("FRONTGI_REUSE", "0")
+    assert gradient().untyped_storage().resizable()
+
+
+def test_a_layers_result_can_be_freed_as_reversible_layers_do():
+    x, edge_index = torch.randn(ROWS, 64), torch.randint(ROWS, (2, ROWS))
+    for layer in pyg.GCNConv(64, 60), pyg.SGConv(64, 64, 2), pyg.GINConv(torch.nn.Identity()):
+        frontgi_torch.convert(layer)(x, edge_index).untyped_storage().resize_(0)
+        assert layer(x.requires_grad_(), edge_index).untyped_storage().resizable()
+
+
+def test_a_gradient_can_be_saved_shared_and_outlive_the_interpreter(tmp_path):
+    code = """
+import os, sys, torch
+from frontgi_torch import ops
+x = torch.zeros(150_000, 64, requires_grad=True)
+ops.update(x, ops.Dense(torch.ones(1, 64))).sum().backward()
+torch.save(x.grad, sys.argv[1])
+if os.fork() == 0:
+    x.grad = None
+    os._exit(0)
+os.wait()
+print(torch.load(sys.argv[1]).equal(x.grad), x.grad.clone().share_memory_().eq(1).all().item())
+"""
+    assert run_python(code, tmp_path / "grad.pt") == "True True\n"
