@@ -13,6 +13,7 @@ from frontgi_torch import ops
 from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
 from frontgi_torch.graph.checks import differs
 from frontgi_torch.ops import Dense, Edges, Norm
+from frontgi_torch.ops.casts import cast
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.page_pool import pooled
 
@@ -216,7 +217,10 @@ def promoted(out: Tensor, operand: Optional[Tensor]) -> Tensor:
     """In the dtype that the peer's arithmetic with ``operand`` gives it, as under autocast."""
     if operand is None or operand.dtype == out.dtype:
         return out
-    return out.to(torch.promote_types(out.dtype, operand.dtype))
+    dtype = torch.promote_types(out.dtype, operand.dtype)
+    if not torch.jit.is_scripting():
+        return cast(out, dtype)
+    return out.to(dtype)
 
 
 def multiplies_in_float16(x: Tensor) -> bool:

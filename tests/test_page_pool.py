@@ -82,3 +82,19 @@ os.wait()
 print(torch.load(sys.argv[1]).equal(x.grad), x.grad.clone().share_memory_().eq(1).all().item())
 """
     assert run_python(code, tmp_path / "grad.pt") == "True True\n"
+
+
+def test_a_large_layer_under_autocast_gives_what_torchs_casts_give(monkeypatch):
+    layer = frontgi_torch.convert(pyg.GCNConv(128, 128))
+    x, edge_index = torch.randn(ROWS, 128, requires_grad=True), torch.randint(ROWS, (2, ROWS))
+
+    def results():
+        with torch.autocast("cpu"):
+            out = layer(x, edge_index).mul_(2)
+        first = torch.autograd.grad(out.square().sum(), x, create_graph=True)[0]
+        assert out.untyped_storage().resizable()
+        return out, first, *torch.autograd.grad(first.sum(), [x, layer.lin.weight])
+
+    ours = results()
+    monkeypatch.setattr("frontgi_torch.ops.casts.wants_huge_pages", lambda x: False)
+    assert all(map(torch.equal, ours, results()))

@@ -2,7 +2,6 @@
 
 from typing import Optional
 
-import torch
 from torch import Tensor
 
 from frontgi_torch import functional
@@ -84,6 +83,6 @@ def aggregate_into(
     steps = active(steps)
     leading = _take_dense_layers(steps, x)
     out = functional.gin(x, edges, leading, root_scale, root)
-    if not leading and root_scale is not None:  # under autocast, the peer's scale promotes the sum
-        out = out.to(torch.promote_types(out.dtype, root_scale.dtype))
+    if not leading:  # under autocast, the peer's scale promotes the sum
+        out = functional.promoted(out, root_scale)
     return run(steps, out)

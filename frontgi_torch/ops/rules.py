@@ -10,9 +10,11 @@ from torch import Tensor
 from frontgi_torch import internals
 from frontgi_torch.ops import autograd
 from frontgi_torch.ops.autograd import Backward, Unread
+from frontgi_torch.ops.casts import cast
 from frontgi_torch.ops.interrupts import INTERRUPTIBLE
 from frontgi_torch.ops.last_stop import add_last_stop
 from frontgi_torch.ops.library import REGISTRY, call_type, native
+from frontgi_torch.ops.page_pool import pooled
 
 Rule = Callable[[Any], Any]
 
@@ -108,11 +110,12 @@ def _run_cast(op: Any, matrices: Collection[str], device: str, call: Any) -> Ten
         return matrix is not None and matrix.is_floating_point() and matrix.dtype != torch.float64
 
     dtype = torch.get_autocast_dtype(device)
-    cast = {
-        name: getattr(call, name).to(dtype) for name in matrices if is_cast(getattr(call, name))
+    given = {name: getattr(call, name) for name in matrices}
+    narrowed = {
+        name: pooled(each, cast, each, dtype) for name, each in given.items() if is_cast(each)
     }
     with torch.autocast(device, enabled=False):
-        return op(*call._replace(**cast))
+        return op(*call._replace(**narrowed))
 
 
 def _decompose_for_onnx(op: Any, standard: Callable[..., Any]) -> None:
