@@ -4,6 +4,8 @@ TORCH ?= torch==2.13.0
 CUDA_TORCH ?= torch==2.14.1
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# pip compiles no bytecode here, so Python must keep what it compiles, or each import of torch takes seconds.
+unexport PYTHONDONTWRITEBYTECODE
 
 NATIVE_SOURCES := $(shell find $(wildcard csrc cuda tests benchmarks examples) \
 	-name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
@@ -18,8 +20,10 @@ NATIVE_SOURCES := $(shell find $(wildcard csrc cuda tests benchmarks examples) \
 	FRONTGI_SETS=native $(BIN)/pip install --no-compile --no-build-isolation --editable .
 	touch $@
 
+# In two steps, because some of the tools come as source, and need an isolated build.
 .venv/installed: pyproject.toml | .venv/usable
-	$(BIN)/pip install --no-compile --no-build-isolation --editable '.[dev]'
+	$(BIN)/pip install --no-deps --no-build-isolation --editable .
+	$(BIN)/pip install --no-compile 'frontgi_torch[dev]'
 	touch $@
 
 demo: .venv/usable

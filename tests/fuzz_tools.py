@@ -121,7 +121,7 @@ def compare(theirs, ours, their_call, our_call, inputs, edge_index, picks_winner
         1 if kinks.closest < 8 * torch.finfo(dtype).eps else None
     )  # likewise at a ReLU's kink
     # A gradient that nearly cancels is rounded as its terms are, which show in the other gradients.
-    scales = [float(wanted.abs().max()) if wanted.numel() else 0 for wanted in expected]
+    scales = [wanted.abs().max().item() if wanted.numel() else 0 for wanted in expected]
     for index, (mine, wanted) in enumerate([*zip(actual, expected, strict=True)][:compared]):
         assert mine.shape == wanted.shape
         if wanted.numel():

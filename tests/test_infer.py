@@ -128,7 +128,7 @@ def test_autocast(name, device):
     with torch.autocast(device, torch.bfloat16):
         actual, expected = infer(model, x, edge_index), plain(model, x, edge_index)
     assert actual.dtype == expected.dtype
-    assert_near(actual, expected, 32)
+    assert_near(actual.bfloat16(), expected, 32)  # a float32 result has been through bfloat16
 
 
 def test_node_types_through_an_embedding():
