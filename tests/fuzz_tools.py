@@ -79,16 +79,16 @@ class Kinks(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def roundings_allowed(dtype, edge_index):
+def roundings_allowed(dtype, edge_index, hops):
     """In units of the dtype's epsilon times the largest value, since sums cancel.
 
     A 16-bit type accumulates in float32, and so rounds only where a step stores its result: half a
     unit each time, for at most eight steps. The wider types also round within their sums. Those over
-    a node's edges may repeat one term, whose errors then add up instead of cancelling.
+    a node's edges may repeat one term, whose errors then add up instead of cancelling, at each hop.
     """
     if dtype.itemsize == 2:
         return 8 * 0.5
-    return 64 + max(int(ends.bincount(minlength=1).max()) for ends in edge_index) / 4
+    return 64 + hops * max(int(ends.bincount(minlength=1).max()) for ends in edge_index) / 4
 
 
 def compare(theirs, ours, their_call, our_call, inputs, edge_index, picks_winners):
@@ -116,7 +116,8 @@ def compare(theirs, ours, their_call, our_call, inputs, edge_index, picks_winner
         return  # a step on the way may leave float16's range
     actual = results(ours.to(dtype), our_call, [dressed(tensor.clone()) for tensor in inputs])
     assert actual[0].dtype == dtype
-    unit = roundings_allowed(dtype, edge_index) * torch.finfo(dtype).eps
+    hops = max(1, getattr(theirs, "K", 1), getattr(theirs, "_k", 1))  # PyG's name, and DGL's
+    unit = roundings_allowed(dtype, edge_index, hops) * torch.finfo(dtype).eps
     compared = (
         1 if kinks.closest < 8 * torch.finfo(dtype).eps else None
     )  # likewise at a ReLU's kink
