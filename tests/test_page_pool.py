@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 from support import run_python
+from torch import nn
 
 import frontgi_torch
 from frontgi_torch import ops
@@ -66,6 +67,23 @@ def test_a_layers_result_can_be_freed_as_reversible_layers_do():
     for layer in pyg.GCNConv(64, 60), pyg.SGConv(64, 64, 2), pyg.GINConv(torch.nn.Identity()):
         frontgi_torch.convert(layer)(x, edge_index).untyped_storage().resize_(0)
         assert layer(x.requires_grad_(), edge_index).untyped_storage().resizable()
+
+
+@pytest.mark.parametrize("ending", [[], [nn.ReLU(True)], [nn.BatchNorm1d(64), nn.Dropout(0.0)]])
+def test_a_networks_values_are_pooled_unless_a_user_can_see_them(ending):
+    x, edge_index = torch.randn(ROWS, 64), torch.randint(ROWS, (2, ROWS))
+    seen, saved, watched = [], [], nn.ReLU()
+    watched.register_forward_hook(lambda module, inputs, out: seen.append(inputs[0]))
+    first, second, third = (nn.Linear(64, 64) for _ in range(3))
+    network = nn.Sequential(first, nn.BatchNorm1d(64), nn.ReLU(), second, watched, third, *ending)
+    seen.append(frontgi_torch.convert(pyg.GINConv(network))(x, edge_index))
+    assert [value.untyped_storage().resizable() for value in seen] == [True, True]
+    node = seen[-1].grad_fn
+    while node is not None:
+        saved += [value for value in getattr(node, "saved_tensors", ()) if value is not None]
+        node = node.next_functions[0][0]
+    in_pool = {value.data_ptr() for value in saved if not value.untyped_storage().resizable()}
+    assert len(in_pool) == 3  # the aggregate, and the norm's input and output
 
 
 def test_a_gradient_can_be_saved_shared_and_outlive_the_interpreter(tmp_path):

@@ -1,6 +1,7 @@
 """Runs the steps of a dense network, in as few operators as their kinds allow."""
 
-from typing import Optional
+from collections.abc import Callable
+from typing import Any, Optional
 
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from frontgi_torch.functional import Dense, Edges, Norm
 from frontgi_torch.fusion import epilogues, gate, scope
 from frontgi_torch.fusion.network import Step, take_blocks
 from frontgi_torch.ops import ACTIVATIONS
+from frontgi_torch.ops.page_pool import pooled
 
 
 def active(steps: list[Step]) -> list[Step]:
@@ -28,7 +30,7 @@ def _take_dense_layers(steps: list[Step], x: Tensor) -> list[Dense]:
     return layers
 
 
-def _run_epilogue(steps: list[Step], x: Tensor) -> Optional[Tensor]:
+def _run_epilogue(x: Tensor, steps: list[Step]) -> Optional[Tensor]:
     """Removes a leading norm, activation and dropout from ``steps`` and runs them, if that pays."""
     left = list(steps)
     norm = left.pop(0) if left[0].kind in ("norm", "layer_norm") else None
@@ -60,16 +62,27 @@ def _run_epilogue(steps: list[Step], x: Tensor) -> Optional[Tensor]:
     return out
 
 
+def _before(steps: list[Step], function: Callable[..., Any], x: Tensor, *args: Any) -> Any:
+    """``function(x, *args)``, in pooled pages if a linear layer takes it before any user's code can."""
+    takers = [step.kind for step in steps if step.kind in ("linear", "call", "leave")]
+    return pooled(x, function, x, *args) if takers[:1] == ["linear"] else function(x, *args)
+
+
 def run(steps: list[Step], x: Tensor) -> Tensor:
     """Those steps that cannot be fused are called."""
     steps = active(steps)
     while steps:
         if steps[0].kind == "linear" and not gate.why_not_tensor(x) and x.dim() >= 2:
-            for dense in _take_dense_layers(steps, x):
-                x = functional.linear(x, dense)
+            *inner, last = _take_dense_layers(steps, x)
+            for dense in inner:
+                x = pooled(x, functional.linear, x, dense)
+            x = _before(steps, functional.linear, x, last)
         elif steps[0].kind == "leave":
             x = scope.outside(steps.pop(0).call, x)
-        elif epilogues.is_ordinary(x) and (out := _run_epilogue(steps, x)) is not None:
+        elif (
+            epilogues.is_ordinary(x)
+            and (out := _before(steps, _run_epilogue, x, steps)) is not None
+        ):
             x = out
         else:
             x = scope.resumed(steps.pop(0).call, x)
@@ -82,7 +95,7 @@ def aggregate_into(
     """``functional.gin`` for any steps."""
     steps = active(steps)
     leading = _take_dense_layers(steps, x)
-    out = functional.gin(x, edges, leading, root_scale, root)
+    out = _before(steps, functional.gin, x, edges, leading, root_scale, root)
     if not leading:  # under autocast, the peer's scale promotes the sum
         out = functional.promoted(out, root_scale)
     return run(steps, out)

@@ -57,10 +57,11 @@ def aggregate_update(
 
 def _dense_layers(call: Any, aggregated: Tensor, apply: Any = update) -> Tensor:
     root = None if call.root_weight is None else root_rows(call)
-    out = apply(aggregated, dense_of_call(call), root, call.root_weight)
+    first = (aggregated, dense_of_call(call), root, call.root_weight)
     if call.second_weight is None:
-        return out
-    return apply(out, Dense(call.second_weight, call.second_bias, call.second_activation))
+        return apply(*first)
+    hidden = pooled(aggregated, apply, *first)
+    return apply(hidden, Dense(call.second_weight, call.second_bias, call.second_activation))
 
 
 def _pulls_back_cheaply(call: Any) -> bool:
