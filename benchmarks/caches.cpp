@@ -117,7 +117,7 @@ extern "C" void simulate(const int32_t* rowptr, const int32_t* col, int64_t node
     return row_lines * Simulation(graph, team, cache_bytes / row_bytes, 1).run(scheduler, true);
   };
   const Scheduler dealt_blocks = [&](int core) -> std::optional<Rows> {
-    const auto task = team.take(team.domain_of(core));
+    const auto task = team.take(core);
     if (!task) return std::nullopt;
     return Rows{graph.row_block(task->index, blocks, kRowCost)};
   };
@@ -149,7 +149,7 @@ extern "C" void simulate(const int32_t* rowptr, const int32_t* col, int64_t node
     for (const bool gathers : {false, true}) {
       team.deal_per_domain(round.owners, blocks);
       const auto next_rows = [&](int core) -> std::optional<Rows> {
-        const auto task = team.take(team.domain_of(core));
+        const auto task = team.take(core);
         if (!task) return std::nullopt;
         return Rows{gathers ? graph.row_block(task->index, blocks, kRowCost)
                             : Range{0, nodes}.part(task->index, blocks),

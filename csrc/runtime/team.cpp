@@ -17,31 +17,44 @@ Team::Team(int threads, const std::vector<CpuList>& domains, bool pin) {
     seats_.push_back(seats);
     cpus_.push_back(domain);
   }
-  queues_ = std::vector<Queue>(seats_.size());
+  queues_ = std::vector<Queue>(size());
   pin_ = pin && this->domains() > 1;
 }
 
+void Team::Queue::fill(Range tasks) {
+  next.store(tasks.begin, std::memory_order_relaxed);
+  end = tasks.end;
+}
+
+std::optional<int64_t> Team::Queue::pop() {
+  if (next.load(std::memory_order_relaxed) >= end) return std::nullopt;
+  const int64_t task = next.fetch_add(1, std::memory_order_relaxed);
+  return task < end ? std::optional(task) : std::nullopt;
+}
+
 void Team::deal(int64_t tasks) {
-  for (int owner = 0; owner < domains(); ++owner) {
-    queues_[owner].next.store(tasks * seats_[owner].begin / size(), std::memory_order_relaxed);
-    queues_[owner].end = tasks * seats_[owner].end / size();
-  }
+  for (int thread = 0; thread < size(); ++thread)
+    queues_[thread].fill(Range{0, tasks}.part(thread, size()));
 }
 
 void Team::deal_per_domain(int64_t owners, int64_t tasks) {
-  for (int owner = 0; owner < domains(); ++owner) {
-    queues_[owner].next.store(0, std::memory_order_relaxed);
-    queues_[owner].end = owner < owners ? tasks : 0;
+  for (int thread = 0; thread < size(); ++thread) {
+    const Range seats = seats_[domain_of_[thread]];
+    const Range own{0, domain_of_[thread] < owners ? tasks : 0};
+    queues_[thread].fill(own.part(thread - seats.begin, seats.size()));
   }
 }
 
-std::optional<Team::Task> Team::take(int domain) {
-  for (int offset = 0; offset < domains(); ++offset) {
-    const int owner = (domain + offset) % domains();
-    Queue& queue = queues_[owner];
-    if (queue.next.load(std::memory_order_relaxed) >= queue.end) continue;
-    const int64_t index = queue.next.fetch_add(1, std::memory_order_relaxed);
-    if (index < queue.end) return Task{owner, index};
+std::optional<Team::Task> Team::take(int thread) {
+  for (int hop = 0; hop < domains(); ++hop) {
+    const int owner = (domain_of_[thread] + hop) % domains();
+    const Range seats = seats_[owner];
+    // Each thread starts at another seat, which in its own domain is its own.
+    const int64_t start = thread - seats_[domain_of_[thread]].begin;
+    for (int64_t seat = start; seat < start + seats.size(); ++seat) {
+      if (const auto task = queues_[seats.begin + seat % seats.size()].pop())
+        return Task{owner, *task};
+    }
   }
   return std::nullopt;
 }

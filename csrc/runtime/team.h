@@ -38,7 +38,8 @@ class Team {
 
   int domain_of(int thread) const { return domain_of_[thread]; }
 
-  // Gives each domain a run of the tasks, as long as its share of the threads.
+  // Gives each thread a run of the tasks. Torch's own loops are split in the same way, so a thread
+  // finds in its cache the rows that it wrote in the operator before.
   void deal(int64_t tasks);
   // Gives each of the first `owners` domains `tasks` of its own.
   void deal_per_domain(int64_t owners, int64_t tasks);
@@ -48,9 +49,9 @@ class Team {
     int64_t index;
   };
 
-  // From this domain's queue, then from the others'. That evens out uneven domains, and finishes
-  // the work of any domain whose threads OpenMP did not start.
-  std::optional<Task> take(int domain);
+  // From this thread's queue, then from those of its domain, and then from any. That evens out the
+  // load, and finishes the work of any thread that OpenMP did not start.
+  std::optional<Task> take(int thread);
 
  private:
   friend class Worker;
@@ -58,12 +59,15 @@ class Team {
   struct alignas(kCacheLine) Queue {
     std::atomic<int64_t> next;
     int64_t end;
+
+    void fill(Range tasks);
+    std::optional<int64_t> pop();
   };
 
   std::vector<int> domain_of_;  // by thread
   std::vector<Range> seats_;    // by domain: its threads
   std::vector<CpuList> cpus_;   // by domain
-  std::vector<Queue> queues_;   // by domain
+  std::vector<Queue> queues_;   // by thread
   bool pin_;
 };
 
@@ -104,7 +108,7 @@ class Worker {
  private:
   template <class Visit>
   void drain(const Visit& visit) {
-    while (const auto task = team_.take(domain())) visit(task->owner, task->index);
+    while (const auto task = team_.take(id_)) visit(task->owner, task->index);
     if (team_.size() == 1) return;
 #pragma omp barrier
   }

@@ -8,6 +8,11 @@ from torch import Tensor
 from frontgi_torch import functional, internals, ops
 from frontgi_torch.fusion import gate
 from frontgi_torch.ops import Norm
+from frontgi_torch.ops.library import native
+
+# Only AMD's cores offer this set, and there torch's product uses half the width of the registers.
+# Elsewhere it is as fast as ours, so we gain only once the operands have outgrown the cache.
+_OUTRUNS_TORCHS_PRODUCT = "avx512_bf16" in native._instruction_sets()
 
 #: The least elements, or for a product multiply-adds, at which a kernel saves more on torch's than
 #: calling it through Python costs.
@@ -16,8 +21,8 @@ LEAST = {
     "batch norm": 1 << 18,
     "other": 1 << 19,
     "sum": 1 << 22,
-    "network": 1 << 17,
-    "product": 1 << 23,
+    "network": 1 << (17 if _OUTRUNS_TORCHS_PRODUCT else 18),
+    "product": 1 << (23 if _OUTRUNS_TORCHS_PRODUCT else 25),
 }
 
 
