@@ -9,7 +9,7 @@ from typing import Any, Optional
 
 import torch
 
-TESTED_TORCH = "torch>=2.10,<2.15"
+TESTED_TORCH = "torch>=2.10,<2.16"
 MISSING: list[str] = []
 
 

@@ -4,6 +4,7 @@ A case follows from its kind and seed. For a long run: ``PYTHONPATH=. python tes
 """
 
 import importlib.util
+import logging
 import os
 import random
 import sys
@@ -88,6 +89,7 @@ def run_case(seed, kind):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable()  # the notes on what was handed over would bury the failures
     first, count, failures = *map(int, sys.argv[1:]), 0
     kinds = [
         "pyg",
