@@ -1,5 +1,6 @@
 import contextlib
 import importlib.util
+import sys
 import zlib
 
 import pytest
@@ -84,6 +85,15 @@ def device(request):
     with emulation.emulated(skip_if_large):
         yield "cpu"
     assert "assertion" not in emulation.take_events(), "on a GPU, every later test would fail"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ordinary_layers_come_first():
+    """In PyG, a class whose first layer has an unusual aggregator can never multiply by adj_t."""
+    for library in filter(None, map(sys.modules.get, ["torch_geometric.nn", "frontgi_torch.nn"])):
+        library.GINConv(torch.nn.Identity())
+        for name in ("GCNConv", "GraphConv", "SAGEConv", "SGConv"):
+            getattr(library, name)(1, 1)
 
 
 @pytest.fixture(autouse=True)

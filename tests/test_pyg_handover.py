@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from support import messy_edges, operators_run
+from support import messy_edges, operators_run, run_python
 from test_pyg_layers import LAYERS, NODES, WIDTH, features, twins
 from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.utils import to_torch_csr_tensor
@@ -81,6 +81,21 @@ def test_other_aggregators_also_scripted(aggr):
     torch.testing.assert_close(
         torch.jit.script(layer)(x, Graph.from_edge_index(edge_index, NODES)), theirs(x, edge_index)
     )
+
+
+@pytest.mark.cpu_only
+def test_the_order_of_conversion_does_not_decide_what_a_layer_can_hand_over():
+    code = """
+import torch, torch_geometric.nn as pyg, frontgi_torch
+x, adj_t = torch.randn(5, 4), torch.rand(5, 5).to_sparse_csr()
+for cls in (pyg.SAGEConv, pyg.GraphConv, pyg.GCNConv):
+    watched, unusual = cls(4, 4), cls(4, 4, aggr="mul")
+    watched.register_propagate_forward_hook(lambda *_: None)
+    expected = watched(x, adj_t)
+    frontgi_torch.convert(torch.nn.ModuleList([unusual, watched]))
+    print(watched(x, adj_t).equal(expected), unusual.fuse)
+"""
+    assert run_python(code) == "True False\n" * 3
 
 
 def test_a_graph_from_a_matrix_goes_back_to_one():

@@ -49,7 +49,7 @@ class DropIn(Layer, MessagePassing):
                 setattr(cls, name, getattr(MessagePassing, name))
 
     def _finish_conversion(self) -> None:
-        pyg_internals.generate_propagate(self)
+        pyg_internals.generate_propagate(self, self._peer)
 
     def _call_peer(self, *args: Any) -> Tensor:
         layer = self

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch_geometric.nn import MessagePassing
+
 #: What ``propagate`` runs.
 STAGES: tuple[str, ...] = (
     "propagate", "message", "aggregate", "message_and_aggregate", "update",
@@ -35,6 +37,14 @@ def why_watched(layer: Any) -> str:
     return ""
 
 
-def generate_propagate(layer: Any) -> None:
-    """What PyG's constructor does for the layer's class. Without it, ``propagate`` is the general one."""
+def generate_propagate(layer: Any, peer: Any) -> None:
+    """What PyG's constructor does for the layer's class. Without it, ``propagate`` is the general one.
+
+    The first layer of a class decides whether any can multiply by ``adj_t``. Layers are converted in
+    another order than they were made, so our class can wherever the peer's can.
+    """
+    own, code = layer.fuse, getattr(peer.propagate, "__code__", None)
+    is_generated = peer.propagate is not MessagePassing.propagate
+    layer.fuse = own or (is_generated and "message_and_aggregate" in getattr(code, "co_names", ()))
     getattr(layer, "_set_jittable_templates", lambda: None)()
+    layer.fuse = own
