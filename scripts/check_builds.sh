@@ -13,13 +13,13 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 root=$PWD
 python=$root/.venv/bin/python
-flags=(-std=c++20 -fopenmp -ffp-contract=off -fno-math-errno -Wall -Wextra -Werror -Icsrc)
+flags=(-std=c++20 -fopenmp -ffp-contract=off -fno-math-errno -Wall -Wextra -Werror -Wno-psabi -Icsrc)
 kernel_tests=(tests/test_{aggregate,attention,more_layers,clouds,periodic,condensation,update,layer_gradients,select_knn,dynamic_layers,traversal,fuzz,malformed}.py)
 
 # Works from here on in a copy of the tree that has no libraries, and keeps its objects between runs.
 enter_copy() {
   mkdir -p "build/$1"
-  tar -c --exclude='*.so' csrc frontgi_torch tests benchmarks native_build.py pyproject.toml |
+  tar -c --exclude='*.so' csrc docs frontgi_torch tests benchmarks native_build.py pyproject.toml |
     tar -x -C "build/$1"
   cd "build/$1"
 }

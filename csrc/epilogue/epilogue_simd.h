@@ -113,7 +113,7 @@ template <class T>
       if (task.signs) {
         const uint64_t column = span.first;
         const Integer<R> word = task.signs[row][column / kSignsPerWord] >> column % kSignsPerWord;
-        const auto passed = (word & 1 << lane_numbers<Integer<R>, kLanes<R>>()) != 0;
+        const Vector<Integer<R>> passed = (word & 1 << lane_numbers<Integer<R>, kLanes<R>>()) != 0;
         return {activator.pull_past_kink(grad, passed), V{}};
       }
       if (!task.job.x) return {grad, V{}};
