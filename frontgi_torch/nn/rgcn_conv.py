@@ -16,7 +16,7 @@ from frontgi_torch.nn.drop_in import DropIn
 class RGCNConv(DropIn, pyg.RGCNConv):
     """:class:`torch_geometric.nn.RGCNConv`, whose time and memory follow the edges.
 
-    Its sizes depend on the edges' types, so a scripted, traced or compiled layer runs PyG's code.
+    Its sizes depend on the edges' types, so a traced or compiled layer runs PyG's code.
     """
 
     # propagate_type: (x: Tensor, edge_type_ptr: OptTensor)
