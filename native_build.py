@@ -9,9 +9,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-import ninja
 import torch
-from ninja.ninja_syntax import Writer
 from torch.utils import cpp_extension
 
 ROOT = Path(__file__).resolve().parent
@@ -94,10 +92,12 @@ def objects_of(sources: list[Path], command: list[str]) -> dict[str, Compilation
 
 def build(library: Path, work: Path, objects: dict[str, Compilation], linker: list[str]) -> None:
     """Compiles each object, as far as it has changed, and links them."""
+    import ninja.ninja_syntax  # which the tests of the other functions do without
+
     work.mkdir(parents=True, exist_ok=True)
     library.parent.mkdir(parents=True, exist_ok=True)
     with open(work / "build.ninja", "w") as file:
-        writer = Writer(file)
+        writer = ninja.ninja_syntax.Writer(file)
         # The log keeps warnings, and ptxas's report of registers and spills.
         compile_rule = (
             "$run -MD -MF $out.d -c $in -o $out >$out.log 2>&1 || { cat $out.log; exit 1; }"

@@ -7,26 +7,12 @@ from pathlib import Path
 import torch
 
 from benchmarks import report
+from benchmarks.peers import is_installed
 
-SUITES = {
-    name: importlib.import_module(f"benchmarks.{name}")
-    for name in [
-        "models",
-        "layers",
-        "attention",
-        "blocks",
-        "threads",
-        "knn",
-        "gravnet",
-        "clouds",
-        "traversal",
-        "planner",
-        "caches",
-        "scale",
-        "ablation",
-        "growth",
-    ]
-}
+SUITES = [
+    "models", "layers", "gather", "attention", "blocks", "threads", "knn", "gravnet", "clouds",
+    "traversal", "planner", "caches", "scale", "ablation", "growth",
+]  # fmt: skip
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "THP_MEM_ALLOC_ENABLE": "1"}
 
 
@@ -47,17 +33,22 @@ def main(arguments: list[str] | None = None) -> None:
     )
     common.add_argument("--append", action="store_true", help="add to the results already at --out")
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    suites = parser.add_subparsers(dest="suite", required=True)
-    for name, suite in SUITES.items():
-        suite.add_arguments(suites.add_parser(name, parents=[common], help=suite.__doc__))
-    options = parser.parse_args(arguments)
+    parser.add_argument("suite", choices=SUITES)
+    parser.add_argument("options", nargs=argparse.REMAINDER, help="see SUITE --help")
+    chosen = parser.parse_args(arguments)
+    # Only this one is imported, since another may need a peer that is not installed.
+    suite = importlib.import_module(f"benchmarks.{chosen.suite}")
+    parser = argparse.ArgumentParser(
+        f"{parser.prog} {chosen.suite}", description=suite.__doc__, parents=[common]
+    )
+    suite.add_arguments(parser)
+    options = parser.parse_args(chosen.options, argparse.Namespace(suite=chosen.suite))
 
     if options.huge_pages and not HUGE_PAGES.items() <= os.environ.items():
         os.execve(
             sys.executable, sys.orig_argv, os.environ | HUGE_PAGES
         )  # both are read at start-up
     torch.manual_seed(0)
-    suite = SUITES[options.suite]
     out = options.out or Path("results") / options.suite
     rows = report.read_json(out) if options.append else []
     for row in suite.run(options):
@@ -66,7 +57,8 @@ def main(arguments: list[str] | None = None) -> None:
     if not rows:
         parser.error("these options select no case")
     print(report.write_table(out, rows, suite.summary(rows)))
-    suite.plot(rows, out.with_name(f"{out.name}.png"))
+    if is_installed("matplotlib"):
+        suite.plot(rows, out.with_name(f"{out.name}.png"))
 
 
 if __name__ == "__main__":

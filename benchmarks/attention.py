@@ -19,7 +19,7 @@ from benchmarks import graphs, report
 from benchmarks.architectures import TwoLayerAttention
 from benchmarks.layer_sides import Forms
 from benchmarks.measure import compare, free_bytes
-from benchmarks.peers import import_dgl
+from benchmarks.peers import has_dgl, import_dgl
 from benchmarks.workloads import CLASSES, graph_named
 
 LAYERS = {"GAT": pyg.GATConv, "GATv2": pyg.GATv2Conv, "Transformer": pyg.TransformerConv}
@@ -81,7 +81,7 @@ def layer_sides(case: Case, forms: Forms, x: Tensor) -> dict[str, Callable[[], T
         "ours": step(ours, lambda: ours(x, graph)),
         "PyG": step(stock, lambda: stock(x, forms.edge_index)),
     }
-    if case.layer in DGL_NAMES and x.is_cpu:
+    if case.layer in DGL_NAMES and has_dgl(x.device.type):
         twin = getattr(import_dgl().nn, f"{case.layer}Conv")(INPUTS, channels, heads)
         state, looped = stock.state_dict(), forms.dgl_with_loops
         twin.load_state_dict(

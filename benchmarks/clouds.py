@@ -8,18 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import fpsample
 import numpy as np
 import torch
 import torch.nn.functional as F
 import torch_geometric.nn as pyg
-import vesin
-from object_condensation.pytorch import losses
 from torch import Tensor, nn
 
 import frontgi_torch
 from benchmarks import report
 from benchmarks.measure import compare
+from benchmarks.peers import is_installed
 
 
 class Contest(NamedTuple):
@@ -64,7 +62,12 @@ def sampling(name: str, clouds: int, points: int, options: Namespace) -> Contest
         return frontgi_torch.select_knn(x[index.cpu()], 1, None, x, None, *graphs)[1].mean()
 
     there = x.to(options.device), None if batch is None else batch.to(options.device)
-    sides = {"ours": partial(frontgi_torch.fps, *there, 0.25, False)} | {
+    sides = {"ours": partial(frontgi_torch.fps, *there, 0.25, False)}
+    if not is_installed("fpsample"):
+        return Contest(sides, coverage)
+    import fpsample
+
+    sides |= {
         f"fpsample h={h}": partial(peer, fpsample.bucket_fps_kdline_sampling, h=h)
         for h in (3, 5, 7, 9, 11)
         if 2**h * 8 <= parts.size(1) <= 2**h * 2048
@@ -86,6 +89,8 @@ def periodic(systems: int, atoms: int, options: Namespace) -> Contest:
     there = [part.to(options.device) for part in (pos.flatten(0, 1), cells, batch)]
 
     def peer(inner: int, outer: int) -> list[Any]:
+        import vesin
+
         def pairs(system: Any) -> Any:
             lists = vesin.NeighborList(cutoff=5.0, full_list=True, n_threads=inner)
             return lists.compute(*system, True, "ijS", copy=systems > 1), lists
@@ -103,11 +108,13 @@ def periodic(systems: int, atoms: int, options: Namespace) -> Contest:
         "ours": partial(
             frontgi_torch.periodic_radius_graph, there[0], 5.0, there[1], True, there[2]
         ),
+    }
+    peers = {
         "vesin": partial(peer, threads, 1),
         "vesin, a thread a system": partial(peer, 1, threads),
         "vesin, one thread": partial(peer, 1, 1),
     }
-    return Contest(sides, digest, 1e-9)
+    return Contest(sides | peers if is_installed("vesin") else sides, digest, 1e-9)
 
 
 def condensation(spread: float, options: Namespace) -> Contest:
@@ -128,11 +135,12 @@ def condensation(spread: float, options: Namespace) -> Contest:
             beta=leaves[0], x=leaves[1], object_id=ids, q_min=0.1, noise_threshold=-1
         ).values()
 
-    sides = {
-        "ours": partial(step, partial(frontgi_torch.condensation_loss, *leaves, ids)),
-        "dense": partial(step, partial(peer, losses.condensation_loss)),
-        "masked": partial(step, partial(peer, losses.condensation_loss_tiger)),
-    }
+    sides = {"ours": partial(step, partial(frontgi_torch.condensation_loss, *leaves, ids))}
+    if is_installed("object_condensation"):
+        from object_condensation.pytorch import losses
+
+        sides["dense"] = partial(step, partial(peer, losses.condensation_loss))
+        sides["masked"] = partial(step, partial(peer, losses.condensation_loss_tiger))
     return Contest(sides, torch.clone, 1e-3)
 
 
@@ -203,17 +211,13 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
         sides, digest, tolerance = CASES[name](options)
         measured = compare(sides, digest, options.seconds, options.device, tolerance)
         ours = measured.pop("ours")
-        fastest, peer = min(measured.items(), key=lambda side: side[1].least_ms)
-        yield {
-            "job": name.partition("-")[0],
-            "case": name,
-            "fastest peer": fastest,
-            "ours ms": ours.least_ms,
-            "peer ms": peer.least_ms,
-            "ours MiB": ours.peak_bytes / 2**20,
-            "peer MiB": peer.peak_bytes / 2**20,
-            "speed-up": peer.least_ms / ours.least_ms,
-        }
+        row = {"job": name.partition("-")[0], "case": name}
+        row |= {"ours ms": ours.least_ms, "ours MiB": ours.peak_bytes / 2**20}
+        if measured:
+            fastest, peer = min(measured.items(), key=lambda side: side[1].least_ms)
+            row |= {"fastest peer": fastest, "peer ms": peer.least_ms}
+            row |= {"peer MiB": peer.peak_bytes / 2**20, "speed-up": peer.least_ms / ours.least_ms}
+        yield row
 
 
 def summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -17,6 +17,14 @@ LARGE = ["hiv", "dblp2010", "dblp2010-permuted", "cnr2000", "github", "tolokers"
 SMALL = ["cora", "hiv-32"]
 
 
+#: Generated graphs that fill a GPU, by their nodes and mean degree.
+GPU_SIZED = {
+    "arxiv-like": (169_343, 14),
+    "products-like": (600_000, 50),
+    "reddit-like": (233_000, 120),
+}
+
+
 class EdgeList(NamedTuple):
     edge_index: Tensor
     nodes: int
@@ -26,14 +34,16 @@ def cleaned(edge_index: Tensor, nodes: int) -> EdgeList:
     return EdgeList(to_undirected(remove_self_loops(edge_index)[0], num_nodes=nodes), nodes)
 
 
-def power_law(nodes: int, degree: float) -> EdgeList:
+def power_law(nodes: int, degree: float, device: str = "cpu") -> EdgeList:
     """Chung-Lu with exponent 3, in random node order."""
-    generator = torch.Generator().manual_seed(nodes)
-    ends = (
-        torch.rand(2, int(nodes * degree / 2), generator=generator, dtype=torch.float64) ** 2
-        * nodes
-    ).long()
-    return cleaned(torch.randperm(nodes, generator=generator)[ends], nodes)
+    drawing = {"generator": torch.Generator(device).manual_seed(nodes), "device": device}
+    ends = torch.rand(2, int(nodes * degree / 2), dtype=torch.float64, **drawing) ** 2 * nodes
+    return cleaned(torch.randperm(nodes, **drawing)[ends.long()], nodes)
+
+
+def gpu_sized(name: str, options: Namespace) -> EdgeList:
+    nodes, degree = GPU_SIZED[name]
+    return power_law(max(int(nodes * options.scale), 50), degree, options.device)
 
 
 def banded(nodes: int, degree: float) -> EdgeList:

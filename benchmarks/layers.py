@@ -14,6 +14,7 @@ from benchmarks import graphs, report
 from benchmarks.ceilings import ceilings
 from benchmarks.layer_sides import HOPS, MODELS, PRODUCTS, SIDES, Forms
 from benchmarks.measure import compare, free_bytes
+from benchmarks.peers import has_dgl
 
 # Our side, then its peers.
 INPUTS = {
@@ -80,7 +81,7 @@ def floor_ms(case: Case, forms: Forms, device: str) -> float:
 def run_case(case: Case, forms: Forms, options: Namespace) -> dict[str, Any]:
     device = options.device
     names = INPUTS[case.input][: 1 if options.no_peers else None]
-    names = [name for name in names if name != "DGL" or device == "cpu"]
+    names = [name for name in names if name != "DGL" or has_dgl(device)]
     fitting = [name for name in names if bytes_needed(name, case, forms) < 0.9 * free_bytes(device)]
     row: dict[str, Any] = case._asdict() | {f"{name} ms": "no memory" for name in names}
     if len(fitting) < min(len(names), 2):
@@ -109,7 +110,7 @@ def run_case(case: Case, forms: Forms, options: Namespace) -> dict[str, Any]:
 
 def run(options: Namespace) -> Iterator[dict[str, Any]]:
     chosen = graphs.selected(options, options.small)
-    inputs = [name for name in options.inputs if name != "DGLGraph" or options.device == "cpu"]
+    inputs = [name for name in options.inputs if name != "DGLGraph" or has_dgl(options.device)]
     cases = [
         Case(*parts) for parts in product(options.widths, options.models, options.modes, inputs)
     ]

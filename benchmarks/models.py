@@ -1,9 +1,12 @@
 """Whole training steps and whole inference of stock models, before and after ``convert``."""
 
 import copy
+import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -17,10 +20,12 @@ from tqdm import tqdm
 import frontgi_torch
 from benchmarks import report
 from benchmarks.measure import timed, timed_with_peak
+from benchmarks.peers import has_dgl
 from benchmarks.workloads import CASES, Workload
 
 #: With each one's dropout rate.
 MODES = {"training": 0.5, "no-dropout": 0.0, "inference": 0.5}
+PRECISIONS = ["float32", "tf32", "autocast"]
 LEAST_ROUNDS = 3
 #: A peer that takes this long, and twice as long as another, is timed only once.
 LONG_STEP_SECONDS = 0.3
@@ -29,8 +34,21 @@ LONG_STEP_SECONDS = 0.3
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--modes", nargs="+", choices=list(MODES), default=list(MODES))
     parser.add_argument(
+        "--precisions",
+        nargs="+",
+        choices=PRECISIONS,
+        default=PRECISIONS[:1],
+        help="autocast is to bfloat16",
+    )
+    parser.add_argument(
         "--no-compile", action="store_true", help="leave torch.compile out of the peers"
     )
+
+
+def in_precision(run: Any, precision: str, device: str) -> Callable[..., Any]:
+    """TF32 is a setting of the process, which backward must see too."""
+    torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
+    return torch.autocast(device, torch.bfloat16)(run) if precision == "autocast" else run
 
 
 def step_of(
@@ -46,7 +64,7 @@ def step_of(
         logits = work.logits(run(*arguments))
         if not labels:
             labels.append(torch.arange(len(logits), device=logits.device) % logits.size(1))
-        F.cross_entropy(logits, labels[0]).backward()
+        F.cross_entropy(logits.float(), labels[0]).backward()
         optimiser.step()
 
     return step
@@ -55,6 +73,7 @@ def step_of(
 def require_agreement(name: str, work: Workload, forms: dict[str, Any], device: str) -> None:
     """Of the outputs and gradients of a training step without dropout, and of inference."""
     stock = work.model(0.0).to(device)
+    torch.set_float32_matmul_precision("highest")
 
     def outcome(model: nn.Module, arguments: Any) -> torch.Tensor:
         logits = work.logits(model(*arguments))
@@ -90,7 +109,7 @@ def best_times(steps: dict[str, Callable[[], Any]], options: Namespace) -> dict[
 
 
 def run_case(
-    work: Workload, forms: dict[str, Any], mode: str, options: Namespace
+    work: Workload, forms: dict[str, Any], mode: str, precision: str, options: Namespace
 ) -> dict[str, Any]:
     stock, first = work.model(MODES[mode]).to(options.device), next(iter(forms))
 
@@ -98,17 +117,23 @@ def run_case(
         form: str, prepare: Callable[[nn.Module], Any] = lambda model: model
     ) -> Callable[[], Any]:
         model = copy.deepcopy(stock)
-        step = step_of(model, prepare(model), work, forms[form], mode != "inference")
+        run = in_precision(prepare(model), precision, options.device)
+        step = step_of(model, run, work, forms[form], mode != "inference")
         step()  # makes the optimiser's state and any cache
         return step
 
-    steps = {"ours": side(first, frontgi_torch.convert)} | {form: side(form) for form in forms}
+    steps = {"ours": side(first, frontgi_torch.convert), first: side(first)}
+    others = {form: partial(side, form) for form in forms if form != first}
     if first == "edge_index" and not options.no_compile:  # it cannot trace a CSR matrix or DGL
         torch.compiler.reset()
-        steps["compiled"] = side(first, torch.compile)
-    ours, leanest = (
-        timed_with_peak(steps[name], options.device)[2] for name in ("ours", [*forms][-1])
-    )
+        others["compiled"] = partial(side, first, torch.compile)
+    for name, make in others.items():
+        try:
+            steps[name] = make()
+        except RuntimeError as error:  # as PyG on CSR does under autocast
+            print(f"skipped: the peer '{name}', which raises {str(error)[:200]!r}", file=sys.stderr)
+    leanest = [form for form in forms if form in steps][-1]
+    ours, leanest = (timed_with_peak(steps[name], options.device)[2] for name in ("ours", leanest))
     times = best_times(steps, options)
 
     peer = min((name for name in times if name != "ours"), key=times.__getitem__)
@@ -120,25 +145,33 @@ def run_case(
 
 
 def run(options: Namespace) -> Iterator[dict[str, Any]]:
-    chosen = {
-        name: case for name, case in CASES.items() if not options.only or name in options.only
-    }
-    if options.device == "cuda":  # the DGL that pip installs has no CUDA
-        chosen = {name: case for name, case in chosen.items() if case.style != "DGL"}
+    usual = [
+        name for name, case in CASES.items() if case.style != "GPU" or options.device == "cuda"
+    ]
+    chosen = {name: case for name, case in CASES.items() if name in (options.only or usual)}
+    if not has_dgl(options.device):  # it also draws the samples
+        chosen = {
+            name: case
+            for name, case in chosen.items()
+            if case.style != "DGL" and case.kind != "sampled"
+        }
     for name, case in (progress := tqdm(chosen.items(), unit="model")):
         progress.set_description(name)
         work = case.make(options)
         forms = tree_map(lambda part: part.to(options.device), work.forms)
         require_agreement(name, work, forms, options.device)
-        for mode in options.modes:
+        for mode, precision in product(options.modes, options.precisions):
             about = {"case": name, "input": case.kind, "model": case.family, "style": case.style}
-            yield about | {"mode": mode} | run_case(work, forms, mode, options)
+            about |= {"mode": mode, "precision": precision}
+            yield about | run_case(work, forms, mode, precision, options)
 
 
 def summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The lines without an input are over the GCN, SAGE, GIN and SGC models."""
     summing = [row for row in rows if row["input"] not in ("attention", "more layers")]
-    table = report.speed_ups(rows, ["mode", "input"]) + report.speed_ups(summing, ["mode"])
+    table = report.speed_ups(rows, ["mode", "precision", "input"]) + report.speed_ups(
+        summing, ["mode", "precision"]
+    )
     for line in table:
         large = [
             r

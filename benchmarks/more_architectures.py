@@ -68,6 +68,20 @@ class OwnConv(pyg.MessagePassing):
         return norm.view(-1, 1) * x_j
 
 
+class WeightedMean(pyg.MessagePassing):
+    """A user's own layer: the mean of the neighbours under given weights, beside the node itself."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(aggr="mean")
+        self.lin, self.root = nn.Linear(inputs, outputs), nn.Linear(inputs, outputs)
+
+    def forward(self, x: Tensor, edge_index: Tensor, weight: Tensor) -> Tensor:
+        return self.propagate(edge_index, x=self.lin(x), weight=weight) + self.root(x)
+
+    def message(self, x_j: Tensor, weight: Tensor) -> Tensor:
+        return weight.view(-1, 1) * x_j
+
+
 class OnMolecules(nn.Module):
     """Layers of one width that read the bonds, a mean over each molecule, and a linear layer."""
 

@@ -1,8 +1,23 @@
-"""Imports DGL, which needs help on a recent torch."""
+"""Finds the peers, and imports DGL, which needs help on a recent torch."""
 
 import os
 import sys
+from functools import cache
+from importlib.util import find_spec
 from types import ModuleType
+
+
+@cache
+def is_installed(package: str) -> bool:
+    """Says so once if it is not."""
+    if not (found := package in sys.modules or find_spec(package) is not None):
+        print(f"skipped: whatever needs {package}, which is not installed", file=sys.stderr)
+    return found
+
+
+def has_dgl(device: str) -> bool:
+    """The DGL that pip installs has no CUDA."""
+    return device == "cpu" and is_installed("dgl")
 
 
 def import_dgl() -> ModuleType:

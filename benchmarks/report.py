@@ -8,9 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
-from tabulate import tabulate
 
 import frontgi_torch.__main__
 from benchmarks.ceilings import ceilings
@@ -46,15 +43,14 @@ def write_table(out: Path, *tables: Rows) -> str:
             else value
         )
 
-    text = "\n\n".join(
-        tabulate(
-            [{key: cell(value) for key, value in row.items()} for row in table],
-            "keys",
-            "github",
-            disable_numparse=True,
-        )
-        for table in tables
-    )
+    def markdown(table: Rows) -> str:
+        names = list(dict.fromkeys(name for row in table for name in row))
+        lines = [names, *([str(cell(row.get(name, ""))) for name in names] for row in table)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * width for width in widths])
+        return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+    text = "\n\n".join(map(markdown, filter(None, tables)))
     out.with_name(f"{out.name}.md").write_text(text + "\n")
     return text
 
@@ -82,6 +78,12 @@ def speed_ups(rows: Rows, keys: list[str]) -> Rows:
     return summary
 
 
+def new_figure(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure  # which only plots need
+
+    return Figure(figsize=(width, height), layout="constrained")
+
+
 def plot_speed_ups(
     rows: Rows,
     path: Path,
@@ -90,8 +92,10 @@ def plot_speed_ups(
     panels: list[str],
     ratio: str = "times the fastest peer",
 ) -> None:
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
     groups = grouped(rows, panels) or {(): []}
-    figure = Figure(figsize=(10, 1.4 + 2.8 * len(groups)), layout="constrained")
+    figure = new_figure(10, 1.4 + 2.8 * len(groups))
     places = {values: place for place, values in enumerate(grouped(rows, along))}
     for axes, (title, group) in zip(
         figure.subplots(len(groups), squeeze=False, sharex=True)[:, 0], groups.items(), strict=True
@@ -120,7 +124,7 @@ def plot_speed_ups(
 def plot_agreement(
     series: dict[str, list[tuple[float, float]]], path: Path, across: str, up: str
 ) -> None:
-    figure = Figure(figsize=(5.5, 5), layout="constrained")
+    figure = new_figure(5.5, 5)
     axes = figure.subplots()
     for label, points in series.items():
         axes.loglog(*zip(*points, strict=True), "o", label=label, alpha=0.7, markersize=4)

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 import torch.distributed as dist
 import torch_geometric.nn as pyg
-from matplotlib.figure import Figure
 
 import frontgi_torch
-from benchmarks import graphs
+from benchmarks import graphs, report
 from benchmarks.measure import timed_with_peak
 
 CLASSES = 64
@@ -83,7 +82,7 @@ def summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def plot(rows: list[dict[str, Any]], path: Path) -> None:
-    figure = Figure(figsize=(6, 4), layout="constrained")
+    figure = report.new_figure(6, 4)
     axes = figure.subplots()
     axes.bar([str(row["ranks"]) for row in rows], [row["peak MiB"] for row in rows])
     axes.axhline(rows[-1]["budget MiB"], color="black")

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from benchmarks.peers import is_installed
+
 Found = tuple[Tensor, Tensor]
 
 
@@ -53,6 +55,7 @@ def cdist_topk(x: Tensor, k: int) -> Found:
 
 
 TREES = {"SciPy": scipy_tree, "pykdtree": pykdtree_tree, "nanoflann": nanoflann_tree}
+PACKAGES = {"SciPy": "scipy", "pykdtree": "pykdtree", "nanoflann": "napf", "FAISS": "faiss"}
 
 
 def peers_for(x: Tensor) -> dict[str, Callable[[Tensor, int], Found]]:
@@ -62,8 +65,6 @@ def peers_for(x: Tensor) -> dict[str, Callable[[Tensor, int], Found]]:
     if x.is_cuda:
         return {"cdist": cdist_topk} if pairs <= 1e11 else {}
     peers = dict(TREES) if points <= 1e6 and (dimensions <= 32 or pairs <= 1e8) else {}
-    return (
-        peers
-        | ({"FAISS": faiss_flat} if pairs <= 4e9 else {})
-        | ({"cdist": cdist_topk} if pairs <= 5e8 else {})
-    )
+    peers |= {"FAISS": faiss_flat} if pairs <= 4e9 else {}
+    peers = {name: search for name, search in peers.items() if is_installed(PACKAGES[name])}
+    return peers | ({"cdist": cdist_topk} if pairs <= 5e8 else {})

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from benchmarks import graphs
+from benchmarks import graphs, report
 from benchmarks.layer_sides import Forms, ours
 from benchmarks.measure import compare, switched
 
@@ -51,7 +50,7 @@ def summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def plot(rows: list[dict[str, Any]], path: Path) -> None:
-    figure = Figure(figsize=(8, 5), layout="constrained")
+    figure = report.new_figure(8, 5)
     axes = figure.subplots()
     for graph, width in dict.fromkeys((row["graph"], row["width"]) for row in rows):
         series = [row for row in rows if (row["graph"], row["width"]) == (graph, width)]

@@ -47,6 +47,8 @@ class Workload(NamedTuple):
 
 
 def graph_named(name: str, options: Namespace) -> EdgeList:
+    if name in graphs.GPU_SIZED:
+        return graphs.gpu_sized(name, options)
     if options.data is not None:
         return graphs.load(options.data, name)
     nodes, degree = STAND_INS[name]
@@ -70,7 +72,7 @@ def pyg_forms(x: Tensor, edge_index: Tensor, *rest: Any) -> dict[str, tuple[Any,
 
 
 def labelled_half(out: Tensor) -> Tensor:
-    return out[torch.arange(0, len(out), 2)]
+    return out[torch.arange(0, len(out), 2, device=out.device)]
 
 
 def full_graph(name: str, model: Callable[[int, float], nn.Module], options: Namespace) -> Workload:
@@ -184,6 +186,12 @@ def on_edge_index(
     x, types = features_of(name, graph.nodes), torch.rand(graph.edge_index.size(1)) ** 3 * relations
     arguments = (x, graph.edge_index, types.long())[: 3 if relations else 2]
     return Workload(partial(model, x.size(1)), {"edge_index": arguments}, labelled_half)
+
+
+def weighted(name: str, model: Callable[[int, float], nn.Module], options: Namespace) -> Workload:
+    work = on_edge_index(name, model, options)
+    x, edge_index = work.forms["edge_index"]
+    return work._replace(forms={"edge_index": (x, edge_index, torch.rand(edge_index.size(1)))})
 
 
 def bonded(count: int, conv: Any, width: int, layers: int, options: Namespace) -> Workload:
@@ -315,4 +323,32 @@ CASES |= {
     "hiv256-gine": _more("GINE", partial(bonded, 256, more.gine, 128, 5)),
     "hiv128-pna": _more("PNA", partial(bonded, 128, more.pna, 75, 4)),
     "atoms-schnet": _more("SchNet", atoms),
+}
+
+
+def _for_gpu(kind: str, family: str, make: Callable[..., Workload], *arguments: Any) -> Case:
+    return Case(kind, family, "GPU", partial(make, "arxiv-like", *arguments))
+
+
+# These are large enough to fill a GPU, and run only on one unless they are named.
+CASES |= {
+    "arxiv-gcn": _for_gpu(
+        "GPU-sized", "GCN", full_graph, stock(pyg.GCN, 256, 3, norm="batch_norm")
+    ),
+    "arxiv-sage": _for_gpu("GPU-sized", "SAGE", full_graph, stock(pyg.GraphSAGE, 256, 3)),
+    "arxiv-gin": _for_gpu("GPU-sized", "GIN", full_graph, stock(pyg.GIN, 64, 4, norm="batch_norm")),
+    "arxiv-appnp": _for_gpu(
+        "GPU-sized", "APPNP", full_graph, after_a_network(partial(pyg.APPNP, 10, 0.1))
+    ),
+    "arxiv-own": _for_gpu(
+        "GPU-sized",
+        "own layer",
+        weighted,
+        lambda inputs, p: more.TwoLayers(more.WeightedMean, [inputs, 128, CLASSES], p),
+    ),
+    "arxiv-gat": _for_gpu("attention", "GAT", on_edge_index, attending(pyg.GATConv, 8, 32)),
+    "arxiv-gatv2": _for_gpu("attention", "GATv2", on_edge_index, attending(pyg.GATv2Conv, 4, 32)),
+    "arxiv-transformer": _for_gpu(
+        "attention", "Transformer", on_edge_index, attending(pyg.TransformerConv, 4, 32)
+    ),
 }

@@ -4,16 +4,22 @@
 #include "aggregate/aggregation.h"
 #include "attention/jobs.h"
 #include "cuda/runtime/gpu.h"
+#include "epilogue/epilogue.h"
 #include "graph/csr.h"
 #include "knn/search.h"
 #include "message/jobs.h"
 #include "points/jobs.h"
 #include "points/lattice.h"
+#include "update/dense.h"
 
 namespace frontgi::gpu {
 
 // These never wait. A bad index fails an assertion on the device.
 void build_csr(const Gpu& gpu, const EdgeList& list, CsrOutput out);
+bool is_converted_in_one_launch(const Gpu& gpu, const EdgeList& list);
+void convert_graph(const Gpu& gpu, const Conversion& job);  // waits only if the job allows it
+void convert_again(const Gpu& gpu, const Conversion& job, const Conversion& earlier);
+void divide_into_tasks(const Gpu& gpu, const Csr& graph, CsrOutput out);
 void transpose_csr(const Gpu& gpu, const Csr& graph, CsrOutput out);
 template <class R>
 void gcn_norm(const Gpu& gpu, const GcnNorm<R>& job);
@@ -24,12 +30,15 @@ void mean_and_max(const Gpu& gpu, const MeanAndMax<T>& job, Sink<T> out);
 template <class T>
 void edge_dot(const Gpu& gpu, const EdgeDot<T>& job);
 template <class T>
-void update(const Gpu& gpu, Matrix<const T> x, const Dense<T>& dense, Matrix<T> out);
+bool try_fused_tiles(const Gpu& gpu, const Aggregation<T>& job, const Update<T>& update,
+                     Matrix<T> out);
 template <class T>
-void aggregate_update(const Gpu& gpu, const Aggregation<T>& job, const Update<T>& update,
-                      Matrix<T> out);
+void epilogue(const Gpu& gpu, const Epilogue<T>& job, Matrix<Real<T>> moments,
+              Matrix<const T> residual, Matrix<T> out, Matrix<uint16_t> signs);
 template <class T>
-void weight_gradient(const Gpu& gpu, Matrix<const T> grad, Matrix<const T> x, Matrix<T> out);
+void epilogue_backward(const Gpu& gpu, const Epilogue<T>& job, Matrix<const Real<T>> moments,
+                       Matrix<const uint16_t> signs, Matrix<const T> grad,
+                       const EpilogueGradients<T>& of);
 inline void validate_slots(const Gpu&, const Slots&) {}
 template <class T>
 void edge_scores(const Gpu& gpu, const EdgeScores<T>& job);

@@ -12,7 +12,7 @@ from torch import Tensor
 from frontgi_torch import ops
 from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
 from frontgi_torch.graph.checks import differs
-from frontgi_torch.ops import Dense, Edges, Norm
+from frontgi_torch.ops import Dense, Edges, Norm, cuda
 from frontgi_torch.ops.casts import cast
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.page_pool import pooled
@@ -37,6 +37,9 @@ __all__ = [
     "scatter",
     "sgc",
 ]
+
+#: The least elements of a matrix whose rows a GPU pads inside a layer.
+LEAST_PADDED = 1 << 22
 
 
 def plain_edges(graph: Graph, reduce: str = "sum", edge_weight: Optional[Tensor] = None) -> Edges:
@@ -154,9 +157,13 @@ def gather(x: Tensor, index: Tensor, plus: Optional[Tensor] = None) -> Tensor:
     return ops.aggregate(x, Edges(rowptr, index), plus, None if plus is None else x.new_ones(1))
 
 
-def _one_edge_each(index: Tensor, targets: Tensor, reduce: str) -> Edges:
+def _one_edge_each(index: Tensor, targets: Tensor, reduce: str, is_sorted: bool = False) -> Edges:
     """From row ``i`` to ``index[i]``. The transpose of such edges is at hand."""
     ids = torch.arange(index.size(0) + 1, dtype=index.dtype, device=index.device)
+    if is_sorted:
+        rows = torch.arange(targets.size(0) + 1, dtype=index.dtype, device=index.device)
+        rowptr = torch.searchsorted(index.contiguous(), rows, out_int32=True)
+        return Edges(rowptr, ids[:-1], ids, index, ids[:-1], reduce)
     rowptr, col, _ = ops.build_csr(torch.stack([ids[:-1], index]), index, targets, False, False)
     position = ids[:-1].scatter(0, col.long(), ids[:-1]) if reduce in ["max", "min"] else None
     return Edges(rowptr, col, ids, index, position, reduce)
@@ -169,13 +176,18 @@ def scatter(messages: Tensor, index: Tensor, targets: Tensor, reduce: str) -> Te
     return ops.aggregate(messages, _one_edge_each(index, targets, reduce))
 
 
-def readout(x: Tensor, batch: Tensor, reduce: str, size: Optional[int] = None) -> Tensor:
-    """Reduces the nodes of each graph. ``batch`` gives each node's graph, of ``size`` graphs."""
+def readout(
+    x: Tensor, batch: Tensor, reduce: str, size: Optional[int] = None, is_sorted: bool = False
+) -> Tensor:
+    """Reduces the nodes of each graph. ``batch`` gives each node's graph, of ``size`` graphs.
+
+    ``is_sorted`` promises that ``batch`` never decreases.
+    """
     if size is None:
         size = int(batch.max()) + 1 if batch.numel() > 0 else 0
     if differs(batch.size(0), x.size(-2), "batch must have an entry for each node"):
         raise RuntimeError(f"batch has {batch.size(0)} entries, but x has {x.size(-2)} nodes")
-    return propagate(x, _one_edge_each(batch, x.new_empty((size, 0)), reduce))
+    return propagate(x, _one_edge_each(batch, x.new_empty((size, 0)), reduce, is_sorted))
 
 
 def epilogue(
@@ -300,7 +312,52 @@ def _multiplies_first(x: Tensor, edges: Edges, dense: Dense) -> bool:
         return False
     if torch.jit.is_tracing() or torch.compiler.is_compiling():
         return True  # a captured program must not depend on the node counts
+    # A first layer's input has no gradient, so backward need not gather if the aggregate is kept.
+    is_kept = x.is_cuda and dense.weight.requires_grad and not x.requires_grad
+    if is_kept and torch.is_grad_enabled() and dense.weight.size(1) <= 2 * dense.weight.size(0):
+        return False
     return x.size(-2) <= 2 * edges.rowptr.size(0)
+
+
+def _lacking_columns(x: Tensor, width: int) -> int:
+    """What rows of ``width`` lack of whole 16-byte packets, where that repays the copies on a GPU.
+
+    Its gathers then read packets, and cuBLAS has its fastest kernels only for such rows.
+    """
+    if not torch.jit.is_scripting():
+        if cuda.is_eager_on_gpu(x) and x.shape[:-1].numel() * width >= LEAST_PADDED:
+            is_cast = x.dtype != torch.float64 and torch.is_autocast_enabled("cuda")
+            return -width % (8 if is_cast else 16 // x.element_size())
+    return 0
+
+
+def _padded(rows: Tensor, columns: int) -> Tensor:
+    """With more columns of zeros, or with a negative count, fewer columns."""
+    return rows if columns == 0 else torch.nn.functional.pad(rows, [0, columns])
+
+
+def _padded_if_any(rows: Optional[Tensor], columns: int) -> Optional[Tensor]:
+    return None if rows is None else _padded(rows, columns)
+
+
+def _narrow_product(x: Tensor, weight: Tensor, spare_x: bool, extra: int) -> Tensor:
+    """A product that is gathered next, with ``extra`` columns of zeros."""
+    if extra > 0:
+        weight = torch.nn.functional.pad(weight, [0, 0, 0, extra])
+    return _inner_product(x, weight, spare_x)
+
+
+def _after_product(
+    product: Tensor,
+    edges: Edges,
+    dense: Dense,
+    root: Optional[Tensor] = None,
+    root_scale: Optional[Tensor] = None,
+) -> Tensor:
+    """The last hop of a layer that has multiplied first, without the product's extra columns."""
+    extra = 0 if torch.jit.is_tracing() else product.size(-1) - dense.weight.size(0)
+    bias = _padded_if_any(dense.bias, extra)
+    return _padded(propagate(product, edges, root, root_scale, bias, dense.activation), -extra)
 
 
 def _other_than(x: Tensor, root: Optional[Tensor]) -> Optional[Tensor]:
@@ -323,6 +380,10 @@ def _aggregate_first(
     # Autocast would round x before the fused operator has reduced it.
     if x.dim() == 2 and (x.dtype == torch.float16 or not multiplies_in_float16(x)):
         x = _spared_if_weights_train(x, edges)
+        extra = _lacking_columns(x, x.size(1))
+        if extra > 0 and (root is None or root.size(1) == x.size(1)):
+            x, dense = _padded(x, extra), Dense(_padded(dense.weight, extra), *dense[1:])
+            root, root_weight = _padded_if_any(root, extra), _padded_if_any(root_weight, extra)
         return ops.aggregate_update(x, edges, dense, root, root_scale, root_weight, second, spare_x)
     out = propagate(x, edges, None if root_scale is None else root, root_scale)
     out = linear(
@@ -339,8 +400,8 @@ def gcn(x: Tensor, edges: Edges, dense: Dense, spare_x: bool = False) -> Tensor:
     commutes = ops.is_linear(edges) and not multiplies_in_float16(x)
     if commutes and not _multiplies_first(x, edges, dense):
         return _aggregate_first(x, edges, dense, spare_x=spare_x)
-    product = _inner_product(x, dense.weight, spare_x)
-    return propagate(product, edges, None, None, dense.bias, dense.activation)
+    extra = _lacking_columns(x, dense.weight.size(0))
+    return _after_product(_narrow_product(x, dense.weight, spare_x, extra), edges, dense)
 
 
 def sgc(x: Tensor, edges: Edges, dense: Dense, hops: int) -> Tensor:
@@ -349,11 +410,11 @@ def sgc(x: Tensor, edges: Edges, dense: Dense, hops: int) -> Tensor:
         return linear(x, dense)
     first = _multiplies_first(x, edges, dense)
     if first:
-        x = _inner_product(x, dense.weight, True)
+        x = _narrow_product(x, dense.weight, True, _lacking_columns(x, dense.weight.size(0)))
     for _ in range(hops - 1):
         x = _inner_hop(x, edges)
     if first:
-        return propagate(x, edges, None, None, dense.bias, dense.activation)
+        return _after_product(x, edges, dense)
     return _aggregate_first(x, edges, dense)
 
 
@@ -373,9 +434,11 @@ def sage(
     root = _other_than(x, root)
     if not _multiplies_first(x, edges, dense):
         return _aggregate_first(x, edges, dense, root, None, root_weight)
-    own = _inner_product(x if root is None else root, root_weight, False)
-    product = _inner_product(x, dense.weight, root is not None or not root_weight.requires_grad)
-    return propagate(product, edges, own, x.new_ones(1), dense.bias, dense.activation)
+    extra = _lacking_columns(x, dense.weight.size(0))
+    own = _narrow_product(x if root is None else root, root_weight, False, extra)
+    spare_x = root is not None or not root_weight.requires_grad
+    product = _narrow_product(x, dense.weight, spare_x, extra)
+    return _after_product(product, edges, dense, own, x.new_ones(1))
 
 
 def gin(
@@ -394,10 +457,11 @@ def gin(
         return propagate(x, edges, root, root_scale)
     first, done = mlp[0], 1
     if _multiplies_first(x, edges, first):
+        extra = _lacking_columns(x, first.weight.size(0))
         if root is not None:
-            root = _inner_product(root, first.weight, True)
-        product = _inner_product(x, first.weight, True)
-        out = propagate(product, edges, root, root_scale, first.bias, first.activation)
+            root = _narrow_product(root, first.weight, True, extra)
+        product = _narrow_product(x, first.weight, True, extra)
+        out = _after_product(product, edges, first, root, root_scale)
     elif len(mlp) == 1:
         out = _aggregate_first(x, edges, first, root, root_scale)
     else:

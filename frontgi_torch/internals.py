@@ -34,6 +34,7 @@ allow_single_level = _private("torch._functorch.utils:enable_single_level_autogr
 below_autograd = _private("torch._C:_AutoDispatchBelowAutograd")
 any_requires_grad = _private("torch._C:_any_requires_grad")
 in_transform = _private("torch._C:_are_functorch_transforms_active")
+backward_pass = _private("torch._C:_current_graph_task_id")
 _private("torch.autograd.forward_ad:_current_level")
 
 # For telling an ordinary eager call from one that is watched or captured.

@@ -17,6 +17,11 @@ def _as_rows(x: Tensor) -> Tensor:
     return x.detach().unsqueeze(1) if x.dim() == 1 else x.detach()
 
 
+def _beside(x: Tensor, batch: Optional[Tensor]) -> Optional[Tensor]:
+    """PyG's two graph builders move a ``batch`` that is on another device."""
+    return batch if batch is None or batch.device == x.device else batch.to(x.device)
+
+
 def _neighbour_first(flow: str) -> bool:
     if flow != "source_to_target" and flow != "target_to_source":
         raise ValueError(f"flow is '{flow}'; expected 'source_to_target' or 'target_to_source'")
@@ -84,7 +89,15 @@ def knn_graph(
         An ``edge_index``, ``[2, edges]``.
     """
     return ops.neighbour_edges(
-        _as_rows(x), None, batch, None, k, math.inf, loop, cosine, _neighbour_first(flow)
+        _as_rows(x),
+        None,
+        _beside(x, batch),
+        None,
+        k,
+        math.inf,
+        loop,
+        cosine,
+        _neighbour_first(flow),
     )
 
 
@@ -161,7 +174,7 @@ def radius_graph(
     return ops.neighbour_edges(
         _as_rows(x),
         None,
-        batch,
+        _beside(x, batch),
         None,
         max_num_neighbors,
         float(r),

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from frontgi_torch import functional, messaging, ops
 from frontgi_torch.graph import Graph
-from frontgi_torch.ops import Edges, standard
+from frontgi_torch.ops import Edges, cuda, standard
 
 
 class Pairs(NamedTuple):
@@ -61,8 +61,35 @@ def _into_targets(by_pair: Tensor, pairs: Pairs, graph: Graph) -> Tensor:
     return functional.scatter(by_pair, pairs.target, graph.rowptr[1:], "sum")
 
 
+def _multiplied_in_tiles(x: Tensor, graph: Graph, pairs: Pairs, weight: Tensor) -> Tensor:
+    """One batched product, however many relations there are.
+
+    Each relation's pairs are padded with empty ones to whole tiles of equal height, and each tile gets
+    a copy of its relation's weight. The empty pairs go to a spare target.
+    """
+    count, relations, targets = len(pairs.relation), len(weight), graph.num_targets
+    height = min(max(count // (16 * relations) * 8, 8), 1024)  # at most half a mean relation
+    tiles = count // height + min(relations, count)
+    sizes = standard.count_into(pairs.relation, relations)
+    padding = -sizes % height
+    place = standard.positions(count, sizes) + (padding.cumsum(0) - padding)[pairs.relation]
+    ends = (sizes + padding).cumsum(0)[:-1]
+    owner = torch.searchsorted(ends, standard.positions(tiles, ends) * height, right=True)
+
+    rowptr = place.new_zeros(tiles * height + 1).scatter_(0, place + 1, pairs.edges.rowptr.diff())
+    rows = functional.propagate(x, pairs.edges._replace(rowptr=rowptr.cumsum(0)))
+    blocks = weight.unsqueeze(1) if weight.dim() == 3 else weight
+    matrices = functional.gather(blocks.flatten(1), owner).view(tiles, *blocks.shape[1:])
+    products = rows.view(tiles, height, *blocks.shape[1:3]).transpose(1, 2) @ matrices
+    target = place.new_full([tiles * height], targets).scatter_(0, place, pairs.target)
+    by_pair = products.transpose(1, 2).flatten(2).flatten(0, 1)
+    return functional.scatter(by_pair, target, graph.rowptr, "sum")[:targets].clone()
+
+
 def multiplied(x: Tensor, graph: Graph, pairs: Pairs, weight: Tensor) -> Tensor:
     """``weight`` is ``[relations, in, out]``, or ``[relations, blocks, in, out]`` for a block diagonal."""
+    if cuda.is_on_gpu(x):
+        return _multiplied_in_tiles(x, graph, pairs, weight)
     counts: List[int] = torch.bincount(pairs.relation, minlength=weight.size(0)).tolist()
     runs, matrices = functional.propagate(x, pairs.edges).split(counts), weight.unbind()
     products: List[Tensor] = []

@@ -13,14 +13,11 @@ from frontgi_torch.ops import cuda
 
 pytestmark = pytest.mark.cpu_only
 
-# On CUDA, the epilogue runs as its decomposition.
-WITH_KERNELS = public_operators() - {"frontgi::epilogue", "frontgi::epilogue_backward"}
-
 
 def test_every_operator_has_a_native_cuda_kernel():
     assert torch.version.cuda
     assert len(public_operators()) > 10
-    for name in WITH_KERNELS:
+    for name in public_operators():
         (registration,) = [
             line for line in torch._C._dispatch_dump(name).splitlines() if line.startswith("CUDA:")
         ]
@@ -28,7 +25,7 @@ def test_every_operator_has_a_native_cuda_kernel():
 
 
 def test_every_operator_can_raise_torchs_out_of_memory_error():
-    for name in WITH_KERNELS:
+    for name in public_operators():
         assert torch._C._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect"), name
 
 

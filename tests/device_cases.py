@@ -46,10 +46,10 @@ def with_gradients(function, *inputs):
 
 
 def hubs_and_mess(nodes=400):
-    """Hubs side by side, of lengths either side of a long row and of the emulation's chunk."""
+    """Hubs side by side, of lengths either side of a task, and of few parts."""
     hubs = [
         torch.stack([torch.randint(nodes, (degree,)), torch.full((degree,), 5 + row)])
-        for row, degree in enumerate([250, 257, 294, 610, 301])
+        for row, degree in enumerate([59, 65, 130, 1210, 301])
     ]
     return torch.cat([star_edges(nodes - 1), messy_edges(nodes), *hubs], 1)
 
@@ -64,6 +64,9 @@ def conversion(on_device):
         messy[:, :1],
     ):
         assert_same(on_device, lambda: Graph.from_edge_index(edge_index, (300, 205)))
+    for count in (3000, 40_000):  # either side of what one block of threads takes
+        many = messy_edges(70_000 if count > 3000 else 900, 600, count)
+        assert_same(on_device, lambda: Graph.from_edge_index(many))
     assert_same(
         on_device, lambda: ops.build_csr(messy, torch.ones(200), torch.ones(300), True, False)
     )
@@ -99,6 +102,46 @@ def aggregation(on_device):
         torch.randn(60, 0),
     ):
         assert_same(on_device, lambda: frontgi_torch.aggregate(x, dense, "mean"))
+
+
+def common_sums(on_device):
+    """Each combination of options that is compiled separately, on graphs with each size of task."""
+    ones = {"source_scale": torch.rand(400), "loop_weight": torch.rand(400)}
+    for count, dtype, width in [(100, FLOATS[0], 12), (2000, FLOATS[2], 47), (9000, FLOATS[3], 8)]:
+        edge_index = torch.cat(
+            [star_edges(399)[:, : 400 + count], messy_edges(400, edges=count)], 1
+        )
+        x, weight = torch.randn(400, width, dtype=dtype), torch.rand(edge_index.size(1))
+        for fields in ({}, {"reduce": "mean"}, ones):
+            for edge_weight in (None, weight):
+
+                def summed():
+                    edges = csr_edges(edge_index, 400, edge_weight=edge_weight, **fields)
+                    return ops.aggregate(x, edges)
+
+                assert_same(on_device, summed)
+
+
+def epilogues(on_device):
+    shapes = [(1, 1), (70, 5), (300, 36), (5000, 20), (40, 2100), (33, 130), (200, 64)]
+    seed = torch.tensor(12345)
+    for index, (activation, shape) in enumerate(zip(ops.ACTIVATIONS, shapes, strict=True)):
+        for turn, norm in enumerate(("none", "fixed", "batch", "layer")):
+            dtype = FLOATS[(index + turn) % 4]
+            x, residual = torch.randn(2, *shape, dtype=dtype)
+            mean, variance, weight, bias = torch.rand(4, shape[1], dtype=dtype) + 0.5
+            moments = (mean, variance) if norm == "fixed" else (None, None)
+
+            def layer(x, residual, *affine):
+                terms = affine or (None, None)
+                options = (1e-3, activation, 0.3, turn % 2 * 0.4, seed)
+                return native.epilogue(x, *moments, norm, *terms, *options, residual)[0]
+
+            affine = () if norm == "none" else (weight, bias)
+            assert_same(on_device, with_gradients(layer, x, residual, *affine), 256)
+    far = torch.randn(5000, 8) + 1e4
+    far[0] = 0  # an outlier, about which the sums must not be taken in float32
+    assert_same(on_device, lambda: ops.epilogue(far, ops.Norm("batch"), "none", 0, 0, None), 256)
 
 
 def ties_and_nan(on_device):
@@ -172,15 +215,23 @@ def layers_of(on_device, shapes, roundings=64):
 
 def fusion(on_device):
     shapes = [
-        (torch.float32, "sum", 64, 64, 0),
-        (torch.float32, "max", 4, 5, 3),
         (torch.bfloat16, "mean", 16, 33, 20),
-        (torch.float16, "min", 8, 8, 8),
-        (torch.bfloat16, "mean", 256, 40, 0),
+        (torch.float16, "sum", 8, 8, 8),
+        (torch.bfloat16, "mean", 128, 40, 0),
+        (torch.float16, "mean", 40, 128, 0),
     ]
     layers_of(on_device, shapes)
     with tf32():
-        layers_of(on_device, [(torch.float32, "mean", 132, 36, 256)], 2**13)
+        shapes = [(torch.float32, "mean", 36, 64, 7), (torch.float32, "sum", 4, 5, 0)]
+        layers_of(on_device, shapes, 2**13)
+        x, dense = torch.randn(400, 16), Dense(torch.randn(16, 16).t())
+        for edge_index in (hubs_and_mess(), messy_edges(400)):
+
+            def layer():
+                edges = functional.gcn_edges(Graph.from_edge_index(edge_index, 400))
+                return ops.aggregate_update(x, edges, dense)
+
+            assert_same(on_device, layer, 2**13)
 
 
 def wide_layers(on_device):
@@ -189,6 +240,7 @@ def wide_layers(on_device):
         (torch.float64, "max", 50, 130, 9),
         (torch.bfloat16, "mean", 165, 9, 260),
         (torch.float16, "mean", 3, 5, 0),
+        (torch.float16, "min", 8, 8, 8),
     ]
     layers_of(on_device, shapes)
 
@@ -210,14 +262,17 @@ def nan_behind_relu(on_device):
 
 def bad_graph(use, field, position, value):
     good = csr_edges(star_edges(399), 400)
-    bad = getattr(good, field).long().index_fill(0, torch.tensor([position]), value)
-    x = torch.ones(400, 4)
+    bad = getattr(good, field)
+    bad = (bad if abs(value) < 2**31 and position != 3 else bad.long()).index_fill(
+        0, torch.tensor([position]), value
+    )
+    x = torch.ones(400, 8)
     return partial(USES[use], x, good._replace(**{field: bad}))
 
 
 USES = {
     "sum": ops.aggregate,
-    "fused": lambda x, edges: ops.aggregate_update(x, edges, Dense(x[:4])),
+    "fused": lambda x, edges: ops.aggregate_update(x.half(), edges, Dense(x[:4].half())),
     "dot": lambda x, edges: native.edge_dot(x, x, edges.rowptr, edges.col, None, False),
     "norm": lambda x, edges: ops.gcn_norm(edges.rowptr, edges.col, None, "add", 1.0, x.dtype),
     "transpose": lambda x, edges: ops.transpose_csr(edges.rowptr, edges.col, x, True),
@@ -443,6 +498,8 @@ def point_clouds(on_device):
 CASES = [
     conversion,
     aggregation,
+    common_sums,
+    epilogues,
     ties_and_nan,
     derivatives,
     normalisation,

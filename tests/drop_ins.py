@@ -114,7 +114,9 @@ class Case(NamedTuple):
     def build(self, library, dtype=torch.float64):
         """The same layer for the same seed, with no weight or statistic left at its initial value."""
         torch.manual_seed(1)
-        layer = self.make(library).to(dtype)
+        layer = self.make(library).to(
+            torch.get_default_device(), dtype
+        )  # PyG makes some weights on the CPU
         for value in layer.state_dict().values():
             value += torch.rand_like(value) / 4 if value.is_floating_point() else 0
         return layer

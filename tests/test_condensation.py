@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from object_condensation.pytorch.losses import condensation_loss as dense_loss
 from test_attention import LargestTensor
 from test_clouds import exported, reloaded, squared_distances
 
@@ -16,7 +15,7 @@ def event(hits=300, dimensions=3, spread=1.0, dtype=torch.float64):
 
 
 def by_the_package(beta, x, weights, ids):
-    terms = dense_loss(
+    terms = pytest.importorskip("object_condensation.pytorch.losses").condensation_loss(
         beta=beta, x=x, object_id=ids, weights=weights, q_min=0.3, noise_threshold=-1
     )
     return torch.stack([*terms.values()])

@@ -32,15 +32,17 @@ def report(request):
 
 
 def test_the_intended_kernels_ran_and_agreed_with_the_cpu(report):
-    assert {"pairs_of_list", "pairs_of_csr", "sort"} <= set(report["conversion"])
-    assert {"walk_hub_chunks", "walk_rows"} <= set(report["aggregation"])
-    assert report["fusion"] == ["fused_tiles", "pack_weights", "walk_hub_chunks"]
-    assert {"score_slots", "gate_slots", "walk_hub_chunks", "walk_rows"} <= set(report["attention"])
+    assert {"convert_in_block", "list_pairs", "sort", "write_csr"} <= set(report["conversion"])
+    assert {"narrow_and_divide", "walk_tasks", "join_cut_rows"} <= set(report["aggregation"])
+    assert {"fused_tiles", "join_cut_rows"} <= set(report["fusion"])
+    assert "apply_epilogue" not in report["fusion"]  # as a ReLU after cuBLAS would be
+    assert {"sum_columns", "apply_epilogue", "pull_back_epilogue"} <= set(report["epilogues"])
+    assert {"score_slots", "gate_slots", "walk_tasks"} <= set(report["attention"])
     assert {"pick_farthest", "claim_in_turn", "repel", "pair_up"} <= set(report["point_clouds"])
     assert "fused_tiles" not in report["wide_layers"]
-    assert "multiply_tiles" in report["wide_layers"]
     assert "filter_tiles" in report["filtered_search"]
-    assert report["small layer"] == ["walk_rows"]
+    assert report["small layer"] == report["short rows"] == ["walk_tasks"]
+    assert set(report["a long row"]) == {"walk_tasks", "join_cut_rows"}
     assert {"estimate_frame", "walk_tree"} <= set(report["pruned_search"])
     assert {"search_tiles", "merge_parts"} <= set(report["brute_search"])
     assert "walk_tree" not in report["brute_search"]

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from scipy import stats
 from support import FLOATS
 from torch.utils.checkpoint import checkpoint
 
@@ -39,6 +38,7 @@ def test_the_rate(p, shape):
 def test_rows_and_columns_vary_as_binomials_do(axis):
     counts = kept(3000, 3000, 0.3).sum(axis).double()
     statistic = ((counts - 0.7 * 3000) ** 2 / (3000 * 0.21)).sum()
+    stats = pytest.importorskip("scipy.stats")
     assert 1e-6 < stats.chi2.cdf(statistic, 3000) < 1 - 1e-6
 
 
@@ -59,6 +59,7 @@ def test_no_lag_in_either_direction_is_correlated():
 def test_every_pattern_of_twelve_columns_is_equally_likely(step):
     bits = kept(1024, 12 * 1024).view(1024, -1, 12, step).transpose(2, 3)
     counts = (bits * 2 ** torch.arange(12)).sum(-1).flatten().bincount(minlength=2**12)
+    stats = pytest.importorskip("scipy.stats")
     assert 1e-6 < stats.chisquare(counts).pvalue < 1 - 1e-6
 
 

@@ -1,7 +1,5 @@
 """Each layer and search is exported at one size, and the file is run by onnxruntime at others."""
 
-import onnx
-import onnxruntime
 import pytest
 import torch
 import torch_geometric.nn as pyg
@@ -9,6 +7,8 @@ from drop_ins import CASES, WIDTH, every_captured_drop_in, inputs
 from test_touched_models import Sharing
 
 import frontgi_torch
+
+onnx, onnxruntime, _ = map(pytest.importorskip, ["onnx", "onnxruntime", "onnxscript"])
 
 pytestmark = [pytest.mark.cpu_only, pytest.mark.filterwarnings("ignore")]
 

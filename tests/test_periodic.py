@@ -4,7 +4,6 @@ import itertools
 
 import pytest
 import torch
-import vesin
 from test_clouds import exported, reloaded
 
 from frontgi_torch import periodic_radius_graph
@@ -15,6 +14,7 @@ def as_rows(edge_index, shifts):
 
 
 def by_vesin(pos, r, cell, pbc, rows=None):
+    vesin = pytest.importorskip("vesin")
     found = vesin.NeighborList(cutoff=r, full_list=True).compute(
         pos.double().cpu().numpy(), cell.double().cpu().numpy(), pbc, "jiS"
     )

@@ -1,9 +1,8 @@
 """BFS and PageRank against SciPy and NetworkX."""
 
-import networkx as nx
+import networkx as nx  # which comes with torch
 import numpy as np
 import pytest
-import scipy.sparse
 import torch
 from support import messy_edges, star_edges
 from torch_geometric import EdgeIndex
@@ -60,11 +59,12 @@ def engine(request, monkeypatch):
 
 
 def scipy_hops(edge_index, nodes, sources, max_depth=None):
-    matrix = scipy.sparse.csr_array(
+    sparse = pytest.importorskip("scipy.sparse")
+    matrix = sparse.csr_array(
         (np.ones(edge_index.size(1)), tuple(edge_index.cpu().numpy())), (nodes, nodes)
     )
     limit = np.inf if max_depth is None else max_depth
-    hops = scipy.sparse.csgraph.dijkstra(matrix, True, sources, False, True, limit, True)
+    hops = sparse.csgraph.dijkstra(matrix, True, sources, False, True, limit, True)
     return torch.tensor(np.nan_to_num(hops, posinf=-1), dtype=torch.long)
 
 

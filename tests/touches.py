@@ -7,7 +7,7 @@ A touch is ``touch(layer, stock_class, patch)``. It changes the layer, or the pr
 import functools
 import sys
 
-import loralib
+import pytest
 import torch
 import torch.nn.functional as F
 import torch_geometric.nn as pyg
@@ -86,6 +86,7 @@ def networks_for_linears(layer, stock, patch):
 
 @touch
 def lora(layer, stock, patch):
+    loralib = pytest.importorskip("loralib")
     replace_linears(layer, functools.partial(loralib.Linear, r=2, lora_dropout=0.3))
     for linear in parts(layer, loralib.Linear):
         nn.init.normal_(linear.lora_B)
@@ -267,6 +268,7 @@ def pruned_and_stored_sparse(layer, stock, patch):
 
 @touch
 def quantised_by_torchao(layer, stock, patch):
+    pytest.importorskip("torchao")
     from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
     replace_linears(layer.float(), nn.Linear)

@@ -6,9 +6,15 @@
 // branch.
 enum Presence { kAbsent, kOptional, kPresent };
 
-template <Presence Scale, Presence Weight>
+// What a kernel may have to do at a row's end. The terms are the target's scale, the root, the bias
+// and the ReLU.
+enum RowEnd { kBare, kTermsAndMean, kTermsAndLoop, kAnything };
+
+template <Presence Scale, Presence Weight, RowEnd End = kAnything>
 struct Factors {
   static constexpr bool kScaled = Scale != kAbsent, kWeighted = Weight != kAbsent;
+  static constexpr bool kHasTerms = End != kBare, kHasLoops = End >= kTermsAndLoop,
+                        kHasMean = End == kTermsAndMean || End == kAnything;
 
   FRONTGI_INLINE static bool has_scale(const void* scales) {
     return Scale == kPresent || (Scale == kOptional && scales);
@@ -25,6 +31,7 @@ class Aggregating {
   using Job = Aggregation<T>;
   using R = Real<T>;
   using V = typename Block::Value;
+  static constexpr bool kHasLoops = Has::kHasLoops;
 
   // g++ compiles an inherited constructor for the baseline, and could not be made to inline this.
   FRONTGI_HOST_DEVICE Aggregating(const Job& job, Block block) : job_(job), block_(block) {}
@@ -46,24 +53,25 @@ class Aggregating {
 
  protected:
   FRONTGI_INLINE R target_scale(Row row) const {
+    if (!Has::kHasTerms) return 1;
     const R scale = job_.target_scale ? job_.target_scale[row.index] : 1;
-    return job_.reduce == Reduce::kMean ? scale / message_count(row) : scale;
+    return Has::kHasMean && job_.reduce == Reduce::kMean ? scale / message_count(row) : scale;
   }
 
   // Adds the root and the bias, activates, and writes.
   template <class Out>
   FRONTGI_INLINE void complete(V (&value)[Block::kVectors], Row row, Sink<Out> out,
                                int64_t at) const {
-    if (job_.root_scale) {
+    if (Has::kHasTerms && job_.root_scale) {
       const V factor = splat<V>(*job_.root_scale[row.index]);
       const auto root = block_.read(job_.root, row.index);
       Block::each([&](int v) { value[v] = multiply_add(factor, root[v], value[v]); });
     }
-    if (job_.bias) {
+    if (Has::kHasTerms && job_.bias) {
       const auto bias = block_.read(Matrix<const R>{job_.bias}, 0);
       Block::each([&](int v) { value[v] += bias[v]; });
     }
-    if (job_.relu) Block::each([&](int v) { value[v] = relu(value[v]); });
+    if (Has::kHasTerms && job_.relu) Block::each([&](int v) { value[v] = relu(value[v]); });
     block_.write(out.values, at, value);
   }
 
@@ -78,10 +86,11 @@ class Aggregating {
   }
 
   // At least one, since it divides.
-  FRONTGI_INLINE int64_t message_count(Row row) const {
-    if (!job_.loop_weight) return row.edges.size() > 0 ? row.edges.size() : 1;
-    int64_t count = 1;
-    for (int64_t edge = row.edges.begin; edge < row.edges.end; ++edge)
+  FRONTGI_INLINE int32_t message_count(Row row) const {
+    if (!kHasLoops || !job_.loop_weight) return row.edges.size() > 0 ? row.edges.size() : 1;
+    int32_t count = 1;
+    FRONTGI_ROLLED
+    for (int32_t edge = row.edges.begin; edge < row.edges.end; ++edge)
       count += job_.graph.col[edge] != row.index;
     return count;
   }

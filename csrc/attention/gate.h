@@ -4,7 +4,8 @@
 template <class Block, class R>
 FRONTGI_INLINE void add_edge_term(Block block, const Gate<R>& gate, int64_t slot,
                                   typename Block::Value (&input)[Block::kVectors]) {
-  for (int64_t depth = 0; depth < gate.weight.rows; ++depth) {
+  FRONTGI_ROLLED
+  for (int32_t depth = 0; depth < gate.weight.rows; ++depth) {
     const auto attribute = splat<typename Block::Value>(gate.attributes[slot][depth]);
     const auto weight = block.read(gate.weight, depth);
     Block::each([&](int v) { input[v] = multiply_add(attribute, weight[v], input[v]); });

@@ -103,6 +103,10 @@ void find_moments(const Cpu& cpu, Team& team, Matrix<const T> x, Matrix<Real<T>>
 template <class T>
 void epilogue(const Cpu& cpu, const Epilogue<T>& job, Matrix<Real<T>> moments,
               Matrix<const T> residual, Matrix<T> out, Matrix<uint16_t> signs) {
+  if (job.norm == Norm::kFixed && moments) {
+    std::copy_n(job.mean, out.width, moments[0]);
+    std::copy_n(job.variance, out.width, moments[1]);
+  }
   if (out.rows == 0 || out.width == 0) return;
   Team team = team_for(cpu, job, out.rows, out.width);
   if (job.norm == Norm::kBatch) find_moments(cpu, team, job.x, moments);
@@ -115,8 +119,8 @@ void epilogue(const Cpu& cpu, const Epilogue<T>& job, Matrix<Real<T>> moments,
 
 template <class T>
 void epilogue_backward(const Cpu& cpu, const Epilogue<T>& job, Matrix<const Real<T>> moments,
-                       Matrix<const uint16_t> signs, Matrix<const T> grad, Matrix<T> of_x,
-                       Matrix<Real<T>> of_affine) {
+                       Matrix<const uint16_t> signs, Matrix<const T> grad,
+                       const EpilogueGradients<T>& of) {
   using R = Real<T>;
   if (grad.width == 0) return;
   Team team = team_for(cpu, job, grad.rows, grad.width);
@@ -127,7 +131,7 @@ void epilogue_backward(const Cpu& cpu, const Epilogue<T>& job, Matrix<const Real
   BackwardTask<T> task{job, column_terms(job, moments, room), signs, grad};
 
   // Only a batch norm needs the sums over all rows before it can write any.
-  if (job.norm != Norm::kBatch) task.of_x = of_x;
+  if (job.norm != Norm::kBatch) task.of_x = of.x;
   share_blocks(team, grad.rows, [&](int64_t block, Range rows) {
     backward(task, rows, normed ? partial.zeroed(2 * block, 2) : Matrix<R>{});
   });
@@ -142,12 +146,12 @@ void epilogue_backward(const Cpu& cpu, const Epilogue<T>& job, Matrix<const Real
       for (int64_t column = 0; column < width; ++column) total[column] += sums[column];
     }
     for (int64_t column = 0; column < width; ++column) {
-      of_affine[part][column] = total[column];
+      (part == 0 ? of.weight : of.bias)[column] = total[column];
       means[part][column] = total[column] / std::max<int64_t>(grad.rows, 1);
     }
   }
   if (job.norm != Norm::kBatch) return;
-  task.of_x = of_x;
+  task.of_x = of.x;
   task.means = means.read_only();
   share_blocks(team, grad.rows, [&](int64_t, Range rows) { backward(task, rows, {}); });
 }
@@ -156,8 +160,8 @@ void epilogue_backward(const Cpu& cpu, const Epilogue<T>& job, Matrix<const Real
   template void epilogue(const Cpu&, const Epilogue<T>&, Matrix<Real<T>>, Matrix<const T>, \
                          Matrix<T>, Matrix<uint16_t>);                                     \
   template void epilogue_backward(const Cpu&, const Epilogue<T>&, Matrix<const Real<T>>,   \
-                                  Matrix<const uint16_t>, Matrix<const T>, Matrix<T>,      \
-                                  Matrix<Real<T>>);
+                                  Matrix<const uint16_t>, Matrix<const T>,                 \
+                                  const EpilogueGradients<T>&);
 FRONTGI_FOR_EACH_FLOAT(FRONTGI_INSTANTIATE)
 
 }  // namespace frontgi

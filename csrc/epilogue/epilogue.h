@@ -16,20 +16,60 @@ enum class Norm {
 
 enum class Activation { kNone, kRelu, kLeakyRelu, kElu, kGelu, kGeluTanh, kSilu };
 
-//   out = dropout(activation(norm(x) * weight + bias)) + residual
+// Where torch's CUDA dropout would take its draws from. Its threads take runs of elements in turn,
+// and each thread has a Philox stream of its own, which gives four draws at a time.
+struct TorchDraws {
+  uint64_t seed = 0, offset = 0;
+  uint32_t threads = 0;  // 0 if these are not the draws
+  int quad_bits = 0;     // a run has 4 << quad_bits elements
+};
+
+// What a batch norm in training keeps up to date. The moments, or the count, may be null.
+template <class R>
+struct RunningMoments {
+  R *mean = nullptr, *variance = nullptr;
+  int64_t* batches = nullptr;
+  R momentum = 0;
+};
+
+//   out = dropout(activation(norm(x + offset) * weight + bias)) + residual
 template <class T>
 struct Epilogue {
   using R = Real<T>;
 
-  Matrix<const T> x;  // absent in a backward that has the signs
-  Norm norm;
-  const R *weight, *bias;  // either may be null
-  R eps;
-  Activation activation;
-  R alpha;  // leaky ReLU's slope, or ELU's depth
-  double p;
-  uint64_t seed;
+  Matrix<const T> x = {};  // absent in a backward that has the signs
+  Norm norm = Norm::kNone;
+  const R *weight = nullptr, *bias = nullptr;
+  R eps = 0;
+  Activation activation = Activation::kNone;
+  R alpha = 0;  // leaky ReLU's slope, or ELU's depth
+  double p = 0;
+  const uint64_t* seed = nullptr;                // of dropout's own draws
+  const R *mean = nullptr, *variance = nullptr;  // of a fixed norm
+
+  // Only a GPU takes these.
+  const R* offset = nullptr;
+  TorchDraws torchs = {};
+  RunningMoments<R> running = {};
 };
+
+// Those that are not wanted are absent, but the CPU always gives that of x.
+template <class T>
+struct EpilogueGradients {
+  Matrix<T> x;
+  Real<T>*weight = nullptr, *bias = nullptr, *offset = nullptr;
+
+  FRONTGI_HOST_DEVICE bool has_sums() const { return weight || bias || offset; }
+};
+
+// An element is dropped if its draw is below this.
+inline uint32_t drop_threshold(double p) {
+  return p * 0x1p32 < 0x1p32 - 1 ? p * 0x1p32 : 0x1p32 - 1;
+}
+
+inline double kept_scale(double p) {
+  return p < 1 ? 1 / (1 - p) : 0;
+}
 
 // Without a norm, all that a ReLU's backward needs of x is a bit per element.
 inline bool keeps_signs(Norm norm, Activation activation) {
@@ -38,15 +78,14 @@ inline bool keeps_signs(Norm norm, Activation activation) {
 }
 inline constexpr int kSignsPerWord = 16;
 
-// `moments` is the columns' mean above their variance: read for kFixed, and written for kBatch.
+// `moments` gets the columns' mean above their variance, for kFixed and kBatch.
 template <class T>
 void epilogue(const Cpu& cpu, const Epilogue<T>& job, Matrix<Real<T>> moments,
               Matrix<const T> residual, Matrix<T> out, Matrix<uint16_t> signs);
 
-// `of_affine` is the weight's gradient above the bias's, and is absent without a norm.
 template <class T>
 void epilogue_backward(const Cpu& cpu, const Epilogue<T>& job, Matrix<const Real<T>> moments,
-                       Matrix<const uint16_t> signs, Matrix<const T> grad, Matrix<T> of_x,
-                       Matrix<Real<T>> of_affine);
+                       Matrix<const uint16_t> signs, Matrix<const T> grad,
+                       const EpilogueGradients<T>& of);
 
 }  // namespace frontgi

@@ -11,9 +11,23 @@ struct EdgeList {
 };
 
 struct CsrOutput {
-  int32_t* rowptr;
-  int32_t* col;
-  int32_t* origin;  // where each edge stood in the input; may be null
+  int32_t* rowptr = nullptr;
+  int32_t* col = nullptr;
+  int32_t* origin = nullptr;       // where each edge stood in the input; may be null
+  uint32_t* first_rows = nullptr;  // of a GPU's tasks
+};
+
+// A graph by target, by source or both, as a GPU makes them at once.
+struct Conversion {
+  EdgeList list;
+  Ids rowptr = {};  // if present, it stands in for the list's targets
+  CsrOutput by_target = {}, by_source = {};
+  bool may_wait = false;   // to learn whether a long list is sorted already
+  int32_t* ids = nullptr;  // gets a long list's targets and then its sources; may be null
+
+  FRONTGI_HOST_DEVICE Csr as_csr() const {
+    return {rowptr, list.source, list.targets, list.sources, list.edges};
+  }
 };
 
 // What GCN normalisation does about a node's own loop.

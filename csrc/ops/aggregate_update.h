@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/arguments.h"
+#include "ops/products.h"
 
 namespace frontgi::ops {
 
@@ -28,14 +28,10 @@ void aggregate_update_op(StableIValue* values, uint64_t, uint64_t) {
   require_value(second_weight || !(second.bias || is_relu(second.activation)),
                 "second_bias and second_activation need a second_weight");
 
-  const ScalarType type = call.x.scalar_type();
-  const Tensor out = allocate(call.x, {call.graph.targets(), second.outputs()}, type);
-  dispatch_float(type, [&]<class T>() {
-    const Update<T> layers{first.view<T>(call.root),
-                           second_weight ? second.view<T>(std::nullopt) : Dense<T>{},
-                           second_weight.has_value()};
-    aggregate_update(device, call.view<T>(), layers, matrix<T>(out));
-  });
+  const Tensor out =
+      allocate(call.x, {call.graph.targets(), second.outputs()}, call.x.scalar_type());
+  apply_layers(device, call,
+               LayerArguments{first, second_weight ? std::optional(second) : std::nullopt}, out);
   stack.set_result(out);
 }
 

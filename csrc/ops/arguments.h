@@ -6,6 +6,7 @@
 
 #include "aggregate/aggregation.h"
 #include "epilogue/epilogue.h"
+#include "ops/task_storage.h"
 #include "ops/tensors.h"
 #include "ops/text.h"
 #include "update/dense.h"
@@ -60,11 +61,15 @@ inline Reduce parse_reduce(const std::string& name) {
   return Reduce::kMin;
 }
 
+inline void require_node_count(const char* name, int64_t count) {
+  require_value(count >= 0 && count <= kMaxCount, name, " counts ", count,
+                " nodes, but the limit is ", kMaxCount);
+}
+
 // A node count travels as a tensor's first dimension, because tracing would freeze an integer.
 inline int64_t node_count(const char* name, const Tensor& nodes) {
   require(nodes.dim() >= 1, name, " must have one row per node, but it has no dimensions");
-  require_value(nodes.size(0) <= kMaxCount, name, " counts ", nodes.size(0),
-                " nodes, but the limit is ", kMaxCount);
+  require_node_count(name, nodes.size(0));
   return nodes.size(0);
 }
 
@@ -80,7 +85,9 @@ struct CsrArguments {
 
   int64_t targets() const { return rowptr.size(0) - 1; }
   int64_t edges() const { return col.size(0); }
-  Csr view(int64_t sources) const { return {ids(rowptr), ids(col), targets(), sources, edges()}; }
+  Csr view(int64_t sources) const {
+    return {ids(rowptr), ids(col), targets(), sources, edges(), hints_behind(rowptr, edges())};
+  }
 };
 
 #define FRONTGI_GRAPH_SCHEMA \
@@ -162,13 +169,15 @@ struct DenseArguments {
       require_like("root_weight", *root_weight, first);
       require_matrix("root_weight", *root_weight, outputs(), root->size(1));
     }
-    bias = factors("bias", bias, first, outputs(), first.scalar_type());
+    if (bias) require_factors("bias", *bias, first, outputs());
   }
 
   int64_t outputs() const { return weight.size(0); }
 
+  // This converts the bias, which a library would take in another type.
   template <class T>
-  Dense<T> view(const OptionalTensor& root) const {
+  Dense<T> view(const OptionalTensor& root) {
+    if (bias) bias = readable(*bias, real_type(weight.scalar_type()));
     const auto strided = [](const Tensor& tensor) {
       return Weight<T>{pointer<const T>(tensor), tensor.size(0), tensor.size(1), tensor.stride(0),
                        tensor.stride(1)};

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "attention/jobs.h"
-#include "ops/arguments.h"
+#include "ops/products.h"
 
 namespace frontgi::ops {
 
@@ -101,7 +101,7 @@ inline constexpr char kGateGradientsSchema[] =
     "-> (Tensor of_attr, Tensor by_depth)";
 
 // With the gates as a [slots, width] matrix, gates * outer_weight^T and edge_attr^T * gates. That
-// matrix is made a few megabytes at a time.
+// matrix is made a piece at a time.
 template <class Device>
 std::tuple<Tensor, Tensor> gate_gradients_op(Tensor at_target, Tensor at_source, Tensor weights,
                                              Tensor rowptr, Tensor col, bool loops, double slope,
@@ -122,8 +122,9 @@ std::tuple<Tensor, Tensor> gate_gradients_op(Tensor at_target, Tensor at_source,
   factors = real_matrix("factors", factors, x, slots.graph.targets, width);
 
   const ScalarType real = real_type(x.scalar_type());
-  // The second bound keeps the pieces' sums smaller than edge_attr.
-  const int64_t length = std::max((int64_t{1} << 21) / width, width);
+  // A piece fits a CPU's cache, or outlasts a GPU's launches. The second bound keeps the pieces'
+  // sums smaller than edge_attr.
+  const int64_t length = std::max((int64_t{1} << (Device::kIsGpu ? 25 : 21)) / width, width);
   const int64_t pieces = ceil_div(slots.count(), length);
   const Tensor gates = allocate(x, {std::min(length, slots.count()), width}, real),
                of_attr = allocate(x, {slots.count(), depth}, real),
@@ -132,15 +133,18 @@ std::tuple<Tensor, Tensor> gate_gradients_op(Tensor at_target, Tensor at_source,
     using R = Real<T>;
     const EdgePairs<T> pairs{slots, matrix<const T>(at_target), matrix<const T>(x), weights.size(1),
                              gate.view<R>()};
-    const Dense<R> outer{{pointer<const R>(outer_weight), depth, width, outer_weight.stride(0), 1}};
     for (int64_t piece = 0; piece < pieces; ++piece) {
       const Range part = Range{0, slots.count()}.piece(piece, length);
-      const Matrix<R> made = matrix<R>(gates).row_range({0, part.size()});
+      const auto rows_of = [&](Tensor whole, int64_t first) {
+        return torch::stable::narrow(whole, 0, first, part.size());
+      };
+      const Tensor made = rows_of(gates, 0);
       edge_gates(device, EdgeGates<T>{pairs, matrix<const R>(weights), matrix<const R>(factors),
-                                      part, made});
-      update(device, made.read_only(), outer, matrix<R>(of_attr).row_range(part));
-      weight_gradient(device, pairs.gate.attributes.row_range(part), made.read_only(),
-                      Matrix<R>{pointer<R>(sums) + piece * depth * width, depth, width, width});
+                                      part, matrix<R>(made)});
+      apply_dense(device, made, DenseArguments{outer_weight, {}, {}, "none"}, std::nullopt,
+                  rows_of(of_attr, part.begin));
+      sum_outer_products(device, rows_of(*gate.edge_attr, part.begin), made,
+                         torch::stable::select(sums, 0, piece));
     }
   });
   const int64_t first_axis[] = {0};

@@ -51,6 +51,8 @@ inline void update(Matrix<const T> x, const Dense<T>& dense, Matrix<T> out) {
 }  // namespace by_torch
 
 struct CpuDevice : Cpu {
+  static constexpr bool kIsGpu = false;
+
   explicit CpuDevice(const Tensor&) : Cpu(calling_thread()) {}
 
   // An empty product has no address to make a tensor of.

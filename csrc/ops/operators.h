@@ -11,6 +11,7 @@
 #include "ops/build_csr.h"
 #include "ops/difference_sum.h"
 #include "ops/edge_dot.h"
+#include "ops/epilogue.h"
 #include "ops/gcn_norm.h"
 #include "ops/gravnet_reduce.h"
 #include "ops/neighbour_edges.h"
@@ -54,6 +55,8 @@ std::vector<Operator> operators() {
       {kUpdateSchema, FRONTGI_BOX(&update_op<Device>)},
       {kWeightGradientSchema, FRONTGI_BOX(&weight_gradient_op<Device>)},
       {kAggregateUpdateSchema, guarded<aggregate_update_op<Device>>},
+      {kEpilogueSchema, FRONTGI_BOX(&epilogue_op<Device>)},
+      {kEpilogueBackwardSchema, FRONTGI_BOX(&epilogue_backward_op<Device>)},
       {kEdgeScoresSchema, FRONTGI_BOX(&edge_scores_op<Device>)},
       {kEdgeSoftmaxSchema, FRONTGI_BOX(&edge_softmax_op<Device>)},
       {kEdgeSoftmaxBackwardSchema, FRONTGI_BOX(&edge_softmax_backward_op<Device>)},

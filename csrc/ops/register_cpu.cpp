@@ -9,7 +9,7 @@
 #include "message/message.h"
 #include "ops/bfs.h"
 #include "ops/cpu_device.h"
-#include "ops/epilogue.h"
+#include "ops/gpu_schemas.h"
 #include "ops/layer_gradients.h"
 #include "ops/operators.h"
 #include "ops/pagerank.h"
@@ -47,13 +47,6 @@ bool same_ids(Tensor now, Tensor copy) {
          are_equal(calling_thread(), ids(now), pointer<const int32_t>(copy), now.size(0));
 }
 
-std::vector<Operator> cpu_operators() {
-  std::vector<Operator> all = operators<CpuDevice>();
-  all.push_back({kEpilogueSchema, FRONTGI_BOX(&epilogue_op)});
-  all.push_back({kEpilogueBackwardSchema, FRONTGI_BOX(&epilogue_backward_op)});
-  return all;
-}
-
 // They have no CUDA kernel, and no saved program refers to them.
 std::vector<Operator> private_operators() {
   return {
@@ -84,12 +77,13 @@ extern "C" [[gnu::visibility("default")]] bool frontgi_pool_results(bool pools) 
 }
 
 STABLE_TORCH_LIBRARY(frontgi, library) {
-  for (const Operator& op : cpu_operators()) library.def(op.schema);
+  for (const Operator& op : operators<CpuDevice>()) library.def(op.schema);
   for (const Operator& op : private_operators()) library.def(op.schema);
+  for (const char* schema : kGpuSchemas) library.def(schema);
 }
 
 STABLE_TORCH_LIBRARY_IMPL(frontgi, CPU, library) {
-  for (const Operator& op : cpu_operators()) library.impl(op.name().c_str(), op.kernel);
+  for (const Operator& op : operators<CpuDevice>()) library.impl(op.name().c_str(), op.kernel);
 }
 
 STABLE_TORCH_LIBRARY_IMPL(frontgi, CompositeExplicitAutograd, library) {

@@ -85,11 +85,15 @@ inline Tensor allocate(const Tensor& like, const std::vector<int64_t>& sizes, Sc
   }
 }
 
-// The tensor itself if kernels can read it as `type`, with adjacent elements along the last axis.
+// The tensor itself if kernels can read it as `type`, with adjacent elements along the last axis. A
+// GPU also needs a matrix's rows to be less than 4 GiB apart.
 inline Tensor readable(const Tensor& tensor, ScalarType type) {
   const bool adjacent = tensor.dim() == 0 || tensor.size(-1) <= 1 || tensor.stride(-1) == 1;
   const bool aligned = reinterpret_cast<uintptr_t>(tensor.data_ptr()) % tensor.element_size() == 0;
-  if (adjacent && aligned && tensor.scalar_type() == type) return tensor;
+  const bool is_far_apart = tensor.dim() == 2 &&
+                            tensor.stride(0) * tensor.element_size() > UINT32_MAX &&
+                            !tensor.is_cpu() && !tensor.is_contiguous();
+  if (adjacent && aligned && !is_far_apart && tensor.scalar_type() == type) return tensor;
   Tensor copy = allocate(tensor, tensor.sizes().vec(), type);
   return torch::stable::copy_(copy, tensor);
 }
@@ -141,15 +145,20 @@ inline Tensor typed_matrix(const char* name, const Tensor& tensor, const Tensor&
   return readable(tensor, type);
 }
 
+inline void require_factors(const char* name, const Tensor& tensor, const Tensor& first,
+                            int64_t count) {
+  require_same_device(name, tensor, first);
+  require(is_float(tensor.scalar_type()), name, " must be floating point, but it is ",
+          tensor.scalar_type());
+  require(tensor.dim() == 1 && tensor.size(0) == count, name, " must have shape [", count,
+          "], but it has ", Shape{tensor});
+}
+
 // One factor per edge, node or column, converted to the type of the arithmetic.
 inline OptionalTensor factors(const char* name, const OptionalTensor& tensor, const Tensor& first,
                               int64_t count, ScalarType type) {
   if (!tensor) return std::nullopt;
-  require_same_device(name, *tensor, first);
-  require(is_float(tensor->scalar_type()), name, " must be floating point, but it is ",
-          tensor->scalar_type());
-  require(tensor->dim() == 1 && tensor->size(0) == count, name, " must have shape [", count,
-          "], but it has ", Shape{*tensor});
+  require_factors(name, *tensor, first, count);
   return readable(*tensor, real_type(type));
 }
 

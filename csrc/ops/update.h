@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/arguments.h"
+#include "ops/products.h"
 
 namespace frontgi::ops {
 
@@ -20,9 +20,7 @@ Tensor update_op(Tensor x, Tensor weight, OptionalTensor root, OptionalTensor ro
   dense.check("weight", x, x.size(1), root);
 
   const Tensor out = allocate(x, {x.size(0), dense.outputs()}, x.scalar_type());
-  dispatch_float(x.scalar_type(), [&]<class T>() {
-    update(device, matrix<const T>(x), dense.view<T>(root), matrix<T>(out));
-  });
+  apply_dense(device, x, dense, root, out);
   return out;
 }
 
@@ -34,9 +32,7 @@ Tensor weight_gradient_op(Tensor grad, Tensor x) {
   grad = features("grad", grad);
   x = features_like("x", x, grad, grad.size(0), kAny);
   const Tensor out = allocate(x, {grad.size(1), x.size(1)}, x.scalar_type());
-  dispatch_float(x.scalar_type(), [&]<class T>() {
-    weight_gradient(device, matrix<const T>(grad), matrix<const T>(x), matrix<T>(out));
-  });
+  sum_outer_products(device, grad, x, out);
   return out;
 }
 

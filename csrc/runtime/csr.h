@@ -1,6 +1,7 @@
 // Adjacency by target.
 #pragma once
 
+#include "graph/tasks.h"
 #include "runtime/views.h"
 
 namespace frontgi {
@@ -8,6 +9,7 @@ namespace frontgi {
 struct Csr {
   Ids rowptr, col;
   int64_t targets = 0, sources = 0, edges = 0;
+  TaskHints hints = {};
 
   FRONTGI_HOST_DEVICE Range edges_of(int64_t row) const { return {rowptr[row], rowptr[row + 1]}; }
 

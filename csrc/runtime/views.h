@@ -6,8 +6,10 @@
 
 #ifdef __CUDACC__
 #define FRONTGI_HOST_DEVICE __host__ __device__
+#define FRONTGI_ROLLED _Pragma("unroll 1")  // unrolled, a loop can cost a GPU tens of registers
 #else
 #define FRONTGI_HOST_DEVICE
+#define FRONTGI_ROLLED
 #endif
 
 namespace frontgi {

@@ -12,7 +12,7 @@ void aggregate(const Gpu& gpu, const Aggregation<T>& job, Sink<T> out) {
     if (job.reduce == Reduce::kDifference)
       return walk<Difference, T, AnyFactors>(gpu, job, out, packets);
   }
-  walk<Sum, T, AnyFactors>(gpu, job, out, packets);
+  sum_neighbours(gpu, job, out);
 }
 
 // GravNet's rows are narrow, so a thread takes one column.

@@ -9,17 +9,17 @@ namespace frontgi::gpu {
 #include "aggregate/aggregation_programs.h"
 #include "aggregate/gravnet_program.h"
 
-// Testing for a factor costs a GPU less than a kernel for each case costs the build.
+// The options of the general kernels, which test for each factor and term.
 using AnyFactors = Factors<kOptional, kOptional>;
-
-// The float sum fits 64 registers; the other kernels would spill.
-template <int Columns>
-inline constexpr int kResidentBlocks<Walked<Sum, Columns, float, AnyFactors>> = 4;
 
 template <class T>
 bool allows_packets(const Aggregation<T>& job) {
   return fit_blocks_of(kFullPacket<T>, job.x, job.root, job.winner,
                        Matrix<const Real<T>>{job.bias, 1, job.x.width});
 }
+
+// Sums and means.
+template <class T>
+void sum_neighbours(const Gpu& gpu, const Aggregation<T>& job, Sink<T> out);
 
 }  // namespace frontgi::gpu

@@ -14,7 +14,7 @@ namespace {
 
 // It holds its own row beside the sums, and would spill.
 template <int Columns, class T>
-inline constexpr int kResidentBlocks<Walked<SumOfGates, Columns, T>> = 2;
+inline constexpr int kResidentBlocks<Walked<SumOfGates, Columns, T>> = 4;
 
 namespace {
 
@@ -61,18 +61,21 @@ __global__ void __launch_bounds__(256, 2)
       });
 }
 
-template <class T>
-__global__ void __launch_bounds__(256)
-    gate_slots(const __grid_constant__ EdgeGates<T> job, int lanes) {
+// A thread for each slot and block, since no sum joins them. The lanes of a slot make the same
+// search for its row, and share its loads.
+template <class T, int Columns>
+__global__ void __launch_bounds__(256, 3) gate_slots(const __grid_constant__ EdgeGates<T> job) {
   using R = Real<T>;
-  for_each_head<1>(
-      job, job.slots, lanes,
-      [&](auto block, int64_t row, Edge edge, int64_t head, R sum) {
-        row < 0 ? block.write(job.out, edge.index - job.slots.begin, {R{0}})
-                : write_gates(block, job, row, edge, head);
-        return sum;
-      },
-      [](int64_t, int64_t, R) {});
+  const uint32_t blocks = job.out.width / Columns;
+  const int64_t place = thread_index() / blocks, slot = job.slots.begin + place;
+  if (slot >= job.slots.end) return;
+  const PacketBlock<R, Columns> block{int32_t(thread_index() - place * blocks) * Columns};
+  const auto loop = static_cast<int32_t>(slot - job.graph.edges);
+  const Ends ends = loop < 0 ? EdgeCursor(job.graph).ends_of(slot) : Ends{loop, loop};
+  if (loop < 0 && ends.source == ends.row && ends.row < job.loops())
+    return block.write(job.out, place, {});
+  write_gates(block, job, ends.row, Edge{uint32_t(ends.source), uint32_t(slot)},
+              block.column / int32_t(job.channels()));
 }
 
 Grid grid_for(int64_t slots, int64_t heads, int lanes) {
@@ -103,8 +106,12 @@ void edge_scores(const Gpu& gpu, const EdgeScores<T>& job) {
 
 template <class T>
 void edge_gates(const Gpu& gpu, const EdgeGates<T>& job) {
-  const int lanes = lanes_for(job.channels());
-  FRONTGI_LAUNCH(gpu, grid_for(job.slots.size(), job.heads, lanes), gate_slots<T>, job, lanes);
+  constexpr int kFull = kFullPacket<T>;
+  const bool full =
+      job.channels() % kFull == 0 &&
+      fit_blocks_of(kFull, job.at_target, job.at_source, job.gate.weight, job.factors, job.out);
+  launch(gpu, "gate_slots", Grid::of_threads(job.slots.size() * job.out.width / (full ? kFull : 1)),
+         full ? gate_slots<T, kFull> : gate_slots<T, 1>, job);
 }
 
 template <class R>

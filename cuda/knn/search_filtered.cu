@@ -2,8 +2,8 @@
 // the points of least bound, a few more than it wants, and measures only those. Its answer is
 // proven if the last distance is below the last bound. Otherwise the query is left to search_all.
 
+#include "cuda/knn/patch.h"
 #include "cuda/knn/warp_list.h"
-#include "cuda/update/patch.h"
 #include "knn/points.h"
 
 namespace frontgi::gpu {

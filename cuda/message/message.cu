@@ -15,11 +15,11 @@ inline constexpr int kEdgesInFlight<Walked<MessageStatistics, Columns, T>> = 2;
 template <int Columns, class T>
 inline constexpr int kEdgesInFlight<Walked<MessageGradient, Columns, T>> = 2;
 template <int Columns, class T>
-inline constexpr int kResidentBlocks<Walked<MessageSum, Columns, T>> = 2;
+inline constexpr int kResidentBlocks<Walked<MessageSum, Columns, T>> = 4;
 template <int Columns, class T>
-inline constexpr int kResidentBlocks<Walked<MessageStatistics, Columns, T>> = 2;
+inline constexpr int kResidentBlocks<Walked<MessageStatistics, Columns, T>> = 4;
 template <int Columns, class T>
-inline constexpr int kResidentBlocks<Walked<MessageGradient, Columns, T>> = Columns > 1 ? 1 : 2;
+inline constexpr int kResidentBlocks<Walked<MessageGradient, Columns, T>> = Columns > 1 ? 3 : 4;
 
 template <class T>
 bool allows_packets(const Messages<T>& job) {

@@ -10,11 +10,11 @@
 
 #ifdef __CUDACC__
 #define FRONTGI_UNROLL _Pragma("unroll")
-#define FRONTGI_ROLLED _Pragma("unroll 1")
+#define FRONTGI_UNROLL_4 _Pragma("unroll 4")
 #define FRONTGI_INLINE __device__ __forceinline__
 #else
 #define FRONTGI_UNROLL
-#define FRONTGI_ROLLED
+#define FRONTGI_UNROLL_4
 #define FRONTGI_INLINE inline
 #endif
 
@@ -60,6 +60,11 @@ __device__ T reduce_lanes(T value, int lanes, Combine combine) {
 template <class T>
 __device__ T sum_lanes(T value, int lanes = kWarp) {
   return reduce_lanes(value, lanes, [](T first, T second) { return first + second; });
+}
+
+// Many threads may do so at once. Reading first spares all but a few of them the atomic.
+__device__ inline void raise_flag(uint32_t* flag) {
+  if (*flag == 0) atomicMax(flag, 1u);
 }
 
 __device__ inline int64_t count_below(const uint32_t* sorted, int64_t count, int64_t value) {
@@ -117,7 +122,7 @@ __device__ void store_packet(T* to, const Real<T> (&values)[Count]) {
   *reinterpret_cast<Packet<T, Count>*>(to) = packet;
 }
 
-// An absent matrix does.
+// Whether rows can be read in aligned packets of `count`. True for an absent matrix.
 template <class T>
 FRONTGI_HOST_DEVICE bool has_packets_of(Matrix<T> matrix, int count) {
   return !matrix || (reinterpret_cast<uintptr_t>(matrix.data) % (count * sizeof(T)) == 0 &&
@@ -127,6 +132,10 @@ FRONTGI_HOST_DEVICE bool has_packets_of(Matrix<T> matrix, int count) {
 // The lanes that share a row: a power of two, and a sub-warp where the row is narrow.
 inline int lanes_for(int64_t packets) {
   return std::bit_ceil(static_cast<uint32_t>(std::clamp<int64_t>(packets, 1, kWarp)));
+}
+
+inline int log2_of(uint32_t power_of_two) {
+  return std::countr_zero(power_of_two);
 }
 
 template <class T>

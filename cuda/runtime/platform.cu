@@ -3,6 +3,7 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 #include <stdexcept>
+#include <vector>
 
 #include "runtime/message.h"
 
@@ -33,14 +34,22 @@ void check(cudaError_t status, const char* what) {
 }
 
 GpuLimits limits_of(int device) {
+  thread_local std::vector<GpuLimits> known;
+  if (device >= std::ssize(known)) known.resize(device + 1);
+  if (known[device].multiprocessors > 0) return known[device];
   const auto attribute = [&](cudaDeviceAttr name) {
     int value = 0;
     check(cudaDeviceGetAttribute(&value, name, device), "cudaDeviceGetAttribute");
     return value;
   };
-  return {attribute(cudaDevAttrMultiProcessorCount), attribute(cudaDevAttrL2CacheSize),
-          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-          attribute(cudaDevAttrComputeCapabilityMajor) >= 8, 8192};
+  cudaFuncAttributes compiled;
+  check(cudaFuncGetAttributes(&compiled, probe), "cudaFuncGetAttributes");
+  return known[device] = {attribute(cudaDevAttrMultiProcessorCount),
+                          attribute(cudaDevAttrL2CacheSize),
+                          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+                          compiled.ptxVersion,
+                          4096,
+                          1 << 15};
 }
 
 const char* obstacle() {

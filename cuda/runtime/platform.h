@@ -15,6 +15,7 @@
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_pipeline_primitives.h>
 #endif
 
 namespace frontgi::gpu {
@@ -62,6 +63,21 @@ __device__ inline char* shared_memory() {
   return memory;
 }
 
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+// Copies 16 bytes to shared memory without holding them in registers.
+__device__ __forceinline__ void start_copy(void* shared, const void* global) {
+  __pipeline_memcpy_async(shared, global, 16);
+}
+
+// Waits for this thread's copies.
+__device__ __forceinline__ void finish_copies() {
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+}
+
 // Ends the kernel and the process's use of the GPU, as an assertion in one of torch's kernels does.
 __device__ __forceinline__ void assert_on_device(bool holds, const char* message) {
   if (holds) return;
@@ -84,6 +100,15 @@ __device__ __forceinline__ float to_tf32(float value) {
   uint32_t bits = __float_as_uint(value);
   if constexpr (kHasTensorCores<float>) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
   return __uint_as_float(bits);
+}
+
+// A warp reads four matrices of eight 16-byte rows from shared memory. Lane 8 * m + r gives the
+// address of row r of matrix m, and lane 4 * r + t gets word t of that row in register m.
+__device__ __forceinline__ void load_fragments(uint32_t (&to)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(row)))
+               : "memory");
 }
 
 // A warp multiplies 16 rows by 8 columns over 32 bytes of depth. Lane 4 * g + t brings registers t

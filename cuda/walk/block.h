@@ -46,11 +46,20 @@ FRONTGI_HOST_DEVICE constexpr int moved_at_once(int columns) {
   return columns < kFullPacket<T> ? columns : kFullPacket<T>;
 }
 
-// Whether blocks of `columns` can read or write each of these. An absent matrix does.
+// Whether blocks of `columns` can read or write each of these. True for an absent matrix.
 template <class... T>
 bool fit_blocks_of(int columns, Matrix<T>... matrices) {
   return (... && (!matrices || (matrices.width % columns == 0 &&
                                 has_packets_of(matrices, moved_at_once<T>(columns)))));
+}
+
+// An element's address in one multiply-add. Rows must be less than 4 GiB apart.
+template <class T>
+FRONTGI_INLINE T* address(const Matrix<T>& matrix, uint32_t row, int32_t column) {
+  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+  const auto row_bytes = static_cast<uint32_t>(matrix.stride * sizeof(T));
+  return reinterpret_cast<T*>(reinterpret_cast<Byte*>(matrix.data + column) +
+                              uint64_t{row} * row_bytes);
 }
 
 template <class R, int Columns>
@@ -60,6 +69,9 @@ struct PacketBlock {
   using Index = int32_t;
 
   int32_t column;
+
+  FRONTGI_HOST_DEVICE static int32_t count_in(int32_t width) { return width / Columns; }
+  FRONTGI_INLINE static PacketBlock number(int32_t index, int32_t) { return {index * Columns}; }
 
   template <class Visit>
   FRONTGI_INLINE static void each(const Visit& visit) {
@@ -89,7 +101,7 @@ struct PacketBlock {
     Piece<T> piece;
     FRONTGI_UNROLL
     for (int part = 0; part < Columns / kCount; ++part)
-      piece.packets[part] = load_packet<kCount>(matrix[row] + column + part * kCount);
+      piece.packets[part] = load_packet<kCount>(address(matrix, row, column + part * kCount));
     return piece;
   }
 
@@ -106,7 +118,7 @@ struct PacketBlock {
       R part[kCount];
       FRONTGI_UNROLL
       for (int c = 0; c < kCount; ++c) part[c] = values[first + c];
-      store_packet(matrix[row] + column + first, part);
+      store_packet(address(matrix, row, column + first), part);
     }
   }
 
@@ -133,6 +145,52 @@ struct PacketBlock {
       return {matrix[row][head]};
     }
   };
+};
+
+inline constexpr int kSpreadColumns = 3;
+
+// For rows that are not whole packets: three columns, a third of the row apart. Columns past the
+// end repeat the last one, so two threads may write the same value to the same place.
+template <class R>
+struct SpreadBlock {
+  static constexpr int kVectors = kSpreadColumns;
+  using Value = R;
+  using Index = int32_t;
+
+  int32_t columns[kVectors];
+
+  FRONTGI_HOST_DEVICE static int32_t count_in(int32_t width) {
+    return (width + kVectors - 1) / kVectors;
+  }
+  FRONTGI_INLINE static SpreadBlock number(int32_t index, int32_t width) {
+    const int32_t apart = count_in(width), last = width - 1;
+    return {{index, lesser(index + apart, last), lesser(index + 2 * apart, last)}};
+  }
+
+  template <class Visit>
+  FRONTGI_INLINE static void each(const Visit& visit) {
+    FRONTGI_UNROLL
+    for (int c = 0; c < kVectors; ++c) visit(c);
+  }
+
+  template <class T>
+  struct Piece {
+    T at[kVectors];
+    FRONTGI_INLINE auto operator[](int c) const { return widen(at[c]); }
+  };
+
+  template <class T>
+  FRONTGI_INLINE Piece<T> read(const Matrix<const T>& matrix, int64_t row) const {
+    Piece<T> piece;
+    each([&](int c) { piece.at[c] = *address(matrix, row, columns[c]); });
+    return piece;
+  }
+
+  template <class T>
+  FRONTGI_INLINE void write(const Matrix<T>& matrix, int64_t row,
+                            const R (&values)[kVectors]) const {
+    each([&](int c) { *address(matrix, row, columns[c]) = narrow<T>(values[c]); });
+  }
 };
 
 }  // namespace frontgi::gpu

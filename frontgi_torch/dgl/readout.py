@@ -9,6 +9,7 @@ from torch import Tensor
 
 from frontgi_torch import functional
 from frontgi_torch.dgl.drop_in import DropIn
+from frontgi_torch.ops import cuda
 
 
 def _pooled(layer: Any, graph: Any, feat: Tensor, reduce: str) -> Tensor:
@@ -23,7 +24,9 @@ def _pooled(layer: Any, graph: Any, feat: Tensor, reduce: str) -> Tensor:
         return layer._call_peer(graph, feat)
     counts = graph.batch_num_nodes()
     batch = torch.repeat_interleave(counts, output_size=len(feat))
-    out = functional.readout(feat.unsqueeze(-1).flatten(1), batch, reduce, len(counts))
+    out = functional.readout(
+        feat.unsqueeze(-1).flatten(1), batch, reduce, len(counts), cuda.is_eager_on_gpu(batch)
+    )
     out = out.view(len(counts), *feat.shape[1:])
     return out.masked_fill(out.isinf(), 0) if reduce == "max" else out
 

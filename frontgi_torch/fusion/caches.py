@@ -7,6 +7,7 @@ from torch import Tensor
 
 from frontgi_torch.functional import Edges
 from frontgi_torch.graph.checks import differs
+from frontgi_torch.ops.tasks import both_with_tasks
 
 
 def require_nodes(cached: int, given: int) -> None:
@@ -28,9 +29,14 @@ def _copy(part: Optional[Tensor]) -> Optional[Tensor]:
 
 def copied(edges: Edges) -> Edges:
     """Edges that share no memory with the caller's graph, nor its having come from inference mode."""
+    rowptr, col = edges.rowptr.clone(), edges.col.clone()
+    t_rowptr, t_col = _copy(edges.t_rowptr), _copy(edges.t_col)
+    if not torch.jit.is_scripting():  # a cached graph is square
+        rowptr, col, t_rowptr, t_col = both_with_tasks(
+            rowptr, col, t_rowptr, t_col, rowptr.size(0) - 1
+        )
     return Edges(
-        edges.rowptr.clone(), edges.col.clone(),
-        _copy(edges.t_rowptr), _copy(edges.t_col), _copy(edges.t_position), edges.reduce,
+        rowptr, col, t_rowptr, t_col, _copy(edges.t_position), edges.reduce,
         _copy(edges.edge_weight), _copy(edges.source_scale), _copy(edges.target_scale),
         _copy(edges.loop_weight),
     )  # fmt: skip

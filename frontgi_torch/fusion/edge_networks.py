@@ -46,7 +46,7 @@ def _moments_over_edges(ends: Ends, edges: Edges) -> tuple[Tensor, Tensor]:
     """The mean and variance, in float64 because the two ends' shares may nearly cancel."""
     source, target = ends.at_source.double(), ends.at_target.double()
     count, received = edges.col.size(0), messaging.degrees(edges, target)
-    sent = torch.bincount(edges.col, minlength=len(source)).double().unsqueeze(1)
+    sent = standard.count_into(edges.col.long(), len(source)).double().unsqueeze(1)
     mean = (sent.t() @ source + received.t() @ target)[0] / count
     target = target - mean
     own = sent.t() @ source.square() + received.t() @ target.square()
@@ -57,7 +57,8 @@ def _moments_over_edges(ends: Ends, edges: Edges) -> tuple[Tensor, Tensor]:
 def _scale_and_shift(module: Any, ends: Ends, edges: Edges) -> tuple[Tensor, Tensor]:
     """What a batch norm over the edges does to each column. It keeps the module's statistics too."""
     norm = epilogues.arguments_of(module)
-    epilogues.count_batch(module)
+    if (batches := epilogues.batches_of(module)) is not None:
+        batches.add_(1)
     mean, variance = norm.running_mean, norm.running_var
     if norm.training:
         mean, variance = _moments_over_edges(ends, edges)

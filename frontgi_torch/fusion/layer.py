@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense
 from frontgi_torch.fusion import epilogues, gate, network, notes, scope
+from frontgi_torch.ops import cuda
 
 # For a ``forward`` whose result's type depends on an argument. PyG's layers use it too.
 if TYPE_CHECKING:
@@ -151,8 +152,9 @@ class Layer(nn.Module):
         return steps
 
     def _steps_for(self, x: Tensor) -> list[network.Step]:
-        """In a converted model, a small network is left to torch, since reading it takes longer."""
-        if not (x.is_cpu and scope.current() is not None and epilogues.is_small(x)):
+        """In a converted model, the CPU leaves a small network to torch, as reading it takes longer."""
+        on_cpu = x.is_cpu and not cuda.is_on_gpu(x)
+        if not (on_cpu and scope.current() is not None and epilogues.is_small(x)):
             return self._steps()
         parts = self._network_parts().items()
         return [network.Step("leave", path, part, part) for path, part in parts if part is not None]

@@ -15,18 +15,20 @@ from torch import Tensor
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense, Norm
 from frontgi_torch.fusion import epilogues
-from frontgi_torch.fusion.epilogues import (
-    BatchNorm,
-    is_ordinary,
-    pays,
-)
+from frontgi_torch.fusion.epilogues import BatchNorm, Tail, is_ordinary, pays
+from frontgi_torch.ops import cuda
+
+
+def _is_on_cpu(x: Any) -> bool:
+    """A GPU leaves a lone dropout, sum or product to torch, whose kernels move no more bytes."""
+    return is_ordinary(x) and not cuda.is_on_gpu(x)
 
 
 def _dropout(
     ours: bool, input: Any, p: Any = 0.5, training: Any = True, inplace: Any = False
 ) -> Any:
     drops = ours and training is True and isinstance(p, float) and 0 < p < 1
-    if not (drops and is_ordinary(input) and input.numel() > 0):
+    if not (drops and _is_on_cpu(input) and input.numel() > 0):
         return None
     out = epilogues.dropout(input, p)
     return input.copy_(out) if inplace else out
@@ -39,7 +41,9 @@ def _torch_dropout(ours: bool, input: Any, p: Any, train: Any) -> Any:
 def _activate(name: str, input: Any, alpha: Any, inplace: Any) -> Optional[Tensor]:
     if inplace or not (is_ordinary(input) and pays(input, "other", name)):
         return None
-    return functional.epilogue(input, None, name, alpha) if type(alpha) in (int, float) else None
+    if type(alpha) not in (int, float):
+        return None
+    return epilogues.run(input, Norm("none"), Tail(name, alpha))
 
 
 def _relu_or_silu(name: str, ours: bool, input: Any, inplace: Any = False) -> Any:
@@ -62,8 +66,11 @@ def _gelu(ours: bool, input: Any, *, approximate: str = "none", out: Any = None)
 def _batch_norm(ours: bool, input: Any, *args: Any, **kwargs: Any) -> Optional[Tensor]:
     if not (is_ordinary(input) and pays(input, "batch norm")):
         return None
+    if cuda.is_on_gpu(input) and epilogues.is_small(input):  # alone, it saves too few launches
+        return None
     norm = BatchNorm(*args, **kwargs)
-    return epilogues.batch_norm(input, norm) if epilogues.fits_batch_norm(input, norm) else None
+    fits = epilogues.fits_batch_norm(input, norm)
+    return epilogues.batch_norm(input, norm, Tail()) if fits else None
 
 
 def _layer_norm(
@@ -74,17 +81,21 @@ def _layer_norm(
     bias: Any = None,
     eps: Any = 1e-5,
 ) -> Optional[Tensor]:
-    if not (is_ordinary(input) and pays(input, "other") and epilogues.fit(input, weight, bias)):
+    if not (
+        is_ordinary(input)
+        and pays(input, "other")
+        and epilogues.fits_layer_norm(input, weight, bias)
+    ):
         return None
     by_rows = isinstance(normalized_shape, (tuple, list)) and [*normalized_shape] == [
         input.size(-1)
     ]
-    return functional.epilogue(input, Norm("layer", weight, bias, eps)) if by_rows else None
+    return epilogues.run(input, Norm("layer", weight, bias, eps), Tail()) if by_rows else None
 
 
 def _linear(ours: bool, input: Any, weight: Any, bias: Any = None, out: Any = None) -> Any:
     """In 16 bits, torch may have matrix units that we do not use."""
-    if not (is_ordinary(input) and is_ordinary(weight) and input.dim() >= 2 and weight.dim() == 2):
+    if not (_is_on_cpu(input) and _is_on_cpu(weight) and input.dim() >= 2 and weight.dim() == 2):
         return None
     ordinary = (
         input.numel() * len(weight) >= epilogues.LEAST["product"]
@@ -100,9 +111,9 @@ def _linear(ours: bool, input: Any, weight: Any, bias: Any = None, out: Any = No
 
 def _add(ours: bool, input: Any, other: Any = None, *rest: Any, **options: Any) -> Any:
     """A residual. All that it gains is a result in huge pages."""
-    if rest or options or not (is_ordinary(input) and pays(input, "sum")):
+    if rest or options or not (_is_on_cpu(input) and pays(input, "sum")):
         return None
-    alike = is_ordinary(other) and other.shape == input.shape and other.dtype == input.dtype
+    alike = _is_on_cpu(other) and other.shape == input.shape and other.dtype == input.dtype
     return functional.epilogue(input, residual=other) if alike and other.is_contiguous() else None
 
 

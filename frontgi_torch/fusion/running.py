@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any, Optional
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense, Edges, Norm
 from frontgi_torch.fusion import epilogues, gate, scope
 from frontgi_torch.fusion.network import Step, take_blocks
-from frontgi_torch.ops import ACTIVATIONS
+from frontgi_torch.ops import ACTIVATIONS, cuda
 from frontgi_torch.ops.page_pool import pooled
 
 
@@ -30,36 +31,61 @@ def _take_dense_layers(steps: list[Step], x: Tensor) -> list[Dense]:
     return layers
 
 
-def _run_epilogue(x: Tensor, steps: list[Step]) -> Optional[Tensor]:
+def _run_epilogue(
+    x: Tensor, steps: list[Step], offset: Optional[Tensor] = None
+) -> Optional[Tensor]:
     """Removes a leading norm, activation and dropout from ``steps`` and runs them, if that pays."""
     left = list(steps)
     norm = left.pop(0) if left[0].kind in ("norm", "layer_norm") else None
     act = left.pop(0) if left and left[0].kind in ACTIVATIONS else None
-    name, alpha, p = act.kind if act else "none", act.number if act else 0, 0.0
-    if left and left[0].kind == "dropout" and (inside := scope.current()) and inside.dropout:
-        p = left.pop(0).number
+    tail = epilogues.Tail(act.kind, act.number) if act else epilogues.Tail()
+    drops = left and left[0].kind == "dropout" and (inside := scope.current()) and inside.dropout
+    if drops and epilogues.can_drop(x):
+        tail = tail._replace(p=left.pop(0).number)
     has_batch_norm = norm is not None and norm.kind == "norm"
-    work = "dropout" if p else "batch norm" if has_batch_norm else "other"
+    work = "dropout" if tail.p else "batch norm" if has_batch_norm else "other"
     # What changes its input in place must be seen to, unless a norm has made that input.
-    in_place = getattr(steps[0].module, "inplace", False)
-    if len(left) == len(steps) or in_place or not epilogues.pays(x, work, name):
+    in_place = getattr(steps[0].module, "inplace", False) and offset is None
+    if len(left) == len(steps) or in_place or not epilogues.pays(x, work, tail.activation):
         return None
 
     if norm is None:
-        out = functional.epilogue(x, None, name, alpha, p)
+        out = epilogues.run(x, Norm("none"), tail, offset)
     elif has_batch_norm:
         arguments = epilogues.arguments_of(norm.module)
         if not epilogues.fits_batch_norm(x, arguments):
             return None
-        epilogues.count_batch(norm.module)
-        out = epilogues.batch_norm(x, arguments, name, alpha, p)
+        out = epilogues.batch_norm(x, arguments, tail, offset, epilogues.batches_of(norm.module))
     else:
         weight, bias = norm.module.weight, norm.module.bias
-        if x.shape[-1:] != norm.module.normalized_shape or not epilogues.fit(x, weight, bias):
+        has_its_shape = x.shape[-1:] == norm.module.normalized_shape
+        if not (has_its_shape and epilogues.fits_layer_norm(x, weight, bias)):
             return None
-        out = functional.epilogue(x, Norm("layer", weight, bias, norm.module.eps), name, alpha, p)
+        out = epilogues.run(x, Norm("layer", weight, bias, norm.module.eps), tail, offset)
     steps[:] = left
     return out
+
+
+def _takes_bias(steps: list[Step], x: Tensor) -> bool:
+    """Whether a GPU's epilogue follows this linear step. It then also gives the bias's gradient."""
+    if len(steps) < 2 or steps[0].kind != "linear" or steps[0].module.bias is None:
+        return False
+    follows = steps[1].kind
+    is_large = not epilogues.is_small(x) and (follows == "layer_norm" or follows in ACTIVATIONS)
+    return follows == "norm" or is_large
+
+
+def _with_bias(product: Tensor, bias: Tensor, steps: list[Step]) -> Tensor:
+    out = _run_epilogue(product, steps, bias)
+    return product + bias.to(product.dtype) if out is None else out
+
+
+def _run_linear_on_gpu(x: Tensor, steps: list[Step]) -> Tensor:
+    """Removes the step. The product is cuBLAS's either way, and torch's call takes less of the host."""
+    hands_on, linear = _takes_bias(steps, x), steps.pop(0).module
+    if hands_on:
+        return _with_bias(F.linear(x, linear.weight), linear.bias, steps)
+    return F.linear(x, linear.weight, linear.bias)
 
 
 def _before(steps: list[Step], function: Callable[..., Any], x: Tensor, *args: Any) -> Any:
@@ -72,7 +98,9 @@ def run(steps: list[Step], x: Tensor) -> Tensor:
     """Those steps that cannot be fused are called."""
     steps = active(steps)
     while steps:
-        if steps[0].kind == "linear" and not gate.why_not_tensor(x) and x.dim() >= 2:
+        if steps[0].kind == "linear" and isinstance(x, Tensor) and cuda.is_eager_on_gpu(x):
+            x = _run_linear_on_gpu(x, steps)
+        elif steps[0].kind == "linear" and not gate.why_not_tensor(x) and x.dim() >= 2:
             *inner, last = _take_dense_layers(steps, x)
             for dense in inner:
                 x = pooled(x, functional.linear, x, dense)
@@ -94,7 +122,15 @@ def aggregate_into(
 ) -> Tensor:
     """``functional.gin`` for any steps."""
     steps = active(steps)
-    leading = _take_dense_layers(steps, x)
+    on_gpu = cuda.is_eager_on_gpu(x)
+    is_small = on_gpu and epilogues.is_small(x)  # so the fewest calls through Python are fastest
+    has_norm = on_gpu and _takes_bias(steps, x) and steps[1].kind == "norm"
+    if has_norm and steps[1].module.training and not is_small:
+        linear = steps.pop(0).module
+        product = functional.gin(x, edges, [Dense(linear.weight)], root_scale, root)
+        out = _with_bias(product, linear.bias, steps)
+        return run(steps, out)
+    leading = [] if is_small else _take_dense_layers(steps, x)
     out = _before(steps, functional.gin, x, edges, leading, root_scale, root)
     if not leading:  # under autocast, the peer's scale promotes the sum
         out = functional.promoted(out, root_scale)

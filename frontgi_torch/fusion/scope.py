@@ -126,6 +126,11 @@ def shared_graph(
     return scope.graphs.graph(given, sources, targets, weighted, reverse, picks)
 
 
+def take_wait(ids: torch.Tensor) -> bool:
+    """Whether the host may wait to learn if ``ids`` are sorted. It does once in a forward pass."""
+    return (scope := current()) is not None and scope.graphs.take_wait(ids)
+
+
 def suspended(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """For our own layers, whose calls of torch need no routing."""
     if torch.compiler.is_compiling() or (scope := _thread.scope) is None:

@@ -10,6 +10,7 @@ from frontgi_torch import internals, ops
 from frontgi_torch.graph.checks import differs
 from frontgi_torch.ops.cuda import may_wait
 from frontgi_torch.ops.huge_pages import is_eager
+from frontgi_torch.ops.tasks import both_with_tasks
 
 ADVICE = (
     "Only frontgi_torch's layers take a prepared Graph. "
@@ -73,7 +74,7 @@ class Graph(NamedTuple):
             if _is_outside(ids[0], sources) | _is_outside(ids[1], targets):
                 ids = ids.cpu()
         graph = _from_edge_index(ids, sources, targets, False, True)
-        return with_transpose(graph) if transpose else graph
+        return _prepared(with_transpose(graph) if transpose else graph)
 
     @staticmethod
     def from_adj_t(adj_t: Tensor, *, transpose: bool = True) -> "Graph":
@@ -86,7 +87,7 @@ class Graph(NamedTuple):
         graph = _from_adj_t(adj_t)
         if _can_ask_gpu(graph.col) and _is_outside(graph.col, graph.num_sources):
             with_transpose(graph.to("cpu"))
-        return with_transpose(graph) if transpose else graph
+        return _prepared(with_transpose(graph) if transpose else graph)
 
     @property
     def num_sources(self) -> int:
@@ -105,9 +106,10 @@ class Graph(NamedTuple):
         return self.rowptr.device
 
     def to(self, device: Union[torch.device, str, int], non_blocking: bool = False) -> "Graph":
-        return Graph._make(
+        moved = Graph._make(
             part.to(torch.device(device), non_blocking=non_blocking) for part in self
         )
+        return moved if non_blocking or moved.rowptr is self.rowptr else _prepared(moved)
 
     def to_tensor(self) -> Tensor:
         """The ``edge_index`` or ``adj_t`` that it was made from."""
@@ -224,6 +226,12 @@ def with_transpose(graph: Graph) -> Graph:
     )
 
 
+def _prepared(graph: Graph) -> Graph:
+    """On a GPU, with all that the kernels would otherwise find out at each call."""
+    parts = both_with_tasks(graph.rowptr, graph.col, graph.t_rowptr, graph.t_col, graph.num_sources)
+    return Graph._make((*parts[:2], *graph[2:4], *parts[2:], *graph[6:]))
+
+
 def is_matrix(graph: Graph) -> bool:
     """Whether it was made from ``adj_t``, whose rules for weights and loops differ."""
     return graph.value.numel() > 0
@@ -266,10 +274,7 @@ def as_graph(
     if isinstance(graph, Tensor):
         if graph.layout == torch.strided:
             if not torch.jit.is_scripting():
-                stated_sources, stated_targets = stated_size(graph)[:: -1 if reverse else 1]
-                if targets is None:
-                    _require_count("source", stated_sources, sources)
-                    targets = stated_targets
+                targets = target_count(graph, sources, targets, reverse)
                 graph = plain_tensor(graph)
             return _from_edge_index(
                 graph, sources, sources if targets is None else targets, reverse, weighted
@@ -289,6 +294,15 @@ def as_graph(
     _require_count("source", made.sources.size(0), sources)
     _require_count("target", made.rowptr.size(0) - 1, targets)
     return made
+
+
+def target_count(edge_index: Tensor, sources: int, targets: Optional[int], reverse: bool) -> int:
+    """The count that is given, or else the one that it carries, or else that of the sources."""
+    if targets is not None:
+        return targets
+    stated_sources, stated_targets = stated_size(edge_index)[:: -1 if reverse else 1]
+    _require_count("source", stated_sources, sources)
+    return sources if stated_targets is None else stated_targets
 
 
 def _require_count(side: str, in_graph: Optional[int], in_features: Optional[int]) -> None:

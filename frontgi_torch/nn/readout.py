@@ -7,7 +7,11 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 
 from frontgi_torch import functional
-from frontgi_torch.fusion import gate
+from frontgi_torch.fusion import gate, scope
+from frontgi_torch.ops import cuda
+
+#: The most nodes that a GPU groups in one launch, which itself skips the sort if they are in order.
+MOST_IN_ONE_LAUNCH = 1 << 15
 
 
 def _has_kernel(x: Tensor, batch: Tensor, least: int) -> bool:
@@ -21,22 +25,35 @@ def _has_kernel(x: Tensor, batch: Tensor, least: int) -> bool:
     return ordinary and (least == 0 or x.numel() >= least)
 
 
+def _pooled(x: Tensor, batch: Tensor, reduce: str, size: Optional[int]) -> Tensor:
+    """Without ``size`` the host waits for the GPU anyway, and learns at once if ``batch`` is sorted."""
+    if not torch.jit.is_scripting():
+        if cuda.is_eager_on_gpu(batch) and len(batch) > MOST_IN_ONE_LAUNCH:
+            if size is None or scope.take_wait(batch):
+                highest, descends = torch.stack(
+                    [batch.max(), (batch[1:] < batch[:-1]).any()]
+                ).tolist()
+                size = highest + 1 if size is None else size
+                return functional.readout(x, batch, reduce, size, not descends)
+    return functional.readout(x, batch, reduce, size)
+
+
 def global_add_pool(x: Tensor, batch: Optional[Tensor], size: Optional[int] = None) -> Tensor:
     """The sum over each graph's nodes. ``batch`` gives each node's graph, of ``size`` graphs."""
     if batch is not None and _has_kernel(x, batch, 1 << 16):
-        return functional.readout(x, batch, "sum", size)
+        return _pooled(x, batch, "sum", size)
     return pyg.global_add_pool(x, batch, size)
 
 
 def global_mean_pool(x: Tensor, batch: Optional[Tensor], size: Optional[int] = None) -> Tensor:
     """The mean over each graph's nodes, and 0 for a graph without any."""
     if batch is not None and _has_kernel(x, batch, 1 << 16):
-        return functional.readout(x, batch, "mean", size)
+        return _pooled(x, batch, "mean", size)
     return pyg.global_mean_pool(x, batch, size)
 
 
 def global_max_pool(x: Tensor, batch: Optional[Tensor], size: Optional[int] = None) -> Tensor:
     """The maximum over each graph's nodes, and 0 for a graph without any."""
     if batch is not None and _has_kernel(x, batch, 0):
-        return functional.readout(x, batch, "max", size)
+        return _pooled(x, batch, "max", size)
     return pyg.global_max_pool(x, batch, size)

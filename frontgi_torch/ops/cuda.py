@@ -7,6 +7,7 @@ from typing import Optional
 
 import torch
 
+from frontgi_torch import internals
 from frontgi_torch.ops.library import CPU_LIBRARY
 
 CUDA_LIBRARY = CPU_LIBRARY.with_name("libfrontgi_cuda.so")
@@ -49,11 +50,42 @@ def why_no_kernels(index: int) -> str:
     return _obstacle_on(index)
 
 
+#: The operators whose kernels follow a setting that ``share_settings`` gives them.
+READERS_OF_SETTINGS = ("aggregate_update", "weight_gradient")
+
+
 def share_settings(library: ctypes.CDLL) -> None:
     """Tells the kernels what the stable ABI cannot ask of torch."""
-    library.frontgi_allow_tf32(torch.backends.cuda.matmul.fp32_precision == "tf32")
+    matmul = torch.backends.cuda.matmul
+    library.frontgi_share_settings(matmul.fp32_precision == "tf32", matmul.allow_fp16_accumulation)
+
+
+def lasting_error(index: int) -> Optional[RuntimeError]:
+    """Torch's own error, if a failed assertion has ended the process's use of this GPU."""
+    try:
+        torch.cuda.mem_get_info(index)
+    except RuntimeError as error:
+        return error
+    return None
 
 
 def may_wait(tensor: torch.Tensor) -> bool:
     """Whether the host can wait for a value on this tensor's device."""
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def is_on_gpu(tensor: torch.Tensor) -> bool:
+    """The emulator replaces this, so that the Python which serves a GPU runs in the tests too."""
+    return tensor.is_cuda
+
+
+def is_eager_on_gpu(tensor: torch.Tensor) -> bool:
+    """Whether the private GPU operators may take it: nothing records or transforms the program."""
+    return (
+        is_on_gpu(tensor)
+        and not (internals.MISSING or torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and not (internals.in_transform() or internals.in_forward_mode())
+        and not (internals.count_dispatch_modes() or internals.is_legacy_batched(tensor))
+        and not (tensor.is_cuda and _obstacle_on(tensor.get_device()))
+    )

@@ -5,8 +5,11 @@ from typing import Any, NamedTuple, Optional
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
+from frontgi_torch import internals
 from frontgi_torch.ops.build_csr import transpose_csr
+from frontgi_torch.ops.huge_pages import is_eager
 from frontgi_torch.ops.library import native
 
 
@@ -81,6 +84,22 @@ def linear_target_scale(edges: Edges, sources: Tensor) -> Optional[Tensor]:
     return count.reciprocal() if edges.target_scale is None else edges.target_scale / count
 
 
+# By the weights in CSR order: the backward pass, the positions, and the weights in their order.
+_reordered = WeakTensorKeyDictionary()
+
+
+def reordered(weight: Optional[Tensor], t_position: Tensor) -> Optional[Tensor]:
+    """In the transpose's order. The hops and layers of one backward pass share the result."""
+    if weight is None:
+        return None
+    if torch.is_grad_enabled() or not is_eager(weight) or (task := internals.backward_pass()) < 0:
+        return weight.index_select(0, t_position)
+    kept = _reordered.get(weight)
+    if kept is None or kept[0] != task or kept[1] is not t_position:
+        kept = _reordered[weight] = (task, t_position, weight.index_select(0, t_position))
+    return kept[2]
+
+
 def adjoint(edges: Edges, sources: Tensor) -> Edges:
     """The edges that carry the gradient of a sum or mean from its targets back to ``sources``."""
     weight = edges.edge_weight
@@ -90,7 +109,7 @@ def adjoint(edges: Edges, sources: Tensor) -> Edges:
         t_col,
         t_rowptr=edges.rowptr,
         t_col=edges.col,
-        edge_weight=None if weight is None else weight.index_select(0, t_position),
+        edge_weight=reordered(weight, t_position),
         source_scale=linear_target_scale(edges, sources),
         target_scale=edges.source_scale,
         loop_weight=edges.loop_weight,

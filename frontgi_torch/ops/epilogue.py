@@ -44,13 +44,17 @@ def epilogue(
     return out, moments
 
 
-def _reads(call: Any) -> str:
-    """What backward needs of ``x``."""
+def what_backward_reads(call: Any) -> str:
+    """Of ``x``: "nothing", "signs" or "all"."""
     return activation_named(call.activation).reads if call.norm == "none" else "all"
 
 
 def _sign_words(call: Any, width: int) -> int:
-    return (width + SIGNS_PER_WORD - 1) // SIGNS_PER_WORD if _reads(call) == "signs" else 0
+    return (
+        (width + SIGNS_PER_WORD - 1) // SIGNS_PER_WORD
+        if what_backward_reads(call) == "signs"
+        else 0
+    )
 
 
 def _normed(call: Any, x: Tensor, fixed: Optional[Tensor]) -> tuple[Tensor, Any, Tensor]:
@@ -82,7 +86,7 @@ def _decompose(call: Any) -> tuple[Tensor, Tensor, Tensor]:
         out = out * dropout_factors(out, call.p, call.seed)
 
     signs = x.new_empty(x.size(0), 0, dtype=torch.int16)
-    if _reads(call) == "signs":
+    if what_backward_reads(call) == "signs":
         passes = ~(z <= 0) if call.activation == "relu" else z > 0
         bits = torch.nn.functional.pad(passes.long(), (0, words * SIGNS_PER_WORD - x.size(1)))
         places = 2 ** standard.positions(SIGNS_PER_WORD, x)
@@ -94,7 +98,7 @@ def _decompose_backward(call: Any) -> tuple[Tensor, Tensor]:
     inner = call.grad.to(real_dtype(call.grad.dtype))
     if call.p > 0:
         inner = inner * dropout_factors(inner, call.p, call.seed)
-    if _reads(call) == "all":
+    if what_backward_reads(call) == "all":
         normed, inverse, _ = _normed(call, call.x.to(inner.dtype), call.moments)
         z = _affine(call, normed).to(inner.dtype)
     else:
@@ -116,7 +120,7 @@ def _decompose_backward(call: Any) -> tuple[Tensor, Tensor]:
 def _backward(call: Any, out: Any, grads: Any, needs: Collection[str]) -> Gradients:
     grad, found = grads[0], {"residual": grads[0]}
     if needs != {"residual"}:
-        x = call.x if _reads(call) == "all" else None
+        x = call.x if what_backward_reads(call) == "all" else None
         found["x"], of_affine = native.epilogue_backward(
             grad, x, out[1], out[2].detach(), call.norm, call.weight, call.bias, call.eps,
             call.activation, call.alpha, call.p, call.seed,
@@ -127,7 +131,7 @@ def _backward(call: Any, out: Any, grads: Any, needs: Collection[str]) -> Gradie
 
 
 def _unread(call: Any, needs: Collection[str]) -> Collection[str]:
-    return ("out", "mean", "variance", "residual", *("x",) * (_reads(call) != "all"))
+    return ("out", "mean", "variance", "residual", *("x",) * (what_backward_reads(call) != "all"))
 
 
 def _split(call: Any) -> Any:
@@ -161,7 +165,6 @@ define(
     backward=_backward,
     unread=_unread,
     split=_split,
-    has_cuda_kernel=False,
 )
 define(
     "epilogue_backward",
@@ -170,5 +173,4 @@ define(
         _pair_of_rows(call.grad, call.norm != "none"),
     ),
     decompose=_decompose_backward,
-    has_cuda_kernel=False,
 )

@@ -6,6 +6,7 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
+from frontgi_torch.ops import cuda
 from frontgi_torch.ops.autograd import Gradients
 from frontgi_torch.ops.edges import Edges
 from frontgi_torch.ops.huge_pages import is_eager
@@ -20,6 +21,7 @@ def has_one_pass(call: Any, grad: Tensor, needs: Collection[str]) -> bool:
         "x" in needs
         and "weight" in needs
         and grad.is_cpu
+        and not cuda.is_on_gpu(grad)
         and grad.dtype in _TYPES
         and not torch.is_grad_enabled()
         and is_eager(grad)

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from frontgi_torch.ops import standard
-from frontgi_torch.ops.edges import Edges, real_dtype, transpose_of
+from frontgi_torch.ops.edges import Edges, real_dtype, reordered, transpose_of
 from frontgi_torch.ops.library import native
 from frontgi_torch.ops.messages import scale_rows
 from frontgi_torch.ops.rules import define
@@ -14,8 +14,7 @@ from frontgi_torch.ops.rules import define
 def route_back(grad: Tensor, winner: Tensor, edges: Edges, sources: Tensor) -> Tensor:
     """Adds each ``grad[i, f]``, times its edge's weight, to the source of edge ``winner[i, f]``."""
     t_rowptr, t_col, t_position = transpose_of(edges, sources, with_position=True)
-    weight = edges.edge_weight
-    t_weight = None if weight is None else weight.index_select(0, t_position)
+    t_weight = reordered(edges.edge_weight, t_position)
     return native.route(grad, winner, t_rowptr, t_col, t_position, t_weight)
 
 

@@ -34,7 +34,6 @@ def define(
     unread: Unread = lambda call, needs: ("out",),
     split: Rule = lambda call: None,
     autocast: Collection[str] = (),
-    has_cuda_kernel: bool = True,
     waits_for_host: bool = False,
 ) -> None:
     """Completes a native operator. Each rule gets a ``call``: the arguments by name, with defaults.
@@ -51,7 +50,6 @@ def define(
             then not kept. ``"out"`` is the first result.
         split: where derivatives are recorded, it may compute the result from other operators.
         autocast: the arguments that autocast casts, as it would for a linear layer.
-        has_cuda_kernel: without one, CUDA gets the decomposition too.
         waits_for_host: its CUDA kernel does, so the compiler must leave it out of CUDA graphs.
     """
     op, call_of = getattr(native, name).default, call_type(name)
@@ -67,9 +65,7 @@ def define(
     torch.library.register_vmap(op, partial(_map_samples, op), lib=REGISTRY)
     for device in _DEVICES_WITHOUT_KERNELS:
         REGISTRY.impl(name, standard, device)
-    if not has_cuda_kernel:
-        REGISTRY.impl(name, standard, "CUDA")
-    elif torch.version.cuda or name in INTERRUPTIBLE:
+    if torch.version.cuda or name in INTERRUPTIBLE:
         add_last_stop(op, standard)
     if waits_for_host:
         internals.add_tag(op, torch.Tag.cudagraph_unsafe)

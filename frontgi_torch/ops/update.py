@@ -6,14 +6,19 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.internals import in_forward_mode
+from frontgi_torch.ops import cuda
 from frontgi_torch.ops.activations import activated, pulled_back, unread_output
 from frontgi_torch.ops.autograd import Gradients, node, total, varies
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.huge_pages import in_huge_pages, is_eager
+from frontgi_torch.ops.last_stop import on_gpu
 from frontgi_torch.ops.layer_gradients import has_one_pass, in_one_pass
 from frontgi_torch.ops.library import call_type, native
 from frontgi_torch.ops.page_pool import pooled
 from frontgi_torch.ops.rules import define
+
+# From so many elements, a GPU has summed the columns with our kernel sooner than with torch's.
+_LEAST_SUMMED = 1 << 21
 
 
 class Dense(NamedTuple):
@@ -47,7 +52,15 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
 
 
 def column_sums(matrix: Tensor) -> Tensor:
-    if not matrix.is_cpu:  # where a product may round its operands to TF32
+    if (
+        cuda.is_eager_on_gpu(matrix)
+        and matrix.numel() >= _LEAST_SUMMED
+        and not torch.is_grad_enabled()
+    ):
+        return on_gpu(native._column_sums.default, matrix).to(matrix.dtype)
+    if (
+        cuda.is_on_gpu(matrix) or not matrix.is_cpu
+    ):  # where a product may round its operands to TF32
         return matrix.sum(0, dtype=matrix.dtype)
     return weight_gradient(matrix.new_ones(matrix.size(0), 1), matrix)[0]
 

@@ -18,6 +18,7 @@ from frontgi_torch.ops import cuda
 FOLDER = Path(__file__).parent
 LIBRARY = ROOT / "build/emulation/out/libemulated.so"
 ORDERS = ["forward", "backward", "shuffled"]
+GPU_ONLY = {"_convert_graph", "_with_tasks", "_epilogue", "_epilogue_backward", "_column_sums"}
 _CUDA = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
 
 
@@ -86,10 +87,10 @@ def emulated(before_call=lambda op, args: None):
     with (
         torch.library._scoped_library("frontgi", "IMPL") as ours,
         torch.library._scoped_library("aten", "IMPL") as aten,
-        mock.patch("frontgi_torch.ops.layer_gradients._TYPES", ()),  # it is the CPU's alone
+        mock.patch.object(cuda, "is_on_gpu", lambda tensor: tensor.is_cpu),
     ):
         with warnings.catch_warnings(action="ignore"):  # about overriding a kernel
-            for name in public_operators() - {"frontgi::epilogue", "frontgi::epilogue_backward"}:
+            for name in public_operators() | GPU_ONLY:
                 op = getattr(torch.ops.frontgi, name.removeprefix("frontgi::")).default
                 ours.impl(op, redirect(op), "CPU", allow_override=True)
         aten.impl("mm.dtype_out", multiply_into_float, "CPU")

@@ -74,4 +74,7 @@ with emulated():
     star = Graph.from_edge_index(star_edges(200_000), transpose=False)
     total = frontgi_torch.aggregate(torch.full((200_001, 1), 0.1), star)[0]
     report["error of a hub"] = abs(total.item() / 20_000 - 1)
+    for name, edges in {"short rows": messy_edges(1500), "a long row": star_edges(1499)}.items():
+        prepared = Graph.from_edge_index(edges, 1500)
+        report[name] = events_of(lambda: frontgi_torch.aggregate(x, prepared))
 print(json.dumps(report))

@@ -20,6 +20,7 @@
 namespace emulation {
 
 Index threadIdx, blockIdx, blockDim, gridDim;
+bool is_full_size = false;
 
 namespace {
 
@@ -214,6 +215,10 @@ void record(const char* event) {
 
 extern "C" [[gnu::visibility("default")]] void set_thread_order(int order) {
   emulation::order = static_cast<emulation::Order>(order);
+}
+
+extern "C" [[gnu::visibility("default")]] void set_full_size(bool is_full_size) {
+  emulation::is_full_size = is_full_size;
 }
 
 extern "C" [[gnu::visibility("default")]] const char* take_events() {

@@ -11,6 +11,7 @@ struct Index {
   uint32_t x;
 };
 extern Index threadIdx, blockIdx, blockDim, gridDim;
+extern bool is_full_size;
 
 void run_grid(int64_t blocks, int threads, int64_t shared_bytes,
               const std::function<void()>& kernel);

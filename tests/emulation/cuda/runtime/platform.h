@@ -27,9 +27,11 @@ using emulation::blockDim, emulation::blockIdx, emulation::gridDim, emulation::t
 
 inline constexpr bool kTensorsOnDevice = false;
 
-// A small GPU, so that small inputs make blocks loop, features slice and hubs split.
+// A small GPU, so that small inputs make blocks loop, features slice and rows split. To count
+// launches, it has the sizes of an H100.
 inline GpuLimits limits_of(int) {
-  return {2, 32 << 10, 99 << 10, true, 300};
+  if (emulation::is_full_size) return {132, 50 << 20, 227 << 10, 90, 4096, 1 << 15};
+  return {2, 32 << 10, 99 << 10, 86, 300, 1000};
 }
 
 inline const char* obstacle() {
@@ -134,6 +136,27 @@ void multiply_16_by_8(const uint32_t (&left)[4], const uint32_t (&right)[2], flo
   }
 }
 
+inline void load_fragments(uint32_t (&to)[4], const void* row) {
+  const uint64_t* const rows = emulation::exchange_in_warp(reinterpret_cast<uint64_t>(row));
+  for (int matrix = 0; matrix < 4; ++matrix) {
+    std::memcpy(to + matrix,
+                reinterpret_cast<const uint32_t*>(rows[8 * matrix + threadIdx.x % 32 / 4]) +
+                    threadIdx.x % 4,
+                4);
+  }
+}
+
+inline void prefetch(const void*) {}
+
+inline void start_copy(void* shared, const void* global) {
+  struct alignas(16) Bytes {
+    char at[16];
+  };
+  *static_cast<Bytes*>(shared) = *static_cast<const Bytes*>(global);
+}
+
+inline void finish_copies() {}
+
 inline void __syncwarp() {
   emulation::exchange_in_warp(0);
 }
@@ -154,9 +177,20 @@ inline uint32_t __ballot_sync(uint32_t, bool vote) {
   return ballot;
 }
 
+inline uint32_t __match_any_sync(uint32_t, uint32_t value) {
+  const uint64_t* const values = emulation::exchange_in_warp(value);
+  uint32_t alike = 0;
+  for (int lane = 0; lane < 32; ++lane) alike |= uint32_t{values[lane] == value} << lane;
+  return alike;
+}
+
 inline uint32_t warp_least(uint32_t value) {
   const uint64_t* const values = emulation::exchange_in_warp(value);
   return *std::min_element(values, values + 32);
+}
+
+inline int __ffs(uint32_t bits) {
+  return bits ? std::countr_zero(bits) + 1 : 0;
 }
 
 inline int __popc(uint32_t bits) {

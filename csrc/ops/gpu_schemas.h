@@ -1,0 +1,38 @@
+// The private operators that only a GPU has. Their kernels are in cuda/ops.
+#pragma once
+
+namespace frontgi::ops {
+
+// Gives rowptr, col, edge_id, their three transposes, and the indices as they were read. With a
+// rowptr, `ids` is its col. `earlier` is empty, or what a call with the same options gave.
+inline constexpr char kConvertGraphSchema[] =
+    "_convert_graph(Tensor ids, Tensor? rowptr, int sources, int targets, bool reverse, "
+    "bool with_edge_id, bool with_transpose, bool with_position, bool may_wait, Tensor[] earlier)"
+    " -> Tensor[]";
+
+// A copy with 32-bit indices and its tasks. The second result is empty if `col` will do as it is.
+inline constexpr char kWithTasksSchema[] =
+    "_with_tasks(Tensor rowptr, Tensor col, int sources, int longest_row) -> (Tensor, Tensor)";
+
+// The epilogue with an offset, running moments and torch's draws, as TorchDraws lists them.
+#define FRONTGI_GPU_EPILOGUE_SCHEMA                                                     \
+  "Tensor? offset, Tensor? weight, Tensor? bias, str norm, float eps, str activation, " \
+  "float alpha, float p, int[] draws"
+
+inline constexpr char kGpuEpilogueSchema[] =
+    "_epilogue(Tensor x, " FRONTGI_GPU_EPILOGUE_SCHEMA
+    ", Tensor(a!)? mean, Tensor(b!)? variance, Tensor(c!)? batches, float momentum)"
+    " -> (Tensor out, Tensor signs, Tensor moments)";
+
+// Gives the gradient of x, and then those of whichever of offset, weight and bias are given.
+inline constexpr char kGpuEpilogueBackwardSchema[] =
+    "_epilogue_backward(Tensor grad, Tensor? x, Tensor signs, Tensor "
+    "moments, " FRONTGI_GPU_EPILOGUE_SCHEMA ") -> Tensor[]";
+
+inline constexpr char kColumnSumsSchema[] = "_column_sums(Tensor x) -> Tensor";
+
+inline constexpr const char* kGpuSchemas[] = {kConvertGraphSchema, kWithTasksSchema,
+                                              kGpuEpilogueSchema, kGpuEpilogueBackwardSchema,
+                                              kColumnSumsSchema};
+
+}  // namespace frontgi::ops

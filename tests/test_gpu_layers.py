@@ -1,0 +1,158 @@
+"""The paths that only a GPU takes through a converted model, against the stock model.
+
+They run on the emulated kernels too, and give the same values on the CPU.
+"""
+
+import copy
+
+import pytest
+import torch
+import torch_geometric.nn as pyg
+from support import assert_near, messy_edges, star_edges
+from torch import nn
+
+import frontgi_torch
+import frontgi_torch.nn
+from frontgi_torch import Graph
+
+pytestmark = pytest.mark.usefixtures("no_size_is_too_small")
+
+NODES = 300
+
+
+def edges_with_a_hub(count=1500):
+    return torch.cat([messy_edges(NODES, edges=count), star_edges(NODES - 1)], 1)
+
+
+def outcome(model, call, x):
+    """The result, the gradients, and the buffers afterwards."""
+    x = x.detach().requires_grad_()
+    out = call(model, x)
+    weights = torch.linspace(-1, 1, out.numel()).view_as(out).sin().to(out.dtype)
+    grads = torch.autograd.grad(out, [x, *model.parameters()], weights, materialize_grads=True)
+    return [out, grads[0], torch.cat([grad.flatten() for grad in grads]), *model.buffers()]
+
+
+def assert_like_stock(stock, call, x, roundings=2048):
+    ours = frontgi_torch.convert(copy.deepcopy(stock))
+    for found, right in zip(outcome(ours, call, x), outcome(stock, call, x), strict=True):
+        assert found.dtype == right.dtype
+        if right.is_floating_point():
+            assert_near(found, right, roundings)
+        else:
+            assert torch.equal(found, right)
+
+
+NETWORKS = {
+    "batch norm": lambda w: [nn.BatchNorm1d(w), nn.ReLU()],
+    "average": lambda w: [nn.BatchNorm1d(w, momentum=None, affine=False), nn.GELU()],
+    "untracked": lambda w: [nn.BatchNorm1d(w, track_running_stats=False)],
+    "fixed": lambda w: [nn.BatchNorm1d(w).eval(), nn.SiLU()],
+    "layer norm": lambda w: [nn.LayerNorm(w), nn.ELU()],
+    "relu": lambda w: [nn.ReLU(inplace=True)],
+    "leaky": lambda w: [nn.LeakyReLU(0.2)],
+}
+
+
+def gin_with(name, width):
+    parts = [nn.Linear(8, width), *NETWORKS[name](width), nn.Linear(width, width)]
+    return pyg.GINConv(nn.Sequential(*parts, *NETWORKS[name](width)), aggr="mean")
+
+
+@pytest.mark.parametrize("width", [5, 36])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_products_bias_goes_through_the_epilogue(name, width):
+    edge_index = edges_with_a_hub()
+    assert_like_stock(gin_with(name, width), lambda m, x: m(x, edge_index), torch.randn(NODES, 8))
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_epilogues_second_derivative(name):
+    edge_index = messy_edges(40)
+
+    def penalty(model, x):
+        (slope,) = torch.autograd.grad(model(x, edge_index).sin().sum(), x, create_graph=True)
+        return slope
+
+    assert_like_stock(gin_with(name, 6).double(), penalty, torch.randn(40, 8).double(), 1 << 16)
+
+
+@pytest.mark.parametrize("cls", [pyg.GCN, pyg.GraphSAGE, pyg.GIN])
+@pytest.mark.parametrize("widths", [(13, 7, 3), (3, 9, 14)])
+def test_odd_widths_are_padded_inside_a_layer_only(cls, widths):
+    edge_index = edges_with_a_hub()
+
+    def call(model, x):
+        out = model(x, edge_index)
+        assert out.is_contiguous() and out._base is None
+        return out
+
+    assert_like_stock(cls(widths[0], widths[1], 2, widths[2]), call, torch.randn(NODES, widths[0]))
+
+
+class Editing(nn.Module):
+    def __init__(self, edit):
+        super().__init__()
+        self.convs, self.edit = nn.ModuleList(pyg.GCNConv(4, 4) for _ in range(3)), edit
+
+    def forward(self, x, edge_index):
+        for index, conv in enumerate(self.convs):
+            x = conv(x, edge_index).tanh()
+            if index == 1:
+                self.edit(edge_index)
+        return x
+
+
+@pytest.mark.parametrize("count", [200, 1500, 40_000])
+@pytest.mark.parametrize("hidden", [False, True])
+def test_an_edit_between_layers_is_seen_whether_or_not_torch_counts_it(count, hidden):
+    edge_index = edges_with_a_hub(count)
+
+    def edit(ids):
+        (ids.data if hidden else ids)[1, ::3] = 7
+
+    assert_like_stock(Editing(edit), lambda m, x: m(x, edge_index.clone()), torch.randn(NODES, 4))
+
+
+@pytest.mark.parametrize("order", ["by target", "by source", "sources only", "none"])
+@pytest.mark.parametrize("count", [200, 40_000])
+def test_sorted_edges_give_what_unsorted_ones_do(order, count):
+    edge_index = edges_with_a_hub(count)
+    source, target = edge_index
+    keys = {"by target": target, "by source": source * NODES + target, "sources only": source}
+    edge_index = edge_index[:, keys[order].argsort()] if order in keys else edge_index
+    weight, stock = torch.rand(edge_index.size(1)), pyg.GCN(4, 4, 2)
+    assert_like_stock(stock, lambda m, x: m(x, edge_index, weight), torch.randn(NODES, 4))
+
+
+def test_a_prepared_graph_may_be_refilled_in_place():
+    """As the static inputs of a CUDA graph are. Its tasks, and its lack of long rows, are then stale."""
+    count, x = 6000, torch.randn(NODES, 8)
+    even = torch.stack([torch.randint(NODES, (count,)), torch.arange(count) % NODES])
+    uneven = torch.stack([even[0], (torch.rand(count) ** 6 * NODES).long()])
+    for first, second in ((even, uneven), (uneven, even)):
+        graph = Graph.from_edge_index(first, NODES)
+        for part, new in zip(graph, Graph.from_edge_index(second, NODES), strict=True):
+            part.copy_(new)
+        right = torch.zeros_like(x).double().index_add_(0, second[1], x[second[0]].double())
+        assert_near(frontgi_torch.aggregate(x, graph), right, 64)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("name", ["add", "mean", "max"])
+def test_pooling_a_large_batch(name, shuffled):
+    batch = torch.arange(40_000) // 900 * 2  # every other graph is empty
+    batch = batch[torch.randperm(len(batch))] if shuffled else batch
+    x = torch.randn(len(batch), 2, dtype=torch.float64, requires_grad=True)
+    ours, right = (getattr(m, f"global_{name}_pool")(x, batch) for m in (frontgi_torch.nn, pyg))
+    assert_near(ours, right, 256)
+    assert_near(*(torch.autograd.grad(out.sin().sum(), x)[0] for out in (ours, right)), 1 << 14)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_bases": 2}, {"num_blocks": 2}])
+@pytest.mark.parametrize("relations", [1, 7, 200])
+def test_relations_of_very_different_sizes(relations, options):
+    edge_index = edges_with_a_hub()
+    types = (torch.rand(edge_index.size(1)) ** 4 * relations).long()
+    stock = pyg.RGCNConv(6, 4, relations, **options)
+    assert_like_stock(stock, lambda m, x: m(x, edge_index, types), torch.randn(NODES, 6))
