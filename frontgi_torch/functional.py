@@ -121,7 +121,7 @@ def _weighted_by_channel(x: Tensor, graph: Graph, reduce: str, weights: Tensor) 
     if reduce == "mean":
         out = out / graph.rowptr.diff().clamp(min=1).to(real_dtype(x.dtype)).unsqueeze(1)
     elif reduce != "sum":
-        out = out.unflatten(1, [4, x.size(1)])[:, 2 if reduce == "max" else 3].contiguous()
+        out = torch.unflatten(out, 1, [4, x.size(1)])[:, 2 if reduce == "max" else 3].contiguous()
     return out.to(x.dtype)
 
 

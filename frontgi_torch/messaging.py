@@ -55,7 +55,7 @@ def reduced(
     if names == ["sum"] and own is None:
         return [found]
     # TorchScript's own derivative of chunk fails where a part goes unused.
-    parts = found.unflatten(1, [4, x.size(1)]).unbind(1) if statistics else [found]
+    parts = torch.unflatten(found, 1, [4, x.size(1)]).unbind(1) if statistics else [found]
     count = degrees(edges, x)
     divisor = count.clamp(min=1)
     mean = parts[0] / divisor

@@ -96,7 +96,7 @@ def multiplied(x: Tensor, graph: Graph, pairs: Pairs, weight: Tensor) -> Tensor:
     for relation in range(len(counts)):
         run, matrix = runs[relation], matrices[relation]
         if matrix.dim() == 3:
-            blocks = run.unflatten(1, (matrix.size(0), matrix.size(1))).transpose(0, 1)
+            blocks = torch.unflatten(run, 1, (matrix.size(0), matrix.size(1))).transpose(0, 1)
             products.append((blocks @ matrix).transpose(0, 1).flatten(1))
         elif run.size(0) >= 1024:  # fewer rows do not repay a call of ours
             products.append(functional.linear(run, ops.Dense(matrix.t())))

@@ -162,7 +162,7 @@ void epilogue_backward(const Gpu& gpu, const Epilogue<T>& job, Matrix<const Real
                        Matrix<const uint16_t> signs, Matrix<const T> grad,
                        const EpilogueGradients<T>& of) {
   if (grad.width == 0) return;
-  choose_form(job, fit_blocks_of(4, job.x, grad, of.x), [&]<int Columns, Form F>() {
+  choose_form(job, grad.width % 4 == 0 && fit_blocks_of(4, job.x, grad, of.x), [&]<int Columns, Form F>() {
     using Sums = GradientSums<Columns, F>;
     const Tiling tiling = Tiling::of<T>(gpu, grad.rows, grad.width, Columns, F == Form::kByRows);
     const bool is_batch = job.norm == Norm::kBatch;

@@ -152,7 +152,7 @@ template <class T>
 void epilogue(const Gpu& gpu, const Epilogue<T>& job, Matrix<Real<T>> moments,
               Matrix<const T> residual, Matrix<T> out, Matrix<uint16_t> signs) {
   if (out.width == 0) return;
-  choose_form(job, fit_blocks_of(4, job.x, residual, out), [&]<int Columns, Form F>() {
+  choose_form(job, out.width % 4 == 0 && fit_blocks_of(4, job.x, residual, out), [&]<int Columns, Form F>() {
     const Tiling tiling = Tiling::of<T>(gpu, out.rows, out.width, Columns, F == Form::kByRows);
     const bool in_two = job.norm == Norm::kBatch && tiling.chunks > 1;
     const DeviceBuffer<double> by_chunk(gpu, in_two ? tiling.chunks * 2 * out.width : 0);

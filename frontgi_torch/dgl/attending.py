@@ -95,5 +95,5 @@ class Attending(DropIn):
         out = out.view(out.size(0), self._num_heads, self._out_feats)
         if self.res_fc is not None:
             residual = self.res_fc(own) if torch.jit.is_scripting() else self._run(self.res_fc, own)
-            out = out + residual.unflatten(1, (-1, self._out_feats))
+            out = out + torch.unflatten(residual, 1, (-1, self._out_feats))
         return self._activated(out, "none")

@@ -178,7 +178,7 @@ class ARMAConv(Normalising, pyg.ARMAConv):
 def _by_stacks(x: Tensor, weight: Tensor) -> Tensor:
     """``x.unsqueeze(-3) @ weight`` as one product, laid out as a hop will read it."""
     out = functional.linear(x, Dense(weight.transpose(1, 2).flatten(0, 1)))
-    return out.unflatten(-1, (weight.size(0), weight.size(2))).transpose(-3, -2)
+    return torch.unflatten(out, -1, (weight.size(0), weight.size(2))).transpose(-3, -2)
 
 
 class GatedGraphConv(Normalising, pyg.GatedGraphConv):

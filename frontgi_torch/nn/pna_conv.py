@@ -59,10 +59,10 @@ class PNAConv(DropIn, pyg.PNAConv):
 
     def _on_kernels(self, x: Tensor, edge_index: Any, edge_attr: OptTensor) -> Tensor:
         graph = self._graph(edge_index, x.size(0), x.size(0), edge_attr is not None)
-        own = x.unflatten(1, (-1, self.F_in)).expand(-1, self.towers, -1)
+        own = torch.unflatten(x, 1, (-1, self.F_in)).expand(-1, self.towers, -1)
         names = aggregators.statistics_of(self.aggr_module)
         outs = self._statistics(x, graph, edge_attr, names)
-        shaped = [out.unflatten(1, (self.towers, self.F_in)) for out in outs]
+        shaped = [torch.unflatten(out, 1, (self.towers, self.F_in)) for out in outs]
         out = torch.cat([own, aggregators.combined(self.aggr_module, shaped, graph.rowptr)], -1)
         towers = [_run(*tower) for tower in zip(self.post_nns, out.unbind(1), strict=True)]
         return _run(self.lin, towers[0] if self.towers == 1 else torch.cat(towers, 1))

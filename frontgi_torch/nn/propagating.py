@@ -43,8 +43,10 @@ class Propagate:
         if layer is None:
             return self.cls.propagate
         own = layer.__dict__
+        if torch.compiler.is_dynamo_compiling():  # which in torch 2.11 cannot follow __get__
+            return own["propagate"] if "propagate" in own else partial(self.cls.propagate, layer)
         general = own["propagate"] if "propagate" in own else self.cls.propagate.__get__(layer)
-        if torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing():
+        if torch.jit.is_tracing():
             return general
         if "propagate" in own and gate.why_not_methods(layer, ("propagate",)):
             return general

@@ -49,7 +49,7 @@ def _decompose(call: Any) -> Tensor:
     else:
         before = _gate_input(call, slots, call.at_target, call.at_source)
         terms = leaked(before, before, call.slope) * call.attention.to(before.dtype)
-    return terms.unflatten(1, (call.heads, -1)).sum(2)
+    return torch.unflatten(terms, 1, (call.heads, -1)).sum(2)
 
 
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:

@@ -90,7 +90,7 @@ def _decompose(call: Any) -> tuple[Tensor, Tensor, Tensor]:
         passes = ~(z <= 0) if call.activation == "relu" else z > 0
         bits = torch.nn.functional.pad(passes.long(), (0, words * SIGNS_PER_WORD - x.size(1)))
         places = 2 ** standard.positions(SIGNS_PER_WORD, x)
-        signs = (bits.unflatten(1, (words, SIGNS_PER_WORD)) * places).sum(2).short()
+        signs = (torch.unflatten(bits, 1, (words, SIGNS_PER_WORD)) * places).sum(2).short()
     return total(out, call.residual).to(call.x.dtype, copy=True), signs, moments.detach()
 
 

@@ -99,7 +99,7 @@ def _backward(call: Any, out: Any, grads: Any, needs: Collection[str]) -> Gradie
 
 def _fake(call: Any) -> tuple[Tensor, Tensor]:
     x, targets, width = call.x, call.rowptr.size(0) - 1, call.x.size(1)
-    winner = x.new_empty(targets, 2 * width * call.statistics, dtype=torch.int32)
+    winner = x.new_empty(targets, 2 * width if call.statistics else 0, dtype=torch.int32)
     if call.statistics:
         return x.new_empty(targets, 4 * width, dtype=real_dtype(x.dtype)), winner
     return x.new_empty(targets, width), winner

@@ -12,6 +12,8 @@ def positions(count: int, like: Tensor) -> Tensor:
 
 def at_most(size: Any, limit: int) -> Any:
     """A size is symbolic in an export, and a tensor in a trace."""
+    if torch.compiler.is_dynamo_compiling():  # it adds no guard for min, and may refuse sym_min
+        return min(size, limit)
     return size.clamp(max=limit) if isinstance(size, Tensor) else torch.sym_min(size, limit)
 
 
