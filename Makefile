@@ -56,11 +56,15 @@ test-old-dgl: .venv/installed
 	PYTHONPATH=build/old-dgl $(BIN)/python -m pytest tests/test_dgl.py
 
 # Loads the libraries beside a CUDA build of torch, which takes 6 GB. No GPU is needed.
+# Then it tries the GPU's script with only the packages that the script asks for.
 test-cuda-torch: .venv/installed
 	$(PYTHON) -m venv build/cuda-venv
 	build/cuda-venv/bin/pip install --quiet --no-compile '$(CUDA_TORCH)' numpy tqdm pytest
 	build/cuda-venv/bin/python -m pytest tests/cuda_torch_checks.py
 	build/cuda-venv/bin/python -m pytest tests/test_derivatives.py --share 4
+	build/cuda-venv/bin/pip install --quiet --no-compile torch_geometric pytest-xdist
+	PATH=$(CURDIR)/build/cuda-venv/bin:$$PATH DEVICE=cpu OUT=build/gpu-check scripts/check_gpu.sh \
+		--quick check test gather models attention knn gravnet clouds
 
 test-stress: build
 	$(BIN)/python -m pytest -s tests/stress_checks.py

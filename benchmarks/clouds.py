@@ -1,6 +1,7 @@
 """Sampling, periodic lists, the condensation loss and edge networks, each beside its peer."""
 
 import copy
+import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -43,15 +44,15 @@ def for_each(function: Callable[[Any], Any], items: Any, threads: int) -> list[A
         return list(pool.map(function, items))
 
 
-def sampling(name: str, clouds: int, points: int, options: Namespace) -> Contest:
-    """A quarter of the points. The peer's picks differ at ties, so their spread is compared."""
+def sampling(name: str, clouds: int, points: int, ratio: float, options: Namespace) -> Contest:
+    """The peer's picks differ at ties, so their spread is compared."""
     if options.data and name:
         x = torch.from_numpy(np.load(options.data / f"{name}.npz")["x"][:, :3]).float().contiguous()
     else:
         x = F.normalize(torch.randn(clouds * max(2048, scaled(points, options)), 3), dim=1)
     parts = x.view(clouds, -1, 3)
     batch = torch.arange(clouds).repeat_interleave(parts.size(1)) if clouds > 1 else None
-    picks, offsets = -(-parts.size(1) // 4), torch.arange(clouds)[:, None] * parts.size(1)
+    picks, offsets = math.ceil(parts.size(1) * ratio), torch.arange(clouds)[:, None] * parts.size(1)
 
     def peer(method: Callable[..., Any], **arguments: int) -> Tensor:
         found = [method(part, picks, start_idx=0, **arguments) for part in parts.numpy()]
@@ -62,7 +63,7 @@ def sampling(name: str, clouds: int, points: int, options: Namespace) -> Contest
         return frontgi_torch.select_knn(x[index.cpu()], 1, None, x, None, *graphs)[1].mean()
 
     there = x.to(options.device), None if batch is None else batch.to(options.device)
-    sides = {"ours": partial(frontgi_torch.fps, *there, 0.25, False)}
+    sides = {"ours": partial(frontgi_torch.fps, *there, ratio, False)}
     if not is_installed("fpsample"):
         return Contest(sides, coverage)
     import fpsample
@@ -144,6 +145,17 @@ def condensation(spread: float, options: Namespace) -> Contest:
     return Contest(sides, torch.clone, 1e-3)
 
 
+def clustering(spread: float, options: Namespace) -> Contest:
+    """``condense`` of 200,000 hits of 3,500 objects. On a GPU, the other side is our CPU kernel."""
+    hits, objects = scaled(200_000, options), scaled(3500, options)
+    centres = spread * torch.randn(objects, 3)
+    here = torch.rand(hits), centres[torch.randint(objects, (hits,))] + 0.2 * torch.randn(hits, 3)
+    sides = {"ours": partial(frontgi_torch.condense, *(part.to(options.device) for part in here))}
+    if options.device != "cpu":
+        sides["ours on the CPU"] = partial(frontgi_torch.condense, *here)
+    return Contest(sides, torch.clone, 0)
+
+
 def block(inputs: int, outputs: int) -> nn.Module:
     parts = nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.LeakyReLU(0.2)
     return nn.Sequential(*parts)
@@ -194,13 +206,16 @@ def as_in_pygs_example() -> nn.Module:
 
 
 CASES: dict[str, Callable[[Namespace], Contest]] = {
-    "fps-kitti": partial(sampling, "kitti", 1, 120_000),
-    "fps-bunny": partial(sampling, "bunny", 1, 36_000),
-    "fps-batch": partial(sampling, "", 32, 2048),
+    "fps-kitti": partial(sampling, "kitti", 1, 120_000, 0.25),
+    "fps-few": partial(sampling, "kitti", 1, 120_000, 0.034),
+    "fps-bunny": partial(sampling, "bunny", 1, 36_000, 0.25),
+    "fps-batch": partial(sampling, "", 32, 2048, 0.25),
     "periodic-large": partial(periodic, 1, 100_000),
     "periodic-small": partial(periodic, 1000, 32),
     "loss-spread": partial(condensation, 3.0),
     "loss-close": partial(condensation, 0.05),
+    "condense-clustered": partial(clustering, 3.0),
+    "condense-scattered": partial(clustering, 20.0),
     "dgcnn-paper": partial(dgcnn, as_in_the_paper),
     "dgcnn-example": partial(dgcnn, as_in_pygs_example),
 }

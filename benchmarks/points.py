@@ -72,6 +72,7 @@ def selected(options: Namespace) -> dict[str, Callable[[], Clouds]]:
     }
     if options.device == "cuda":
         sets["uniform-3-k30"] = ("scale", lambda: torch.rand(scaled(1_000_000), 3), 30)
+        sets["small-events"] = ("clouds", normal(64, scaled(3000), 4), 40)
         sets["hgcal-like-5M"] = ("scale", lambda: like_hgcal(scaled(5_000_000)), 40)
         for count, dimensions in product([100, 1000, 5000, 20_000, 100_000], [3, 16, 64, 256]):
             sets[f"normal-{count}x{dimensions}"] = ("sizes", normal(count, dimensions), 16)

@@ -61,6 +61,10 @@ template <class T>
 void message_gradients(const Gpu& gpu, const MessageGradients<T>& job, Matrix<T> of_x);
 template <class T>
 void gravnet_reduce(const Gpu& gpu, const GravNetReduction<T>& job);
+inline constexpr int kMostGravNetColumns = 128;
+template <class T>
+void gravnet_backward(const Gpu& gpu, const GravNetReduction<T>& table, Matrix<const T> grad,
+                      Matrix<T> of_h, Real<T>* of_distance);
 void subtract_origin(const Gpu& gpu, Matrix<const int64_t> points, const int64_t* origin,
                      Matrix<double> out);
 void list_edges(const Gpu& gpu, Matrix<const int64_t> table, int64_t* neighbour, int64_t* query);
@@ -75,7 +79,7 @@ template <class R>
 void claim_balls(const Gpu& gpu, const Claiming<R>& job);
 void periodic_edges(const Gpu& gpu, PeriodicSearch job, const AllocateEdges& allocate);
 
-// Waits once.
+// Waits once, unless the job forbids it.
 template <class T>
 SearchReport select_knn(const Gpu& gpu, const Search<T>& job, Neighbours<Real<T>> out);
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from frontgi_torch import functional, ops
 from frontgi_torch.graph import Graph
 from frontgi_torch.ops import Dense, Edges, standard
+from frontgi_torch.ops import gpu_attention as one_pass
 from frontgi_torch.ops.edges import real_dtype, transpose_of
 
 
@@ -170,7 +171,26 @@ def attend(
                 recording, features = rows.recording, (query, key, value)
                 return recording.attend(attention, edges, features, bias, factors, p, shown), rows
 
-    edges, sources = with_positions(edges, value), value.new_empty((value.size(0), 0))
+    edges = with_positions(edges, value)
+    if not torch.jit.is_scripting():
+        if factors is None and shown is None and one_pass.fits(attention, query, key, value, p):
+            return one_pass.attend(attention, edges, query, key, value, bias, p, _by_weights), key
+    return _by_weights(attention, edges, query, key, value, bias, factors, p, shown)
+
+
+def _by_weights(
+    attention: Attention,
+    edges: Edges,
+    query: Optional[Tensor],
+    key: Tensor,
+    value: Tensor,
+    bias: Optional[Tensor],
+    factors: Optional[Tensor],
+    p: float,
+    shown: Optional[Shown],
+) -> Tuple[Tensor, Tensor]:
+    """In three steps, which store a weight for each slot and head."""
+    sources = value.new_empty((value.size(0), 0))
     terms = score_terms(attention, edges, query, key)
     weights = listed = softmax(attention, edges, terms, sources, key.size(1) // attention.heads)
     if shown is not None and attention.kind == "dot":

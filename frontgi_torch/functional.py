@@ -495,6 +495,7 @@ def learned_neighbours(
         None if queries is None else searchable(queries),
         batch=batch,
         query_batch=None if queries is None else query_batch,
+        method="auto_in_layer",
     )
     taint = (space.detach() * 0).sum(1, keepdim=True)
     if queries is not None:

@@ -1,12 +1,13 @@
 """The maths of the layers that take several hops over one graph. All of it can be scripted."""
 
-from typing import List, Optional
+from typing import Any, List, Optional
 
 import torch
 from torch import Tensor
 
-from frontgi_torch import functional
-from frontgi_torch.ops import Dense, Edges
+from frontgi_torch import functional, ops
+from frontgi_torch.ops import Dense, Edges, adjoint, cuda
+from frontgi_torch.ops.autograd import varies
 from frontgi_torch.ops.edges import real_dtype
 
 
@@ -27,12 +28,44 @@ def hop(x: Tensor, edges: Edges, root: Tensor, root_scale: float = 1.0) -> Tenso
     return functional.propagate(x, edges, root.to(x.dtype), _number(root_scale, x))
 
 
+def _teleported(x: Tensor, damped: Edges, hops: int, alpha: float) -> Tensor:
+    out, share = x, _number(alpha, x)
+    for _ in range(hops):
+        out = functional.propagate(out, damped, x, share)
+    return out
+
+
+class _Teleporting(torch.autograd.Function):
+    """The result is a polynomial in the hop, so the gradient is the same polynomial in its adjoint.
+
+    Backward then adds up no gradients of the start, which would take two passes for each hop.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, damped: Edges, hops: int, alpha: float) -> Tensor:
+        ctx.save_for_backward(*damped[:5], *damped[6:])
+        ctx.options = damped.reduce, hops, alpha
+        return _teleported(x, damped, hops, alpha)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Optional[Tensor], ...]:
+        saved, (reduce, hops, alpha) = ctx.saved_tensors, ctx.options
+        back = adjoint(Edges._make((*saved[:5], reduce, *saved[5:])), grad)
+        return _teleported(grad, back, hops, alpha), None, None, None
+
+
+def _is_one_node(x: Tensor, edges: Edges, hops: int) -> bool:
+    is_linear = ops.is_linear(edges) and not varies(*edges[6:])
+    return cuda.is_eager_on_gpu(x) and x.dim() == 2 and hops > 0 and is_linear
+
+
 def teleporting(x: Tensor, edges: Edges, hops: int, alpha: float) -> Tensor:
     """Personalised PageRank: each hop returns a share ``alpha`` of the start."""
-    out, damped = x, times(edges, 1 - alpha, x)
-    for _ in range(hops):
-        out = hop(out, damped, x, alpha)
-    return out
+    damped = times(edges, 1 - alpha, x)
+    if not torch.jit.is_scripting():
+        if _is_one_node(x, damped, hops):
+            return _Teleporting.apply(x, damped, hops, alpha)
+    return _teleported(x, damped, hops, alpha)
 
 
 def mean_of_hops(x: Tensor, edges: Edges, hops: int, alpha: float) -> Tensor:

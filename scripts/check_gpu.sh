@@ -1,18 +1,20 @@
 #!/usr/bin/env bash
 # Builds, tests, sanitizes and benchmarks on a GPU, with the Python that is installed and no network.
-# It needs torch, PyG, pytest, pytest-xdist, ninja, matplotlib, tabulate and tqdm.
+# It needs torch, PyG, pytest and pytest-xdist, and ninja to build. A missing peer skips its cases.
 #
 #   scripts/check_gpu.sh [--quick] [STEP...]
 #
-#   --quick       a share of each step, without the sanitizers, in eight minutes at most
+#   --quick       a share of each step, without the sanitizers or compiled peers, in nine minutes at most
 #   STEP          any of STEPS below, or all of them
 #   DATA=folder   holds graphs/ and points/; without it, inputs are generated
+#   DEVICE=cpu    tries the tests and benchmarks without a GPU, on tiny inputs
 #   OUT=folder    receives gpu-check.tar.gz, and the summary.txt that it holds (results/)
 #
 # Each step has a time limit, and runs whatever became of the others.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1 TQDM_DISABLE=1
+DEVICE=${DEVICE:-cuda}
 
 # A step, and its seconds in a full run and in a quick one.
 STEPS="
@@ -23,12 +25,13 @@ test       580  70
 memcheck   580   0
 racecheck  580   0
 synccheck  580   0
-layers     580  45
+gather     300  30
+layers     580   0
 models     580  60
-attention  580  25
+attention  580  30
 knn        580  35
-gravnet    300   0
-clouds     300   0
+gravnet    300  25
+clouds     300  25
 threads    300  15
 "
 UNSUPPORTED=77
@@ -38,7 +41,7 @@ step_build() {
 }
 
 step_check() {
-  nvidia-smi
+  [ "$DEVICE" = cpu ] || nvidia-smi
   python3 -m frontgi_torch --check
 }
 
@@ -47,7 +50,10 @@ step_cases() {
 }
 
 step_test() {
-  OMP_NUM_THREADS=2 python3 -m pytest -q --device cuda -n 8 --tb=short ${QUICK:+--share 25}
+  local share=${QUICK:+25}
+  [ "$DEVICE" = cuda ] || share=400
+  OMP_NUM_THREADS=1 python3 -m pytest -q --device="$DEVICE" -n auto --dist loadgroup --tb=short \
+    -rs --share="${share:-1}"
 }
 
 sanitize() {
@@ -62,18 +68,27 @@ step_memcheck() { sanitize memcheck; }
 step_racecheck() { sanitize racecheck; }
 step_synccheck() { sanitize synccheck; }
 
-# The suite, its kind of data, and more options.
+# The results' name, the suite, its kind of data, and more options.
 measure() {
-  python3 -m benchmarks "$1" --device cuda --seconds 0.2 ${DATA:+--data "$DATA/$2"} \
-    --out "$WORK/$1" "${@:3}"
+  local tiny=
+  [ "$DEVICE" = cuda ] || tiny="--scale 0.002 --seconds 0"
+  python3 -m benchmarks "$2" --device "$DEVICE" --seconds 0.2 ${DATA:+--data "$DATA/$3"} \
+    --out "$WORK/$1" "${@:4}" $tiny
 }
-step_layers() { measure layers graphs --inputs prepared ${QUICK:+--widths 64 256 --models GCN SAGE --scale 0.3}; }
-step_models() { measure models graphs --modes training --no-compile ${QUICK:+--only github-gcn dblp-sage hiv32-gin hiv256-gin}; }
-step_attention() { measure attention graphs ${QUICK:+--layers GATv2 --modes model --shapes 8x8 4x32}; }
-step_knn() { measure knn points ${QUICK:+--only low-rank-5M uniform-3-k30 isotropic-64 clouds-64}; }
-step_gravnet() { measure gravnet points; }
-step_clouds() { measure clouds points; }
-step_threads() { measure threads graphs --device cpu ${QUICK:+--only power-law --scale 0.2}; }
+step_gather() { measure gather gather graphs --seconds 0.05 ${QUICK:+--widths 47 128}; }
+step_layers() { measure layers layers graphs --inputs prepared; }
+step_models() {
+  measure models models graphs --modes training --only arxiv-{gcn,sage,gin,appnp,own} \
+    --precisions float32 tf32 autocast ${QUICK:+--no-compile --precisions float32}
+}
+step_attention() {
+  measure attention models graphs --modes training --only arxiv-{gat,gatv2,transformer} \
+    ${QUICK:+--no-compile}
+}
+step_knn() { measure knn knn points ${QUICK:+--only uniform-3-k30 small-events isotropic-64}; }
+step_gravnet() { measure gravnet gravnet points --layers 4 ${QUICK:+--no-peers}; }
+step_clouds() { measure clouds clouds points ${QUICK:+--only fps-few condense-clustered periodic-large}; }
+step_threads() { measure threads threads graphs --device cpu ${QUICK:+--only power-law --scale 0.2}; }
 
 # `timeout` needs a process, so each step runs in another copy of this script.
 if [ "${1:-}" = --step ]; then

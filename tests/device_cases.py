@@ -495,6 +495,17 @@ def point_clouds(on_device):
             call()
 
 
+def large_clouds(on_device):
+    """Enough points for a tree, with ties, and with clouds of very different sizes."""
+    count = 9000 if on_device is on_gpu else 2600
+    batch = (torch.arange(count) > 2).long() + (torch.arange(count) > count - 200)
+    for x in (torch.randn(count, 3), torch.randint(20, (count, 2)).double()):
+        beta = (torch.rand(count) * 50).round().to(x.dtype) / 50
+        for graphs in (None, batch):
+            assert_same(on_device, partial(frontgi_torch.fps, x, graphs, 0.01, False))
+            assert_same(on_device, partial(frontgi_torch.condense, beta, x, graphs, 0.7, 1.5))
+
+
 CASES = [
     conversion,
     aggregation,
@@ -518,6 +529,7 @@ CASES = [
     counted_rows,
     gravnet,
     point_clouds,
+    large_clouds,
 ]
 
 

@@ -10,6 +10,7 @@ import pytest
 import torch
 from support import ROOT, public_operators
 
+from benchmarks import gpu_targets
 from frontgi_torch import self_check
 from frontgi_torch.ops.rules import DECOMPOSITIONS
 
@@ -45,7 +46,7 @@ def test_a_failed_step_stops_no_other(tmp_path):
     code, summary = run_script(tmp_path, {"python3": python}, "--quick", "cases", "knn")
     assert code == 1
     assert [line.split()[-1] for line in summary.splitlines()[:3]] == ["FAILED", "sum", "passed"]
-    assert summary.count("not measured") == 8
+    assert summary.count("not measured") == len(gpu_targets.TARGETS)
     with tarfile.open(tmp_path / "gpu-check.tar.gz") as archive:
         assert {"./cases.log", "./knn.log", "./summary.txt"} <= set(archive.getnames())
 
@@ -58,10 +59,8 @@ def test_a_sanitizer_that_refuses_the_device_is_no_failure(tmp_path):
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize(("gpu", "expected"), [("a card", "2.00, MISSED"), (None, "not measured")])
+@pytest.mark.parametrize(("gpu", "expected"), [("a card", "1.50, MISSED"), (None, "not measured")])
 def test_targets_are_judged_only_by_a_gpus_figures(tmp_path, gpu, expected):
-    from benchmarks import gpu_targets
-
-    rows = [{"input": "large", "ours ms": 1.0, "edge_index ms": ms} for ms in (1.0, 4.0)]
+    rows = [gpu_targets.large_steps("float32") | {"speed-up": ratio} for ratio in (1.0, 2.25)]
     (tmp_path / "models.json").write_text(json.dumps({"machine": {"gpu": gpu}, "rows": rows}))
     assert gpu_targets.verdict(gpu_targets.TARGETS[2], tmp_path).startswith(expected)

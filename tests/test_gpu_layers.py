@@ -156,3 +156,101 @@ def test_relations_of_very_different_sizes(relations, options):
     types = (torch.rand(edge_index.size(1)) ** 4 * relations).long()
     stock = pyg.RGCNConv(6, 4, relations, **options)
     assert_like_stock(stock, lambda m, x: m(x, edge_index, types), torch.randn(NODES, 6))
+
+
+ATTENTION = [pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv]
+
+
+@pytest.mark.parametrize("shape", [(1, 4), (8, 8), (3, 12), (2, 128), (5, 40)])
+@pytest.mark.parametrize("cls", ATTENTION)
+def test_attention_in_one_pass(cls, shape):
+    edge_index, (heads, channels) = edges_with_a_hub(), shape
+    stock = cls(6, channels, heads)
+    assert_like_stock(stock, lambda m, x: m(x, edge_index), 3 * torch.randn(NODES, 6))
+
+
+@pytest.mark.parametrize("targets", [100, NODES + 50])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pyg.GATConv((6, 6), 8, 2, concat=False),
+        lambda: pyg.GATConv(6, 8, 2, add_self_loops=False),
+        lambda: pyg.GATv2Conv(6, 8, 2, share_weights=True),
+        lambda: pyg.TransformerConv(6, 8, 2, beta=True),
+    ],
+)
+def test_attention_between_two_sets(make, targets):
+    edge_index = edges_with_a_hub()
+    edge_index[1] %= targets
+
+    def call(model, x):
+        return model((x[:NODES], x[-targets:]), edge_index)
+
+    assert_like_stock(make(), call, torch.randn(NODES + 50, 6))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("cls", ATTENTION)
+def test_attention_in_16_bits(cls, dtype):
+    """The projections are exact, since a rounded one can cross the leaky ReLU's kink."""
+    edge_index, x = edges_with_a_hub(), torch.randint(-2, 3, (NODES, 6)).to(dtype)
+    stock = cls(6, 8, 2).to(dtype)
+    for parameter in stock.parameters():
+        parameter.data.mul_(8).round_().div_(8)
+    ours = outcome(frontgi_torch.convert(copy.deepcopy(stock)), lambda m, x: m(x, edge_index), x)
+    right = outcome(stock.double(), lambda m, x: m(x, edge_index), x.double())
+    for found, expected in zip(ours, right, strict=True):
+        assert_near(found, expected, 16)
+
+
+@pytest.mark.parametrize("cls", ATTENTION)
+def test_one_pass_drops_what_stored_weights_would(cls, monkeypatch):
+    edge_index, x = edges_with_a_hub(), torch.randn(NODES, 6)
+    layer = frontgi_torch.convert(cls(6, 8, 3, dropout=0.4))
+
+    def call(model, x):
+        torch.manual_seed(1)
+        return model(x, edge_index)
+
+    def penalty(model, x):
+        return torch.autograd.grad(call(model, x).sin().sum(), x, create_graph=True)[0]
+
+    in_one_pass = outcome(layer, call, x) + outcome(layer, penalty, x)
+    monkeypatch.setattr("frontgi_torch.ops.gpu_attention.fits", lambda *_: False)
+    stored = outcome(layer, call, x) + outcome(layer, penalty, x)
+    for found, right in zip(in_one_pass, stored, strict=True):
+        assert_near(found, right, 2048)
+
+
+@pytest.mark.parametrize("cls", ATTENTION)
+def test_attention_spreads_nan_as_stock_does(cls):
+    edge_index, x = edges_with_a_hub(600), torch.randn(NODES, 6)
+    x[17, 2] = torch.nan
+    stock = cls(6, 8, 2)
+    ours = frontgi_torch.convert(copy.deepcopy(stock))
+    assert torch.equal(ours(x, edge_index).isnan(), stock(x, edge_index).isnan())
+
+
+@pytest.mark.parametrize(("width", "k"), [(1, 3), (22, 40), (64, 7), (128, 33), (130, 5)])
+@pytest.mark.usefixtures("reference_search")
+def test_gravnets_backward_in_one_walk(width, k):
+    batch = (torch.arange(NODES) > 4).long()  # the first event is smaller than k
+    stock = pyg.GravNetConv(6, 5, 3, width, k).double()
+    assert_like_stock(stock, lambda m, x: m(x, batch), torch.randn(NODES, 6).double(), 1 << 14)
+
+
+@pytest.mark.parametrize("options", [{}, {"normalize": False}, {"add_self_loops": False}])
+def test_personalised_pagerank_and_its_second_derivative(options):
+    edge_index = edges_with_a_hub()
+    weight = torch.rand(edge_index.size(1)).double() / 9
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.hops = nn.Linear(4, 4), pyg.APPNP(3, 0.2, **options)
+
+        def forward(self, x):
+            out = self.hops(self.linear(x), edge_index, weight)
+            return out + torch.autograd.grad(out.sin().sum(), x, create_graph=True)[0]
+
+    assert_like_stock(Model().double(), lambda m, x: m(x), torch.randn(NODES, 4).double(), 1 << 16)

@@ -80,6 +80,7 @@ struct Search {
   Keep keep = Keep::kNearest;
   bool gives_up_when_full = false;  // one full row makes the rest of the result useless
   bool reports_all = false;         // a GPU has to wait for that
+  bool may_wait = true;  // or else bad input fails an assertion on the GPU, and nothing is reported
 
   // The list holds the query itself as an ordinary candidate, and it is moved or dropped at the
   // end.
@@ -135,6 +136,8 @@ struct SearchReport {
   }
 };
 
+inline constexpr int kGravNetFalloff = 10;
+
 // GravNet's [mean, max] of h[neighbour] * exp(-10 * distance). Negative indices are padding.
 template <class T>
 struct GravNetReduction {
@@ -149,7 +152,7 @@ struct GravNetReduction {
                                      Real<T>* weight) const {
     const int64_t source = index[row][column], edge = row * index.width + column;
     col[edge] = source < 0 ? h.rows : source < h.rows ? source : -1;
-    weight[edge] = source < 0 ? 0 : std::exp(-10 * distance[row][column]);
+    weight[edge] = source < 0 ? 0 : std::exp(-kGravNetFalloff * distance[row][column]);
   }
   Csr graph(const int32_t* rowptr, const int32_t* col) const {
     return {{rowptr}, {col}, index.rows, h.rows + 1, index.rows * index.width};

@@ -31,8 +31,29 @@ inline constexpr char kGpuEpilogueBackwardSchema[] =
 
 inline constexpr char kColumnSumsSchema[] = "_column_sums(Tensor x) -> Tensor";
 
-inline constexpr const char* kGpuSchemas[] = {kConvertGraphSchema, kWithTasksSchema,
-                                              kGpuEpilogueSchema, kGpuEpilogueBackwardSchema,
-                                              kColumnSumsSchema};
+// One-pass attention. `vectors` has a row for each of the scoring's vectors, and `kept` is
+// dropout's mask by slot and head. Forward also gives what backward needs: the normalisers and
+// sources' terms.
+#define FRONTGI_ATTEND_SCHEMA                                                                \
+  "Tensor? query, Tensor? value, Tensor? vectors, Tensor rowptr, Tensor col, Tensor? kept, " \
+  "str scoring, int heads, bool loops, float slope, float kept_scale"
+
+inline constexpr char kAttendSchema[] =
+    "_attend(Tensor key, " FRONTGI_ATTEND_SCHEMA ", Tensor? bias) -> (Tensor, Tensor, Tensor)";
+
+// Gives the gradients of the key and the query, and then of the value, or what sums to the
+// vectors'.
+inline constexpr char kAttendBackwardSchema[] =
+    "_attend_backward(Tensor grad, Tensor key, " FRONTGI_ATTEND_SCHEMA
+    ", Tensor normalisers, Tensor source_terms, Tensor t_rowptr, Tensor t_col, Tensor t_position)"
+    " -> Tensor[]";
+
+inline constexpr char kGravNetBackwardSchema[] =
+    "_gravnet_backward(Tensor grad, Tensor winner, Tensor h, Tensor index, Tensor distance)"
+    " -> (Tensor of_h, Tensor of_distance)";
+
+inline constexpr const char* kGpuSchemas[] = {
+    kConvertGraphSchema, kWithTasksSchema, kGpuEpilogueSchema,    kGpuEpilogueBackwardSchema,
+    kColumnSumsSchema,   kAttendSchema,    kAttendBackwardSchema, kGravNetBackwardSchema};
 
 }  // namespace frontgi::ops

@@ -17,17 +17,21 @@ inline Tensor neighbour_table(const Tensor& index, const Tensor& first) {
   return readable(index, ScalarType::Long);
 }
 
+inline void check_gravnet_table(Tensor& h, Tensor& index, Tensor& distance) {
+  h = features("h", h);
+  index = neighbour_table(index, h);
+  require_same_device("distance", distance, h);
+  require_matrix("distance", distance, index.size(0), index.size(1));
+  distance = readable(features("distance", distance), real_type(h.scalar_type()));
+}
+
 inline constexpr char kGravNetReduceSchema[] =
     "gravnet_reduce(Tensor h, Tensor index, Tensor distance) -> (Tensor out, Tensor winner)";
 
 template <class Device>
 std::tuple<Tensor, Tensor> gravnet_reduce_op(Tensor h, Tensor index, Tensor distance) {
   const Device device(h);
-  h = features("h", h);
-  index = neighbour_table(index, h);
-  require_same_device("distance", distance, h);
-  require_matrix("distance", distance, index.size(0), index.size(1));
-  distance = readable(features("distance", distance), real_type(h.scalar_type()));
+  check_gravnet_table(h, index, distance);
 
   const Tensor out = allocate(h, {index.size(0), 2 * h.size(1)}, h.scalar_type());
   const Tensor winner = allocate(h, {index.size(0), h.size(1)}, ScalarType::Int);

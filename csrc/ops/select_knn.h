@@ -11,7 +11,12 @@ namespace frontgi::ops {
 
 inline constexpr const char* kMethodNames[] = {"auto", "pca", "axes", "brute"};
 
+// What layers ask for. It is "auto" with the checks left to the device, so that a GPU need not
+// wait.
+inline constexpr char kMethodOfLayers[] = "auto_in_layer";
+
 inline Method parse_method(const std::string& name) {
+  if (name == kMethodOfLayers) return Method::kAuto;
   const auto found = std::ranges::find(kMethodNames, name);
   require_value(found != std::end(kMethodNames), "method is '", name,
                 "'; expected 'auto', 'pca', 'axes' or 'brute'");
@@ -69,6 +74,7 @@ struct SearchArguments {
   double radius = INFINITY;
   bool cosine;
   Method method;
+  bool may_wait;
   Keep keep = Keep::kNearest;
   bool gives_up_when_full = false, reports_all = false;
   bool may_round = false;  // a distance between integers, which then must not be used
@@ -82,7 +88,8 @@ struct SearchArguments {
         self(query_x ? Self::kNone : Self::kFirst),
         k(k),
         cosine(cosine),
-        method(parse_method(method)) {
+        method(parse_method(method)),
+        may_wait(method != kMethodOfLayers) {
     require_value(k > 0, "k must be positive, but it is ", k);
     require_value(query_x || !(query_splits || query_batch),
                   "query_splits and query_batch need queries");
@@ -107,9 +114,17 @@ struct SearchArguments {
     SearchReport report;
     dispatch_float(points.x.scalar_type(), [&]<class T>() {
       using R = Real<T>;
-      const Search<T> job{
-          points.view<T>(),   queries.view<T>(),       self, k, radius, cosine, method, keep,
-          gives_up_when_full, reports_all || may_round};
+      const Search<T> job{points.view<T>(),
+                          queries.view<T>(),
+                          self,
+                          k,
+                          radius,
+                          cosine,
+                          method,
+                          keep,
+                          gives_up_when_full,
+                          reports_all || may_round,
+                          may_wait || reports_all || may_round};
       report = select_knn(device, job,
                           Neighbours<R>{to.index, to.width, static_cast<R*>(to.distance), to.starts,
                                         to.query, to.lengths});

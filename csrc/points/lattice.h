@@ -232,7 +232,8 @@ struct PeriodicSearch {
     return between.dot(between) < radius * radius;
   }
 
-  // Calls visit(places, image) for each run of `atoms` that may be near the bin of `centre`.
+  // Calls visit(places, image) for each run of `atoms` that may be near the bin of `centre`,
+  // until one returns false.
   template <class Visit>
   FRONTGI_HOST_DEVICE void for_each_run(const Atom& centre, Visit&& visit) const {
     const auto system_from = [&](int64_t system) {
@@ -256,7 +257,7 @@ struct PeriodicSearch {
           run.begin = run.end =
               first_where(system, [&](int64_t at) { return atoms[at].key >= key; });
           while (run.end < system.end && atoms[run.end].key < key + (end - z)) ++run.end;
-          visit(run, image);
+          if (!visit(run, image)) return;
           z = end;
         }
       }

@@ -112,7 +112,8 @@ inline void pair_up(const PeriodicSearch& job, Range places, int64_t* next,
       ++bin.end;
     }
     Candidates candidates(job, bin, next, out);
-    job.for_each_run(first, candidates);
+    job.for_each_run(first,
+                     [&](Range places, Shift image) { return candidates(places, image), true; });
     candidates.flush();
   }
 }

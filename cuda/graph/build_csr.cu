@@ -16,6 +16,7 @@ struct Share {
 
   template <class Visit>
   __device__ void each(int64_t count, const Visit& visit) const {
+    FRONTGI_ROLLED
     for (int64_t index = first; index < count; index += step) visit(index);
   }
 };
@@ -239,7 +240,7 @@ void convert_again(const Gpu& gpu, const Conversion& job, const Conversion& earl
   const DeviceBuffer<uint32_t> has_changed(gpu, 1);
   fill_bytes(gpu, has_changed.data(), 0, sizeof(uint32_t));
   const int64_t items = std::max({job.list.edges, job.list.targets, job.list.sources});
-  FRONTGI_LAUNCH(gpu, Grid::of_threads(ceil_div(items, 4)), copy_and_compare, job, earlier,
+  FRONTGI_LAUNCH(gpu, Grid::of_threads(items + 1), copy_and_compare, job, earlier,
                  has_changed.data());
   run_in_block(gpu, job, has_changed.data());
 }

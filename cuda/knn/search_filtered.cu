@@ -9,7 +9,7 @@
 namespace frontgi::gpu {
 namespace {
 
-constexpr int kTileQueries = 16, kLeastSpares = 8;
+constexpr int kTileQueries = Patch::kRows, kLeastSpares = 8;
 
 // Points less a centre, which keeps their norms, and so the product's error, small.
 struct Centred {
@@ -22,10 +22,12 @@ struct FilteredSearch {
   Queries<float> queries;
   Bins<float> bins;
   Matrix<const float> points;
-  const float *query_rows, *query_floors, *point_floors;
-  Strips<float> strips;  // a bin is a strip
+  const Word* query_rows;
+  const float *query_floors, *point_floors;
+  Strips strips;  // a bin is a strip
   ListSpace<float> space;
-  int32_t listed;
+  int32_t listed, parts;
+  Candidate<float>* bounds;  // [position][part][listed]
   bool* answered;
 };
 
@@ -50,11 +52,11 @@ __device__ float floor_of(float squared_norm, int64_t dimensions) {
 
 // A warp for each position, padding included. Queries become rows, and points become strips.
 __global__ void centre_points(Matrix<const float> rows, const float* centre, Centred job,
-                              float* as_rows, Strips<float> strips) {
+                              Word* as_rows, Strips strips) {
   const int64_t position = thread_index() / kWarp, words = strips.steps * kStepWords;
   float norm = 0;
   for (int64_t word = lane_index(); word < words; word += kWarp) {
-    Word<float> values = {};
+    Word values = {};
     FRONTGI_UNROLL
     for (int c = 0; c < 4; ++c) {
       const int64_t axis = 4 * word + c;
@@ -63,9 +65,9 @@ __global__ void centre_points(Matrix<const float> rows, const float* centre, Cen
       norm += values.at[c] * values.at[c];
     }
     if (as_rows) {
-      reinterpret_cast<Word<float>*>(as_rows)[position * words + word] = values;
+      as_rows[position * words + word] = rounded(values);
     } else {
-      strips.set(position, word, values);
+      strips.set(position, word, rounded(values));
     }
   }
   norm = sum_lanes(norm);
@@ -78,17 +80,21 @@ struct Workspace {
   float bounds[kTileQueries][kBin + 1];  // the odd stride spreads a patch over the banks
 };
 
-// Fills each query's list with the least bounds.
-__device__ void list_bounds(const FilteredSearch& job, Range tile, Workspace& shared) {
+// Lists the least bounds of a tile of queries, among one part of their bins. The warps of a block
+// have the same part, and so share its strips in L1.
+__global__ void __launch_bounds__(ListSpace<float>::kWarps* kWarp, 4)
+    filter_tiles(const __grid_constant__ FilteredSearch job) {
+  const int64_t part = blockIdx.x % job.parts;
+  const Range tile = Range{0, job.queries.rows.rows}.piece(
+      blockIdx.x / job.parts * job.space.kWarps + threadIdx.x / kWarp, kTileQueries);
+  if (tile.size() <= 0) return;
+  Workspace& shared = *reinterpret_cast<Workspace*>(job.space.extra());
   const auto list = [&](int query) { return job.space.list<false>(query, job.listed); };
   const Range bins =
-      start_tile<kTileQueries>(job.queries, tile, job.bins.points, shared.findable, list);
-  const int depth = job.strips.steps * kStepDepth<float>;
-  // The patch only reads them. They stay in L1.
-  const Tile<float> rows{const_cast<float*>(job.query_rows) + tile.begin * depth, depth};
+      start_tile<kTileQueries>(job.queries, tile, job.bins.points, shared.findable, list)
+          .part(part, job.parts);
   for (int64_t bin = bins.begin; bin < bins.end; ++bin) {
-    Patch<float, kTileQueries> patch;
-    patch.add(rows, job.strips, bin, 0, job.strips.steps);
+    const Patch patch(job.query_rows + tile.begin * job.strips.steps * kStepWords, job.strips, bin);
     __syncwarp();
     FRONTGI_UNROLL
     for (int row = 0; row < patch.kLaneRows; ++row) {
@@ -106,13 +112,26 @@ __device__ void list_bounds(const FilteredSearch& job, Range tile, Workspace& sh
                          shared.findable[query].hold(position) ? id : -1});
     }
   }
+  for (int query = 0; query < tile.size(); ++query) {
+    Candidate<float>* const kept =
+        job.bounds + ((tile.begin + query) * job.parts + part) * job.listed;
+    for (int place = lane_index(); place < job.listed; place += kWarp)
+      kept[place] = list(query)[place];
+  }
 }
 
-__device__ void measure_listed(const FilteredSearch& job, int query, int32_t row) {
+// A warp for each query joins the parts' lists, and measures the points that remain.
+__global__ void __launch_bounds__(ListSpace<float>::kWarps* kWarp)
+    measure_listed(const __grid_constant__ FilteredSearch job) {
   const Queries<float>& queries = job.queries;
-  const WarpList<float> listed = job.space.list<false>(query, job.listed),
-                        exact =
-                            job.space.list_at<false>(kTileQueries * job.listed, queries.list_size);
+  const int64_t position = thread_index() / kWarp;
+  if (position >= queries.rows.rows) return;
+  const int32_t row = queries.order[position];
+  const WarpList<float> listed = job.space.list<false>(0, job.listed),
+                        exact = job.space.list_at<false>(job.listed, queries.list_size);
+  listed.clear(queries.ball.largest_key());
+  for (int entry = lane_index(); entry < job.parts * job.listed; entry += kWarp)
+    listed.offer(job.bounds[position * job.parts * job.listed + entry]);
   exact.clear(queries.ball.reach);
   for (int place = lane_index(); place < job.listed; place += kWarp) {
     const int32_t id = listed[place].id == kVacant ? -1 : listed[place].id;
@@ -129,15 +148,6 @@ __device__ void measure_listed(const FilteredSearch& job, int query, int32_t row
   if (lane_index() == 0) job.answered[row] = proven;
 }
 
-__global__ void __launch_bounds__(ListSpace<float>::kWarps* kWarp, 4)
-    filter_tiles(const __grid_constant__ FilteredSearch job) {
-  const Range tile = Range{0, job.queries.rows.rows}.piece(thread_index() / kWarp, kTileQueries);
-  if (tile.size() <= 0) return;
-  list_bounds(job, tile, *reinterpret_cast<Workspace*>(job.space.extra()));
-  for (int query = 0; query < tile.size(); ++query)
-    measure_listed(job, query, job.queries.order[tile.begin + query]);
-}
-
 }  // namespace
 
 DeviceBuffer<bool> search_filtered(const Gpu& gpu, const Queries<float>& queries,
@@ -146,23 +156,27 @@ DeviceBuffer<bool> search_filtered(const Gpu& gpu, const Queries<float>& queries
   const int64_t count = queries.rows.rows, dimensions = bins.dimensions;
   const int64_t tiles = ceil_div(count, kTileQueries),
                 listed = round_up(queries.list_size + kLeastSpares, kWarp);
-  const ListSpace<float> space{kTileQueries * listed + queries.list_size, nullptr,
-                               sizeof(Workspace)};
-  const Grid grid{ceil_div(tiles, space.kWarps), space.kWarps * kWarp,
-                  space.kWarps * space.bytes_per_warp()};
-  // Few dimensions are as quickly measured, and few queries are better split among many warps.
+  const ListSpace<float> space{kTileQueries * listed, nullptr, sizeof(Workspace)},
+      measuring{listed + queries.list_size, nullptr, 0};
+  const int64_t blocks = ceil_div(tiles, space.kWarps), wave = 4 * gpu.limits.multiprocessors;
+  const int64_t parts = std::max<int64_t>(
+      std::min<double>(tune("WAVES", 1) * wave / blocks, group_size / (8 * listed)), 1);
+  const Grid grid{blocks * parts, space.kWarps * kWarp, space.kWarps * space.bytes_per_warp()};
+  // Few dimensions are as quickly measured, and so is a small search.
   if (queries.ball.keep != Keep::kNearest || dimensions < 16 || dimensions > 1 << 16 ||
-      group_size < 4 * listed || grid.blocks < gpu.limits.multiprocessors ||
-      grid.shared_bytes > gpu.limits.shared_bytes)
+      group_size < 4 * listed || count * group_size * dimensions < 0x1p16 * wave ||
+      count < kTileQueries || grid.shared_bytes > gpu.limits.shared_bytes)
     return {};
 
-  const int64_t steps = steps_of<float>(dimensions), padded_queries = round_up(count, kBin),
+  const int64_t steps = ceil_div(dimensions, kStepDepth), padded_queries = round_up(count, kBin),
                 padded_points = round_up(bins.points, kBin);
   const DeviceBuffer<float> centre(gpu, dimensions), query_floors(gpu, padded_queries),
-      point_floors(gpu, padded_points), query_rows(gpu, padded_queries * steps * kStepDepth<float>);
-  const DeviceBuffer<Word<float>> words(gpu, Strips<float>::words_for(bins.points, steps));
+      point_floors(gpu, padded_points);
+  const DeviceBuffer<Word> query_rows(gpu, padded_queries * steps * kStepWords),
+      words(gpu, Strips::words_for(bins.points, steps));
   // Whatever torch allows: the margin covers TF32, and no distance comes from the product.
-  const Strips<float> strips{words.data(), steps, true};
+  const Strips strips{words.data(), steps};
+  const DeviceBuffer<Candidate<float>> bounds(gpu, count * parts * listed);
   const DeviceBuffer<bool> answered(gpu, count);
 
   FRONTGI_LAUNCH(gpu, Grid::of_threads(dimensions), find_centre, points.rows, centre.data());
@@ -172,10 +186,15 @@ DeviceBuffer<bool> search_filtered(const Gpu& gpu, const Queries<float>& queries
   FRONTGI_LAUNCH(gpu, Grid::of_threads(padded_points * kWarp), centre_points, points.rows,
                  centre.data(), Centred{points.order.data(), bins.points, point_floors.data()},
                  nullptr, strips);
-  FRONTGI_LAUNCH(gpu, grid, filter_tiles,
-                 FilteredSearch{queries, bins, points.rows, query_rows.data(), query_floors.data(),
-                                point_floors.data(), strips, space, static_cast<int32_t>(listed),
-                                answered.data()});
+  FilteredSearch job{
+      queries, bins,  points.rows,     query_rows.data(), query_floors.data(), point_floors.data(),
+      strips,  space, int32_t(listed), int32_t(parts),    bounds.data(),       answered.data()};
+  FRONTGI_LAUNCH(gpu, grid, filter_tiles, job);
+  job.space = measuring;
+  FRONTGI_LAUNCH(gpu,
+                 (Grid{ceil_div(count, space.kWarps), grid.threads,
+                       space.kWarps * measuring.bytes_per_warp()}),
+                 measure_listed, job);
   return answered;
 }
 

@@ -13,13 +13,20 @@ static_assert(kBin == kWarp);
 
 struct Faults {
   uint32_t bad_point = kNone, bad_split = kNone, bad_batch = kNone;
+
+  __device__ void assert_none() const {
+    assert_on_device(bad_point == kNone,
+                     "a point of a search is so large that distances could overflow");
+    assert_on_device(bad_split == kNone, "row_splits must rise from 0 to the point count");
+    assert_on_device(bad_batch == kNone, "batch must be between 0 and 2^31 - 2");
+  }
 };
 
 // All that the host reads, in its one wait.
 struct Census {
   Faults points, queries;
   unsigned long long pairs = 0, edges = 0, full_rows = 0, longest_row = 0, candidates = 0;
-  uint32_t found_far = 0;
+  uint32_t found_far = 0, largest_group = 0;
   FrameChoice choice;
 };
 
@@ -104,8 +111,11 @@ DeviceBuffer<bool> hide_excess_copies(const Gpu& gpu, const SortedPoints<R>& poi
                                       const bool* mask, int64_t list_size);
 
 // Reorders the points within their groups, so that each aligned run of positions is compact.
+// It takes one launch if `largest_group`, which may be an overestimate, is at most this.
+inline constexpr int kMostSplitInBlock = 4096;
 template <class R>
-void sort_into_bins(const Gpu& gpu, SortedPoints<R>& points, Matrix<const R> projected);
+void sort_into_bins(const Gpu& gpu, SortedPoints<R>& points, Matrix<const R> projected,
+                    int64_t largest_group);
 
 template <class R>
 struct BoxedBins {

@@ -2,7 +2,7 @@
 // L1. For each, its lanes test the children of a node at once, nearest first, or measure a bin at
 // once.
 
-#include "cuda/knn/warp_list.h"
+#include "cuda/knn/register_list.h"
 
 namespace frontgi::gpu {
 namespace {
@@ -19,12 +19,10 @@ struct TreeSearch {
 };
 
 // Dimensions is 0 where it is known only at run time; otherwise the frame has as many components.
-template <class R, Keep Kept, int Dimensions>
+template <class R, Keep Kept, int Dimensions, class List>
 class Walk {
  public:
-  using List = std::conditional_t<Kept == Keep::kCount, WarpCount<R>&, const WarpList<R>>;
-
-  __device__ Walk(const TreeSearch<R>& job, int32_t query, List list)
+  __device__ Walk(const TreeSearch<R>& job, int32_t query, List& list)
       : job_(job),
         point_(job.queries.rows[query]),
         position_(job.projected[query]),
@@ -113,13 +111,17 @@ class Walk {
   const TreeSearch<R>& job_;
   const R *const point_, *const position_;
   const Positions findable_;
-  List list_;
+  List& list_;
   // [level][lane]: the best that each lane's child could hold, or infinity once it has been visited
   Candidate<R>* const bounds_;
 };
 
-template <class R, Keep Kept, int Dimensions, bool Spilled>
-__global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp, sizeof(R) == 4 && !Spilled ? 8 : 4)
+// Where a query's list is while it walks. The first two count the registers' rows.
+enum Home { kOneRow = 1, kTwoRows, kShared, kSpilled };
+
+template <class R, Keep Kept, int Dimensions, Home In>
+__global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp,
+                                  sizeof(R) == 4 && In != kSpilled ? 8 : 4)
     walk_tree(const __grid_constant__ TreeSearch<R> job) {
   const Queries<R>& queries = job.queries;
   unsigned long long measured = 0;
@@ -130,21 +132,37 @@ __global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp, sizeof(R) == 4 &&
       const int32_t query = queries.order[position];
       // A short row of an edge list does not pay for the longest. The one more is for the query.
       const int32_t size = lesser<int64_t>(queries.list_size, queries.out.places(query).size() + 1);
-      const WarpList<R> list = job.space.template list<Spilled>(0, size);
-      list.clear(queries.ball.largest_key());
-      measured += Walk<R, Kept, Dimensions>(job, query, list).run();
+      WarpList<R> list = job.space.template list<In == kSpilled>(0, size);
+      if constexpr (In < kShared) {
+        RegisterList<In> held(queries.ball.largest_key(), size);
+        measured += Walk<R, Kept, Dimensions, RegisterList<In>>(job, query, held).run();
+        held.copy_to(list);
+      } else {
+        list.clear(queries.ball.largest_key());
+        measured += Walk<R, Kept, Dimensions, WarpList<R>>(job, query, list).run();
+      }
       list.answer(queries, query);
     }
   }
   if (queries.tally && lane_index() == 0) atomicAdd(&queries.tally->candidates, measured * kBin);
 }
 
-template <class R, Keep Kept>
-auto walk_for(int64_t dimensions, bool spilled) {
+template <class R, Keep Kept, Home In>
+auto walk_in(int64_t dimensions) {
   void (*const by_dimensions[])(TreeSearch<R>) = {
-      walk_tree<R, Kept, 0, false>, walk_tree<R, Kept, 0, false>, walk_tree<R, Kept, 2, false>,
-      walk_tree<R, Kept, 3, false>, walk_tree<R, Kept, 4, false>, walk_tree<R, Kept, 5, false>};
-  return spilled ? walk_tree<R, Kept, 0, true> : by_dimensions[dimensions <= 5 ? dimensions : 0];
+      walk_tree<R, Kept, 0, In>, walk_tree<R, Kept, 0, In>, walk_tree<R, Kept, 2, In>,
+      walk_tree<R, Kept, 3, In>, walk_tree<R, Kept, 4, In>, walk_tree<R, Kept, 5, In>};
+  return by_dimensions[dimensions <= 5 ? dimensions : 0];
+}
+
+// Only the usual lists, short ones of floats, have a kernel for each number of dimensions.
+template <class R, Keep Kept>
+auto walk_for(int64_t dimensions, int32_t size, bool spilled) {
+  if constexpr (std::is_same_v<R, float>) {
+    if (size <= kWarp) return walk_in<R, Kept, kOneRow>(dimensions);
+    if (size <= 2 * kWarp) return walk_in<R, Kept, kTwoRows>(dimensions);
+  }
+  return spilled ? walk_tree<R, Kept, 0, kSpilled> : walk_tree<R, Kept, 0, kShared>;
 }
 
 // A warp per query. They stop counting once there are more edges than could be listed.
@@ -156,7 +174,7 @@ __global__ void __launch_bounds__(ListSpace<R>::kWarps* kWarp)
   const volatile unsigned long long& edges = queries.tally->edges;
   if (position >= queries.rows.rows || __ballot_sync(kAllLanes, edges > kMaxCount)) return;
   WarpCount<R> count(queries);
-  Walk<R, Keep::kCount, 0>(job, queries.order[position], count).run();
+  Walk<R, Keep::kCount, 0, WarpCount<R>>(job, queries.order[position], count).run();
   count.answer(queries, queries.order[position]);
 }
 
@@ -179,9 +197,10 @@ void search_tree(const Gpu& gpu, const Queries<R>& queries, Matrix<const R> proj
   const int queries_per_warp =
       std::clamp<int64_t>(count / (256 * gpu.limits.multiprocessors), 1, kBin);
   const ListLaunch<R> lists(gpu, ceil_div(count, queries_per_warp), queries.list_size, kBoundBytes);
-  const auto kernel = queries.ball.keep == Keep::kLowest
-                          ? walk_for<R, Keep::kLowest>(bins.dimensions, lists.space.spilled)
-                          : walk_for<R, Keep::kNearest>(bins.dimensions, lists.space.spilled);
+  const auto kernel =
+      queries.ball.keep == Keep::kLowest
+          ? walk_for<R, Keep::kLowest>(bins.dimensions, queries.list_size, lists.space.spilled)
+          : walk_for<R, Keep::kNearest>(bins.dimensions, queries.list_size, lists.space.spilled);
   launch(gpu, "walk_tree", lists.grid, kernel,
          TreeSearch<R>{queries, projected, bins, boxes, margin, lists.space, queries_per_warp});
 }

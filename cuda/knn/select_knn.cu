@@ -1,4 +1,5 @@
-// Takes a census of the input, waits for it once, and chooses between the tree and brute force.
+// Takes a census of the input, waits for it once if it may, and chooses between the tree and brute
+// force.
 
 #include "cuda/kernels.h"
 #include "cuda/knn/search_state.h"
@@ -36,19 +37,32 @@ __global__ void locate_groups(const uint32_t* query_groups, int64_t queries,
   }
   const unsigned long long full_rows =
       __popc(__ballot_sync(kAllLanes, static_cast<int64_t>(edges) == length.k));
+  const uint32_t largest = ~warp_least(~uint32_t(size));
   size = sum_lanes(size);
   edges = sum_lanes(edges);
   if (lane_index() != 0) return;
   atomicAdd(&census->pairs, size);
+  atomicMax(&census->largest_group, largest);
   atomicAdd(&census->edges, edges);
   atomicAdd(&census->full_rows, full_rows);
 }
 
-// An estimate: a tree's hundred launches take a millisecond, in which a large GPU does 2e10
-// operations.
-FRONTGI_HOST_DEVICE bool brute_force_is_cheap(double pairs, int64_t points, int64_t dimensions) {
-  return pairs * (3 * dimensions + 40) < 2e10 + 1e5 * points;
+__global__ void assert_no_faults(const Census* census) {
+  census->points.assert_none();
+  census->queries.assert_none();
 }
+
+// By measurement on an H100. Building a tree takes as long as 2e9 of brute force's operations, and
+// walking it at least as long as measuring 100 points for each dimension.
+FRONTGI_HOST_DEVICE bool brute_force_is_cheap(double pairs, int64_t points, int64_t dimensions) {
+  return (pairs - 100.0 * dimensions * points) * (3 * dimensions + 40) < 2e9;
+}
+
+// So many dimensions prune well enough even if they are isotropic.
+constexpr int64_t kMostAlwaysPruned = 12;
+
+// In so few, estimating a rotation takes longer than the rotation can save one event.
+constexpr int64_t kMostUnrotatedInLayers = 6;
 
 struct OneBlock {
   template <class Step>
@@ -103,7 +117,7 @@ class Searcher {
         query_count_(job.queries.x.rows),
         dimensions_(job.points.x.width),
         // A radius search has to wait at its end, to count its edges, so it chooses by shape alone.
-        waits_first_(std::isinf(job.radius) && job.keep != Keep::kCount),
+        waits_first_(job.may_wait && std::isinf(job.radius) && job.keep != Keep::kCount),
         census_(gpu, 1),
         frame_(Frame::for_points(point_count_, dimensions_)) {}
 
@@ -116,25 +130,34 @@ class Searcher {
              !brute_force_is_cheap(census.pairs, point_count_, dimensions_);
     };
     const bool may_prune = census.pairs > 0 && (must_prune || tree_may_pay());
-    if (may_prune && needs_estimate(dimensions_, job_.method)) {
+    // Without a wait, the host cannot learn what the estimate says of pruning.
+    const bool estimates =
+        job_.may_wait || (dimensions_ > kMostUnrotatedInLayers && dimensions_ <= kMostAlwaysPruned);
+    if (may_prune && estimates && needs_estimate(dimensions_, job_.method)) {
       frame_memory_ = {gpu_, frame_.doubles()};
       frame_.memory = frame_memory_.data();
       FRONTGI_LAUNCH(gpu_, (Grid{1, 512}), estimate_frame<R>, frame_, points_.rows, query_count_,
                      job_.method, must_prune || !waits_first_, census_.data());
     }
     if (waits_first_) census = wait_for_census();
+    if (!job_.may_wait) FRONTGI_LAUNCH(gpu_, (Grid{1, 1}), assert_no_faults, census_.data());
 
-    // A dozen dimensions prune well enough even if they are isotropic.
     const bool prunes =
-        may_prune &&
-        (must_prune || (tree_may_pay() && (dimensions_ <= 12 || census.choice.prunes)));
-    const bool waits_last = !waits_first_ || job_.reports_all;
-    const Queries<R> queries{queries_side().rows, nullptr,   findable_.data(),
-                             job_.queries.mask,   job_.self, static_cast<int32_t>(job_.list_size()),
-                             job_.ball(),         out,       waits_last ? census_.data() : nullptr,
-                             !waits_first_};
+        may_prune && (must_prune || (tree_may_pay() && (dimensions_ <= kMostAlwaysPruned ||
+                                                        (job_.may_wait && census.choice.prunes))));
+    const bool waits_last = job_.may_wait && (!waits_first_ || job_.reports_all);
+    const Queries<R> queries{queries_side().rows,
+                             nullptr,
+                             findable_.data(),
+                             job_.queries.mask,
+                             job_.self,
+                             static_cast<int32_t>(job_.list_size()),
+                             job_.ball(),
+                             out,
+                             waits_last ? census_.data() : nullptr,
+                             waits_last && !waits_first_};
     if (prunes) {
-      search_by_tree(queries);
+      search_by_tree(queries, census);
     } else if (query_count_ > 0 && !counts) {
       search_by_brute_force(queries, 1.0 * census.pairs / query_count_);
     }
@@ -158,6 +181,7 @@ class Searcher {
     const RowLength length{job_.k, job_.self == Self::kExcluded && point_count_ > 0};
     Census ungrouped;
     ungrouped.pairs = point_count_ * query_count_;
+    ungrouped.largest_group = point_count_;
     ungrouped.edges = waits_first_ ? query_count_ * length(point_count_) : 0;
     ungrouped.full_rows = waits_first_ && length(point_count_) == job_.k ? query_count_ : 0;
     const bool grouped =
@@ -194,13 +218,17 @@ class Searcher {
     return out.read_only();
   }
 
-  void search_by_tree(Queries<R> queries) {
+  void search_by_tree(Queries<R> queries, const Census& census) {
     DeviceBuffer<R> point_storage, query_storage;
     const Matrix<const R> projected = project_into(point_storage, points_.rows);
-    sort_into_bins(gpu_, points_, projected);
-    const PackedBins<R> bins =
-        pack_bins(gpu_, points_,
-                  hide_excess_copies(gpu_, points_, job_.points.mask, queries.list_size).data());
+    sort_into_bins(gpu_, points_, projected, census.largest_group);
+    // Along the original axes a box needs no margin, so one that holds only later copies is pruned.
+    const bool may_be_rotated = frame_.memory && (!waits_first_ || census.choice.rotated);
+    const bool hides = may_be_rotated || dimensions_ > kMaxComponents;
+    const DeviceBuffer<bool> findable =
+        hides ? hide_excess_copies(gpu_, points_, job_.points.mask, queries.list_size)
+              : DeviceBuffer<bool>();
+    const PackedBins<R> bins = pack_bins(gpu_, points_, hides ? findable.data() : job_.points.mask);
     const BoxedBins<R> boxes = box_bins(gpu_, bins.view, projected);
     queries.order = queries_side().order.data();
     search_tree(gpu_, queries,

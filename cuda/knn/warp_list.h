@@ -42,6 +42,8 @@ class WarpList {
   __device__ Candidate<R> worst() const { return entries_[size_ - 1]; }
   __device__ Candidate<R> operator[](int64_t place) const { return entries_[place]; }
 
+  __device__ void set(int32_t place, Candidate<R> entry) const { entries_[place] = entry; }
+
   // Each lane offers one candidate, or none with a negative id. All are merged in one step: an
   // entry moves back by the number of arrivals that belong at or before it.
   __device__ void offer(Candidate<R> mine) const {

@@ -1,7 +1,9 @@
 // Gives the operators their CUDA kernels. Schemas, checks and allocation are the CPU's own.
 
+#include "cuda/ops/attend.h"
 #include "cuda/ops/convert_graph.h"
 #include "cuda/ops/epilogue.h"
+#include "cuda/ops/gravnet.h"
 #include "cuda/ops/products.h"
 #include "ops/gpu_schemas.h"
 #include "ops/operators.h"
@@ -24,7 +26,10 @@ STABLE_TORCH_LIBRARY_IMPL(frontgi, CUDA, library) {
                          {kWithTasksSchema, FRONTGI_BOX(&with_tasks_op)},
                          {kGpuEpilogueSchema, FRONTGI_BOX(&gpu_epilogue_op)},
                          {kGpuEpilogueBackwardSchema, FRONTGI_BOX(&gpu_epilogue_backward_op)},
-                         {kColumnSumsSchema, FRONTGI_BOX(&column_sums_op)}});
+                         {kColumnSumsSchema, FRONTGI_BOX(&column_sums_op)},
+                         {kAttendSchema, FRONTGI_BOX(&attend_op)},
+                         {kAttendBackwardSchema, FRONTGI_BOX(&attend_backward_op)},
+                         {kGravNetBackwardSchema, FRONTGI_BOX(&gravnet_backward_op)}});
   for (const Operator& op : all) library.impl(op.name().c_str(), op.kernel);
 }
 

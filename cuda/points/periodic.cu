@@ -38,14 +38,20 @@ __global__ void arrange_atoms(const Atom* atoms, const int32_t* rows, int64_t co
   if (thread_index() < count) out[thread_index()] = atoms[rows[thread_index()]];
 }
 
-// Without `out`, it writes each atom's count to `starts`.
-__global__ void pair_up(PeriodicSearch job, int64_t* starts, PeriodicEdges out) {
+// An atom adds its pairs to the running total in batches of this many.
+constexpr int64_t kReported = 256;
+
+// Without `out`, it writes each atom's count to `starts`. Counting stops once `total` is past the
+// limit, and the counts then add up to more than that too.
+__global__ void pair_up(PeriodicSearch job, int64_t* starts, unsigned long long* total,
+                        PeriodicEdges out) {
   if (thread_index() >= job.pos.rows) return;
+  bool is_hopeless = false;
   const Atom target = job.atoms[thread_index()];
   int64_t next = out.source ? starts[target.row] : 0;
   job.for_each_run(target, [&](Range places, Shift image) {
     const Vec3 centre = target.wrapped - job.lattice_of(target).offset_of(image);
-    for (int64_t place = places.begin; place < places.end; ++place) {
+    for (int64_t place = places.begin; place < places.end && !is_hopeless; ++place) {
       const Atom& source = job.atoms[place];
       const double distance = (source.wrapped - centre).dot(source.wrapped - centre);
       if (distance >= job.surely_outside()) continue;
@@ -53,8 +59,10 @@ __global__ void pair_up(PeriodicSearch job, int64_t* starts, PeriodicEdges out) 
       const bool is_sure = distance > 0 && distance < job.surely_inside();
       if (!is_sure && !job.is_edge(source.row, target, shift)) continue;
       if (out.source) out.write(next, source.row, target.row, shift);
-      ++next;
+      if (++next % kReported == 0 && !out.source)
+        is_hopeless = atomicAdd(total, 0ull + kReported) > 0ull + kMaxCount;
     }
+    return !is_hopeless;
   });
   if (!out.source) starts[target.row] = next;
 }
@@ -95,14 +103,16 @@ void periodic_edges(const Gpu& gpu, PeriodicSearch job, const AllocateEdges& all
   job.atoms = atoms.data();
 
   const int64_t count = job.pos.rows;
-  const DeviceBuffer<int64_t> starts(gpu, count + 1);
-  fill_bytes(gpu, starts.data() + count, 0, sizeof(int64_t));
-  FRONTGI_LAUNCH(gpu, Grid::of_threads(count), pair_up, job, starts.data(), PeriodicEdges{});
+  const DeviceBuffer<int64_t> starts(gpu, count + 2);
+  auto* const total = reinterpret_cast<unsigned long long*>(starts.data() + count + 1);
+  fill_bytes(gpu, starts.data() + count, 0, 2 * sizeof(int64_t));
+  FRONTGI_LAUNCH(gpu, Grid::of_threads(count), pair_up, job, starts.data(), total, PeriodicEdges{});
   exclusive_sum(gpu, starts.data(), count + 1);
   const int64_t edges = read_back(gpu, starts.data() + count);
   require_countable_pairs(edges);
   const PeriodicEdges out = allocate(edges);
-  if (edges > 0) FRONTGI_LAUNCH(gpu, Grid::of_threads(count), pair_up, job, starts.data(), out);
+  if (edges > 0)
+    FRONTGI_LAUNCH(gpu, Grid::of_threads(count), pair_up, job, starts.data(), total, out);
 }
 
 }  // namespace frontgi::gpu

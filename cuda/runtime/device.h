@@ -62,6 +62,24 @@ __device__ T sum_lanes(T value, int lanes = kWarp) {
   return reduce_lanes(value, lanes, [](T first, T second) { return first + second; });
 }
 
+// The lanes of this thread's group, which is an aligned run of `lanes`. Its threads hold
+// consecutive blocks of a row, and have left if the row has no more than `blocks`.
+__device__ inline uint32_t group_mask(int32_t block, int32_t blocks, int lanes) {
+  const int present = lesser(blocks - (block & ~(lanes - 1)), lanes);
+  return kAllLanes >> (kWarp - present) << (lane_index() & ~(lanes - 1));
+}
+
+// Over each aligned run of 2^bits lanes, where only one group of the warp need make the call.
+template <class R>
+FRONTGI_INLINE R sum_in_group(R value, int bits, uint32_t group) {
+  FRONTGI_UNROLL
+  for (int bit = 0; bit < 5; ++bit) {
+    if (bit >= bits) break;
+    value += __shfl_xor_sync(group, value, 1 << bit);
+  }
+  return value;
+}
+
 // Many threads may do so at once. Reading first spares all but a few of them the atomic.
 __device__ inline void raise_flag(uint32_t* flag) {
   if (*flag == 0) atomicMax(flag, 1u);

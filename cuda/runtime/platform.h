@@ -81,7 +81,7 @@ __device__ __forceinline__ void finish_copies() {
 // Ends the kernel and the process's use of the GPU, as an assertion in one of torch's kernels does.
 __device__ __forceinline__ void assert_on_device(bool holds, const char* message) {
   if (holds) return;
-  __assert_fail(message, "frontgi_torch", 0, "a check of the graph");
+  __assert_fail(message, "frontgi_torch", 0, "a check of the input");
   __trap();  // tells the compiler to keep no register for a return
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Optional
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -117,20 +118,38 @@ def run(steps: list[Step], x: Tensor) -> Tensor:
     return x
 
 
+def _gains_by_joining(steps: list[Step], x: Tensor) -> bool:
+    """Whether a GPU gains by taking the first linear layer with the gather: in a fused tile, or by
+    gathering far fewer columns. Otherwise torch's own product takes less of the host."""
+    if not steps or steps[0].kind != "linear" or epilogues.is_small(x):
+        return False
+    outputs, inputs = steps[0].module.weight.shape
+    if 2 * outputs < inputs:
+        return True
+    is_cast = x.element_size() == 2 or torch.is_autocast_enabled("cuda")
+    has_tensor_cores = is_cast or torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return has_tensor_cores and max(outputs, inputs) <= (128 if is_cast else 64)
+
+
 def aggregate_into(
     steps: list[Step], x: Tensor, edges: Edges, root_scale: Optional[Tensor], root: Optional[Tensor]
 ) -> Tensor:
     """``functional.gin`` for any steps."""
     steps = active(steps)
     on_gpu = cuda.is_eager_on_gpu(x)
-    is_small = on_gpu and epilogues.is_small(x)  # so the fewest calls through Python are fastest
-    has_norm = on_gpu and _takes_bias(steps, x) and steps[1].kind == "norm"
-    if has_norm and steps[1].module.training and not is_small:
+    joins = not on_gpu or _gains_by_joining(steps, x)
+    if (
+        on_gpu
+        and joins
+        and _takes_bias(steps, x)
+        and steps[1].kind == "norm"
+        and steps[1].module.training
+    ):
         linear = steps.pop(0).module
         product = functional.gin(x, edges, [Dense(linear.weight)], root_scale, root)
         out = _with_bias(product, linear.bias, steps)
         return run(steps, out)
-    leading = [] if is_small else _take_dense_layers(steps, x)
+    leading = _take_dense_layers(steps, x) if joins else []
     out = _before(steps, functional.gin, x, edges, leading, root_scale, root)
     if not leading:  # under autocast, the peer's scale promotes the sum
         out = functional.promoted(out, root_scale)

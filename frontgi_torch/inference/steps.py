@@ -64,7 +64,9 @@ class Step:
             if self._length(key, tensor) == 1:
                 return tensor
             axis, sizes = self.axes[key] % tensor.dim(), (-1, nodes, self.first.made.run)
-            entries = torch.unflatten(tensor, axis, sizes).index_select(axis + 1, ids.to(tensor.device))
+            entries = torch.unflatten(tensor, axis, sizes).index_select(
+                axis + 1, ids.to(tensor.device)
+            )
             return entries.flatten(axis, axis + 2)
 
         nodes = self.first.recording.nodes

@@ -5,17 +5,19 @@ from typing import Any, Collection
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops import standard
+from frontgi_torch.ops import cuda, standard
 from frontgi_torch.ops.aggregate import aggregate
 from frontgi_torch.ops.autograd import Gradients
 from frontgi_torch.ops.edge_dot import edge_dot
 from frontgi_torch.ops.edges import Edges, adjoint, real_dtype, transpose_of
+from frontgi_torch.ops.last_stop import on_gpu
 from frontgi_torch.ops.library import native
 from frontgi_torch.ops.messages import NO_WINNER
 from frontgi_torch.ops.neighbour_col import table_edges, with_zero_row
 from frontgi_torch.ops.rules import define
 
 FALLOFF = 10.0
+_MOST_COLUMNS_IN_ONE_WALK = 128
 
 
 def gravnet_reduce(h: Tensor, index: Tensor, distance: Tensor) -> Tensor:
@@ -37,6 +39,11 @@ def _as_graph(call: Any) -> tuple[Edges, Tensor, Tensor, Tensor]:
 
 
 def _backward(call: Any, out: Any, grads: Any, needs: Collection[str]) -> Gradients:
+    in_one_walk = cuda.is_eager_on_gpu(grads[0]) and not torch.is_grad_enabled()
+    if in_one_walk and 0 < call.h.size(1) <= _MOST_COLUMNS_IN_ONE_WALK:
+        found = on_gpu(native._gravnet_backward.default, grads[0], out[1], *call)
+        return {name: found[name == "distance"] for name in needs}
+
     edges, padded, weight, share = _as_graph(call)
     winner, width = out[1], call.h.size(1)
     of_mean, of_max = (grads[0][:, :width] * share).to(padded.dtype), grads[0][:, width:]

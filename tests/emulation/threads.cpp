@@ -5,6 +5,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -47,6 +48,8 @@ struct Warp {
   Barrier barrier;
   uint64_t values[2][kWarp];  // by the round's parity, as a lane can be one round ahead
   LaneWords words[2][kWarp];
+  Barrier of_group[kWarp];  // by the group's first lane
+  uint64_t group_values[2][kWarp];
 };
 
 Fiber fibers[kMostThreads];
@@ -109,7 +112,10 @@ std::vector<uint32_t> in_order(int64_t count) {
   for (Fiber& fiber : fibers) {
     if (!fiber.finished) fiber.stack.reset();
   }
-  for (Warp& warp : warps) warp.barrier.arrived = 0;
+  for (Warp& warp : warps) {
+    warp.barrier.arrived = 0;
+    for (Barrier& barrier : warp.of_group) barrier.arrived = 0;
+  }
   whole_block = {0, whole_block.round + 1};
   std::free(shared);
   record("assertion");
@@ -199,11 +205,12 @@ const LaneWords* exchange_words(const uint32_t* words, int bytes) {
   return lanes;
 }
 
-const uint64_t* exchange_in_warp(uint64_t value) {
+const uint64_t* exchange_in_warp(uint64_t value, uint32_t lanes) {
   Warp& warp = warps[threadIdx.x / kWarp];
-  uint64_t* const values = warp.values[warp.barrier.round % 2];
+  Barrier& barrier = lanes == ~0u ? warp.barrier : warp.of_group[std::countr_zero(lanes)];
+  uint64_t* const values = (lanes == ~0u ? warp.values : warp.group_values)[barrier.round % 2];
   values[threadIdx.x % kWarp] = value;
-  wait_at(warp.barrier, kWarp);
+  wait_at(barrier, std::popcount(lanes));
   return values;
 }
 

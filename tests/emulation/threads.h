@@ -23,8 +23,8 @@ bool any_in_block(bool vote);  // a barrier too
 // Abandons the grid, and run_grid throws.
 [[noreturn]] void fail(const char* message);
 
-// A barrier for the warp, which returns the value that each of its lanes brought.
-const uint64_t* exchange_in_warp(uint64_t value);
+// A barrier for some lanes of the warp, which returns the value that each of them brought.
+const uint64_t* exchange_in_warp(uint64_t value, uint32_t lanes = ~0u);
 
 using LaneWords = uint32_t[8];
 const LaneWords* exchange_words(const uint32_t* words, int bytes);

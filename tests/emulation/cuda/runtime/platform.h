@@ -162,12 +162,17 @@ inline void __syncwarp() {
 }
 
 template <class T>
-T __shfl_xor_sync(uint32_t, T value, int distance) {
+T __shfl_sync(uint32_t lanes, T value, int from) {
   uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof value);
-  std::memcpy(&value, emulation::exchange_in_warp(bits) + (threadIdx.x % 32 ^ distance),
-              sizeof value);
+  if (!(lanes >> from % 32 & 1)) emulation::fail("a shuffle reads a lane that it does not name");
+  std::memcpy(&value, emulation::exchange_in_warp(bits, lanes) + from % 32, sizeof value);
   return value;
+}
+
+template <class T>
+T __shfl_xor_sync(uint32_t lanes, T value, int distance) {
+  return __shfl_sync(lanes, value, threadIdx.x % 32 ^ distance);
 }
 
 inline uint32_t __ballot_sync(uint32_t, bool vote) {
@@ -199,8 +204,8 @@ inline int __popc(uint32_t bits) {
 
 // One thread runs at a time. Only integers: the kernels must not use floating-point atomics.
 template <std::integral T>
-void atomicAdd(T* at, T value) {
-  *at += value;
+T atomicAdd(T* at, T value) {
+  return std::exchange(*at, *at + value);
 }
 
 template <std::integral T>
