@@ -47,6 +47,9 @@ function_modes = _private("torch.overrides:_get_current_function_mode_stack")
 has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook")
 DispatchMode = _private("torch.utils._python_dispatch:TorchDispatchMode")
 
+# For comparing dropout's draws without touching the default generator.
+dropout_with_generator = _private("torch:_fused_dropout")
+
 # For export.
 FunctionalTensorMode = _private("torch._subclasses.functional_tensor:FunctionalTensorMode")
 ModuleProxy = _private("torch.fx.experimental.proxy_tensor:_AttrProxy")

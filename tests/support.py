@@ -109,6 +109,12 @@ def run_python(code, *args, **options):
     return done.stdout
 
 
+GPU_ONLY = {
+    "_convert_graph", "_with_tasks", "_epilogue", "_epilogue_backward", "_column_sums",
+    "_attend", "_attend_backward", "_gravnet_backward",
+}  # fmt: skip
+
+
 def public_operators():
     names = torch._C._dispatch_get_all_op_names()
     return {name for name in names if name.startswith("frontgi::") and "::_" not in name}

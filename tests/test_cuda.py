@@ -42,6 +42,22 @@ def test_a_training_step_can_be_captured(name, prepare):
         torch.testing.assert_close(replayed, forward_and_backward(*arguments))
 
 
+@pytest.mark.parametrize("points", [300, 30_000])
+def test_a_gravnet_step_can_be_captured(points):
+    layer, x = frontgi_torch.nn.GravNetConv(5, 8, 3, 6, 10), torch.randn(points, 5)
+    batch, side = torch.arange(points) * 3 // points, torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        forward_and_backward(layer, x, batch)
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph(), stream=side):
+        replayed = forward_and_backward(layer, x, batch)
+    x.normal_(), batch.copy_(batch.flip(0) % 2)
+    captured.replay()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.testing.assert_close(replayed, forward_and_backward(layer, x, batch))
+
+
 def test_input_made_on_a_side_stream():
     edge_index, x = messy_edges(3000), torch.zeros(3000, 4)
     values = torch.randn(3000, 4)
@@ -197,7 +213,7 @@ def waits_in(step):
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.is_dgl])
-def test_no_layer_waits_where_stock_does_not(name):
+def test_no_layer_waits_where_stock_does_not(name, reference_search):
     case, (x, edge_index, weight) = CASES[name], inputs()
 
     def step_of(layer):

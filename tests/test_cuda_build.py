@@ -17,30 +17,43 @@ pytestmark = [
 
 OBJECTS = ROOT / "build/libfrontgi_cuda/cuda"
 
-# With the bytes that each may spill. The products keep a few addresses on the stack between loops.
+# With the bytes that each may spill. Those that do keep a few addresses there between loops.
 HOT_KERNELS = {
-    "walk_rows": 0,
-    "walk_hub_chunks": 0,
+    "walk_tasks.*(3Sum|6Attend|8BySource|8ByTarget)": 0,
+    "walk_tasks": 32,
     "dot_edges": 0,
     "score_slots": 0,
     "walk_tree": 0,
     "search_tiles": 0,
     "filter_tiles": 0,
-    "multiply_tiles": 32,
-    "fused_tiles": 160,
+    "apply_epilogue": 0,
+    "pull_back_epilogue": 32,
+    "11fused_tilesI": 32,
 }
+# Any other has a Factors of 1, 1 and 3, which leaves every option to run time.
+COMMON_SUM = r"walk_tasks.*3Sum.*PresenceE[02]E"
+
+
+def compiled_kernels():
+    """The name, architecture, spilled bytes and registers of each."""
+    sources = (path.relative_to(ROOT / "cuda") for path in (ROOT / "cuda").rglob("*.cu"))
+    logs = "".join((OBJECTS / f"{source}.o.log").read_text() for source in sources)
+    pattern = r"entry function '(\w+)' for 'sm_(\d+)'.*?(\d+) bytes spill stores.*?Used (\d+) reg"
+    return [(name, *map(int, numbers)) for name, *numbers in re.findall(pattern, logs, re.DOTALL)]
 
 
 def test_every_architecture_has_every_hot_kernel_within_its_registers():
-    logs = "".join(log.read_text() for log in OBJECTS.rglob("*.cu.o.log"))
-    entries = re.findall(
-        r"entry function '(\w+)' for 'sm_(\d+)'.*?(\d+) bytes spill stores", logs, re.DOTALL
-    )
-    architectures = {architecture for _, architecture, _ in entries}
+    entries = compiled_kernels()
+    architectures = {entry[1] for entry in entries}
     for kernel, allowed in HOT_KERNELS.items():
-        built = [entry for entry in entries if kernel in entry[0]]
-        assert {architecture for _, architecture, _ in built} == architectures, kernel
-        assert [entry for entry in built if int(entry[2]) > allowed] == []
+        built = [entry for entry in entries if re.search(kernel, entry[0])]
+        assert {entry[1] for entry in built} == architectures, kernel
+        assert [entry for entry in built if entry[2] > allowed] == []
+
+
+def test_the_common_sums_fit_64_registers():
+    registers = [entry[3] for entry in compiled_kernels() if re.search(COMMON_SUM, entry[0])]
+    assert len(registers) >= 30 and max(registers) <= 64
 
 
 def instructions(source, kernel):
@@ -66,18 +79,24 @@ def instructions(source, kernel):
 @pytest.mark.parametrize(
     ("source", "kernel"),
     [
-        ("aggregate/aggregate.cu", "walk_rows.*3SumELi4Ef"),
-        ("aggregate/aggregate.cu", "walk_rows.*3SumELi8ENS_8BFloat16"),
-        ("aggregate/aggregate.cu", "walk_hub_chunks.*3SumELi4Ef"),
-        ("update/aggregate_update.cu", "fused_tiles.*3SumELi4Ef"),
-        ("attention/attention.cu", "walk_rows.*SumByHeadELi4Ef"),
+        *[
+            (
+                "aggregate/sum.cu",
+                rf"walk_tasks.*3SumELi{packet}.*PresenceE{a}ELS._{b}E.*RowEndE{c}E",
+            )
+            for packet in ("4Ef", "8ENS_8BFloat16")
+            for a, b, c in ("000", "020", "001", "021", "202")
+        ],
+        ("update/fused_tiles.cu", "11fused_tilesI.*3SumELi4Ef"),
+        ("attention/attention.cu", "walk_tasks.*SumByHeadELi4Ef"),
+        ("attention/attend.cu", "walk_tasks.*6AttendELi4Ef"),
     ],
 )
 def test_four_gathers_are_issued_before_the_first_is_used(source, kernel):
     def letter(name):
         if name.startswith("LDG") and ".128" in name:
             return "g"
-        return "|" if name.startswith(("FMUL", "FFMA")) else ""
+        return "|" if name.startswith(("FADD", "FMUL", "FFMA")) else ""
 
     assert "gggg" in "".join(map(letter, instructions(source, kernel)))
 
@@ -85,9 +104,9 @@ def test_four_gathers_are_issued_before_the_first_is_used(source, kernel):
 @pytest.mark.parametrize(
     ("source", "kernel", "operands"),
     [
-        ("update/aggregate_update.cu", "fused_tiles.*3SumELi8ENS_8BFloat16", "F32.BF16"),
-        ("update/aggregate_update.cu", "fused_tiles.*3SumELi8ENS_4Half", "F32"),
-        ("update/aggregate_update.cu", "fused_tiles.*3SumELi4Ef", "F32.TF32"),
+        ("update/fused_tiles.cu", "11fused_tilesI.*3SumELi8ENS_8BFloat16", "F32.BF16"),
+        ("update/fused_tiles.cu", "11fused_tilesI.*3SumELi8ENS_4Half", "F32"),
+        ("update/fused_tiles.cu", "11fused_tilesI.*3SumELi4Ef", "F32.TF32"),
         ("knn/search_filtered.cu", "filter_tiles", "F32.TF32"),
     ],
 )

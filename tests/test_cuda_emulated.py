@@ -4,10 +4,12 @@ import json
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import emulation
+import numpy as np
 import pytest
-from support import ROOT
+from support import GPU_ONLY, ROOT
 
 pytestmark = [pytest.mark.cpu_only, pytest.mark.xdist_group("emulation")]
 
@@ -38,7 +40,8 @@ def test_the_intended_kernels_ran_and_agreed_with_the_cpu(report):
     assert "apply_epilogue" not in report["fusion"]  # as a ReLU after cuBLAS would be
     assert {"sum_columns", "apply_epilogue", "pull_back_epilogue"} <= set(report["epilogues"])
     assert {"score_slots", "gate_slots", "walk_tasks"} <= set(report["attention"])
-    assert {"pick_farthest", "claim_in_turn", "repel", "pair_up"} <= set(report["point_clouds"])
+    assert {"pick_among_all", "claim_in_batches", "repel", "pair_up"} <= set(report["point_clouds"])
+    assert {"pick_together", "split_in_block", "claim_in_batches"} <= set(report["large_clouds"])
     assert "fused_tiles" not in report["wide_layers"]
     assert "filter_tiles" in report["filtered_search"]
     assert report["small layer"] == report["short rows"] == ["walk_tasks"]
@@ -77,9 +80,65 @@ def test_a_bad_index_fails_an_assertion_that_names_it(report):
 
 
 def test_a_hub_is_summed_as_a_tree(report):
-    assert report["error of a hub"] < 3e-7
+    """A task adds its 64 edges in order, which alone gives 5.9e-7 here. One chain gives 2e-3."""
+    in_one_task = np.full(64, 0.1, np.float32).cumsum(dtype=np.float32)[-1] / 6.4 - 1
+    assert report["error of a hub"] < abs(in_one_task) + 3e-7
+
+
+@pytest.fixture(scope="module")
+def work():
+    printed = run_emulated(emulation.FOLDER / "count_work.py")
+    return {name: Counter(events) for name, events in json.loads(printed).items()}
+
+
+def test_five_gin_layers_on_32_molecules_take_few_launches_and_no_wait(work):
+    gin = work["gin"]
+    assert gin["aten::mm"] + gin["aten::addmm"] == 29  # so no product went uncounted
+    assert gin.total() <= 100
+    assert gin["wait"] == gin["sort"] == 0
+
+
+def test_launches_do_not_grow_with_the_relations(work):
+    assert work["90 relations"] == work["3 relations"]
+
+
+def test_a_large_graph_is_sorted_once_with_one_wait(work):
+    assert (work["unsorted"]["sort"], work["unsorted"]["wait"]) == (2, 1)
+    assert (work["sorted"]["sort"], work["sorted"]["wait"]) == (1, 1)  # the other direction
+    assert work["pooling"]["walk_tasks"] == 1 and work["pooling"]["sort"] == 0
+
+
+def test_batch_norm_relu_and_dropout_make_half_of_torchs_passes(work):
+    """Reads and writes of a whole matrix, forward and then backward. Torch's mask is a quarter."""
+    torchs = {"batch norm": 3 + 5, "relu": 2 + 3, "dropout": 2.25 + 2.25}
+    launches = work["epilogue"] - Counter(["aten::randint"])  # of the seed
+    assert launches == {"sum_columns": 2, "apply_epilogue": 1, "pull_back_epilogue": 1}
+    ours = {"sum_columns": 1 + 2, "apply_epilogue": 2, "pull_back_epilogue": 3}
+    assert sum(ours.values()) <= sum(torchs.values()) / 2
+
+
+def test_attention_walks_once_forward_and_gathers_rows_at_most_twice_backward(work):
+    assert work["gatv2"]["walk_tasks"] == work["transformer"]["walk_tasks"] == 3
+    assert work["gat"]["walk_tasks"] == 4  # two of which read a number for each edge and head
+    for name in ("gat", "gatv2", "transformer"):
+        assert work[name]["score_slots"] == work[name]["wait"] == 0
+
+
+def test_a_gravnet_step_does_not_wait(work):
+    assert work["gravnet"]["wait"] == work["gravnet"]["dot_edges"] == 0
+    assert work["gravnet"].total() <= 60
+
+
+def test_a_tree_takes_few_sorts(work):
+    assert (work["small events"]["sort"], work["small events"]["split_in_block"]) == (0, 1)
+    assert work["large event"]["sort"] == 1
 
 
 def test_a_share_of_the_ordinary_suite():
     summary = run_emulated("-m", "pytest", "-q", "--device", "emulated", "--share", "40")
     assert int(re.search(r"(\d+) passed", summary)[1]) > 100
+
+
+def test_no_spoiled_argument_crashes_an_operator_that_only_a_gpu_has():
+    tried = run_emulated(emulation.FOLDER / "spoil_arguments.py").splitlines()
+    assert {line.split()[0] for line in tried} == GPU_ONLY

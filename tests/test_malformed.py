@@ -5,6 +5,7 @@ scripts/check_builds.sh runs this under AddressSanitizer and UBSan.
 
 import pytest
 import torch
+from support import GPU_ONLY
 
 from frontgi_torch import Graph, Machine
 from frontgi_torch.ops.library import native
@@ -90,6 +91,7 @@ OPERATORS = sorted(
     name.removeprefix("frontgi::")
     for name in torch._C._dispatch_get_all_op_names()
     if name.startswith("frontgi::") and getattr(native, name[9:]).default._schema.arguments
+    and name[9:] not in GPU_ONLY  # emulation/spoil_arguments.py has those
 )
 # Only backward reads a layer's transpose, and a search may not. Of the others, only the shape is read.
 UNREAD = {"t_rowptr", "t_col", "t_position", "sources", "targets", "like"}

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from frontgi_torch import internals
 from frontgi_torch.ops import cuda
 from frontgi_torch.ops.last_stop import on_gpu
 from frontgi_torch.ops.library import native
@@ -50,7 +51,7 @@ def _agrees_with_torch(device: torch.device, dtype: torch.dtype) -> bool:
     rows = 5 * _resident_blocks(device.index) * _BLOCK_THREADS // 10 + 1
     ones = torch.ones(rows, 40, dtype=dtype, device=device)
     ours, torchs = (torch.Generator(device).manual_seed(2**63 + 5).set_offset(12) for _ in "ab")
-    mask = torch.ops.aten._fused_dropout(ones, 0.7, torchs)[1]
+    mask = internals.dropout_with_generator(ones, 0.7, torchs)[1]
     kept = factors(ones, 0.3, take_draws(ones, ours)) > 0
     return torch.equal(kept, mask.bool()) and ours.get_offset() == torchs.get_offset()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from support import ROOT, public_operators
+from support import GPU_ONLY, ROOT, public_operators
 
 import native_build
 from frontgi_torch.ops import cuda
@@ -18,16 +18,6 @@ from frontgi_torch.ops import cuda
 FOLDER = Path(__file__).parent
 LIBRARY = ROOT / "build/emulation/out/libemulated.so"
 ORDERS = ["forward", "backward", "shuffled"]
-GPU_ONLY = {
-    "_convert_graph",
-    "_with_tasks",
-    "_epilogue",
-    "_epilogue_backward",
-    "_column_sums",
-    "_attend",
-    "_attend_backward",
-    "_gravnet_backward",
-}
 _CUDA = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
 
 
