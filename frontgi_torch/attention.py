@@ -73,8 +73,11 @@ def score_terms(
     if attention.kind == "additive":
         by_slot: Optional[Tensor] = None
         if attr is not None and weight is not None:
-            folded = (vectors[2].reshape(-1, 1) * weight).view(heads, -1, weight.size(1)).sum(1)
-            by_slot = functional.linear(attr, Dense(folded))
+            # Rounded to 16 bits, a score near zero would take the leaky ReLU's other slope.
+            dtype = real_dtype(attr.dtype)
+            folded = vectors[2].reshape(-1, 1).to(dtype) * weight.to(dtype)
+            folded = folded.view(heads, -1, weight.size(1)).sum(1)
+            by_slot = functional.linear(attr.to(dtype), Dense(folded))
         if query is None:
             return by_slot, None, _dots_with(vectors[:1], key, heads)[:, 0]
         if query is key:  # the targets are the leading sources

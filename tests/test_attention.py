@@ -88,6 +88,13 @@ def test_values_and_gradients_match_float64(isa, kind, dtype):
         assert_matches(kind, edge_index, kind != "dot" and index % 2 == 0, tensors, 64)
 
 
+def test_16_bit_edge_features_keep_each_score_on_its_side_of_the_kink():
+    for _ in range(40):
+        edge_index = messy_edges(30)
+        tensors = operands(edge_index, 30, 30, 4, 40, 3, torch.float16)
+        assert_matches("additive", edge_index, True, tensors, 64)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_hub_of_a_million_edges(kind):
     edge_index = star_edges(10**6)
@@ -179,5 +186,7 @@ def test_forward_mode_and_second_derivatives(kind, depth):
     def function(*leaves):
         return ours(kind, edge_index, 4, kind != "dot", *leaves)
 
-    assert torch.autograd.gradcheck(function, leaves, check_forward_ad=True, fast_mode=True)
-    assert torch.autograd.gradgradcheck(function, leaves, fast_mode=True)
+    # On a GPU, the decomposition's scatter adds in any order, so two runs differ in the last bits.
+    options = {"fast_mode": True, "nondet_tol": 1e-12 * edge_index.is_cuda}
+    assert torch.autograd.gradcheck(function, leaves, check_forward_ad=True, **options)
+    assert torch.autograd.gradgradcheck(function, leaves, **options)

@@ -60,8 +60,9 @@ def per_node(h):
     return torch.linspace(1, 2, len(h))[:, None]
 
 
-def swish(x):
-    return x * x.sigmoid()
+def scripted(expression):
+    """A new function, which has not yet run often enough for TorchScript to have fused it."""
+    return torch.jit.CompilationUnit(f"def function(x):\n    return {expression}").function
 
 
 def heads(h):
@@ -100,7 +101,6 @@ ACCEPTED = {
     "lookups": lambda h, x: table(WIDTH, WIDTH)[x.argmax(1)] + F.one_hot(x.argmin(1), WIDTH) + h,
     "per-node constant": lambda h, x: h * per_node(h) + table(WIDTH) + table(*h.shape),
     "copied": lambda h, x: h + torch.asarray(x, copy=True),
-    "scripted": lambda h, x: torch.jit.script(swish)(h),
     "changed through a view": changed_through_a_view,
     "changed copy": changed_copy,
     "changed aliases": changed_aliases,
@@ -121,6 +121,12 @@ def check(model, nodes):
 @pytest.mark.parametrize("nodes", [1, 2, 4, WIDTH, NODES])
 def test_row_wise_operators_give_the_forward_pass(between, nodes):
     check(Net(between), nodes)
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 4, WIDTH, NODES])
+def test_a_scripted_function_is_not_fused_while_it_is_recorded(nodes):
+    swish = scripted("x * x.sigmoid()")
+    check(Net(lambda h, x: swish(h)), nodes)
 
 
 @pytest.mark.parametrize("between", [changed_through_a_view, changed_aliases, ACCEPTED["einsum"]])
@@ -150,7 +156,9 @@ MODULES = {
 
 @pytest.mark.parametrize("make", MODULES.values(), ids=MODULES)
 def test_modules_that_take_each_node_as_a_sample(make):
-    check(Net(OverHeads(make())), NODES)
+    # By default cuDNN may use TF32, and whether it does depends on the number of rows.
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        check(Net(OverHeads(make())), NODES)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +189,7 @@ def edited_by(edit):
         scale = table(WIDTH).cpu()
         first = h.cpu() * scale
         edit(scale)
-        return first + h.cpu() * scale
+        return (first + h.cpu() * scale).to(x.device)
 
     return between
 
@@ -234,12 +242,8 @@ REFUSED = [
     ("in place", edited_by(lambda scale: scale.mul_(2))),
     ("in place", edited_by(lambda scale: scale.data.mul_(2))),
     ("in place", edited_by(lambda scale: scale.numpy().fill(2))),
-    ("mean", lambda h, x: torch.jit.script(centred)(h)),
+    ("mean", lambda h, x: scripted("x - x.mean(0)")(h)),
 ]
-
-
-def centred(x):
-    return x - x.mean(0)
 
 
 @pytest.mark.parametrize("words, between", REFUSED, ids=[words for words, _ in REFUSED])

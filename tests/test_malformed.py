@@ -90,7 +90,8 @@ OVERRIDES = {
 OPERATORS = sorted(
     name.removeprefix("frontgi::")
     for name in torch._C._dispatch_get_all_op_names()
-    if name.startswith("frontgi::") and getattr(native, name[9:]).default._schema.arguments
+    if name.startswith("frontgi::")
+    and getattr(native, name[9:]).default._schema.arguments
     and name[9:] not in GPU_ONLY  # emulation/spoil_arguments.py has those
 )
 # Only backward reads a layer's transpose, and a search may not. Of the others, only the shape is read.

@@ -36,7 +36,10 @@ def test_rows_give_the_same_bits_at_any_offset_and_stride(isa, dtype):
     dense = Dense(torch.randn(20, 34, dtype=dtype))
     for stride, offset in [(36, 0), (36, 1), (36, 2), (37, 0), (37, 3)]:
         x = torch.randn(200, stride, dtype=dtype)[:, offset : offset + 34]
-        assert torch.equal(ops.update(x, dense), ops.update(x.contiguous(), dense))
+        # On a GPU, cuBLAS chooses its kernel, and so its order of adding, by the alignment.
+        found, right = ops.update(x, dense), ops.update(x.contiguous(), dense)
+        assert_near(found, right, 4)
+        assert x.is_cuda or torch.equal(found, right)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -42,11 +42,18 @@ class Recording:
         """The values that ``forward`` needs, or its result if the stand-in had no part in that."""
         source, is_whole = Value(sample.shape, sample.dtype), self.nodes < SAMPLE_NODES
         try:
-            with _present_autocast(self.device.type)(), internals.intercepting(self._dispatch):
+            with (
+                _present_autocast(self.device.type)(),
+                torch.jit.optimized_execution(False),  # on a GPU, it would fuse a scripted function
+                internals.intercepting(self._dispatch),
+            ):
                 result = forward(sample if is_whole else stand_in(sample, source, self))
         except RuntimeError as error:
             if "Cannot access data pointer" in str(error):
-                self.refuse("native code, such as DGL's message passing, reads the features")
+                self.refuse(
+                    "native code, such as DGL's message passing or a kernel that TorchScript has "
+                    "fused, reads the features"
+                )
             raise
         finally:
             if self.refusal is not None:  # the model may have caught it, or TorchScript reworded it
