@@ -62,7 +62,7 @@ def per_node(h):
 
 def scripted(expression):
     """A new function, which has not yet run often enough for TorchScript to have fused it."""
-    return torch.jit.CompilationUnit(f"def function(x):\n    return {expression}").function
+    return torch.jit.CompilationUnit(f"def function(x):\n    return {expression}\n").function
 
 
 def heads(h):
