@@ -152,6 +152,13 @@ class FrameEstimate {
     for (; (int64_t{kBin} << levels) < group_size; ++levels) sides[widest(sides, components)] /= 2;
     const double bin_width = larger(sides[widest(sides, components)], 1e-6);
     choice.prunes = dot(sides, sides, components) + unexplained <= levels * bin_width * bin_width;
+    // That takes a level for each dimension that is wider than a bin.
+    double spanned = unexplained / (bin_width * bin_width);
+    for (int component = 0; component < components; ++component) {
+      const double share = by_component[component] / larger(by_component[component], bin_width);
+      spanned += share * share;
+    }
+    choice.prunes_well = spanned <= levels;
 
     // How many more levels the original axes need for bins as narrow.
     const auto levels_along = [&](double spread) {

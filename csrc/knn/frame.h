@@ -10,7 +10,8 @@ inline constexpr int kMaxComponents = 16;
 
 struct FrameChoice {
   bool rotated = false;
-  bool prunes = true;  // whether the spectrum suggests that bins can beat brute force
+  bool prunes = true;       // whether the spectrum suggests that bins can beat brute force
+  bool prunes_well = true;  // and a GPU's, which has tensor cores
   int32_t axes[kMaxComponents] = {0, 1, 2,  3,  4,  5,  6,  7,
                                   8, 9, 10, 11, 12, 13, 14, 15};  // ascending; if not rotated
 };

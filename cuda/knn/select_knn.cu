@@ -52,7 +52,7 @@ __global__ void assert_no_faults(const Census* census) {
   census->queries.assert_none();
 }
 
-// By measurement on an H100. Building a tree takes as long as 2e9 of brute force's operations, and
+// Fitted to an H100. Building a tree takes as long as 2e9 of brute force's operations, and
 // walking it at least as long as measuring 100 points for each dimension.
 FRONTGI_HOST_DEVICE bool brute_force_is_cheap(double pairs, int64_t points, int64_t dimensions) {
   return (pairs - 100.0 * dimensions * points) * (3 * dimensions + 40) < 2e9;
@@ -143,8 +143,9 @@ class Searcher {
     if (!job_.may_wait) FRONTGI_LAUNCH(gpu_, (Grid{1, 1}), assert_no_faults, census_.data());
 
     const bool prunes =
-        may_prune && (must_prune || (tree_may_pay() && (dimensions_ <= kMostAlwaysPruned ||
-                                                        (job_.may_wait && census.choice.prunes))));
+        may_prune &&
+        (must_prune || (tree_may_pay() && (dimensions_ <= kMostAlwaysPruned ||
+                                           (job_.may_wait && census.choice.prunes_well))));
     const bool waits_last = job_.may_wait && (!waits_first_ || job_.reports_all);
     const Queries<R> queries{queries_side().rows,
                              nullptr,
