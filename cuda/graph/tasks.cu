@@ -20,10 +20,7 @@ __global__ void narrow_and_divide(Csr graph, TaskSizes sizes, CsrOutput out) {
 }  // namespace
 
 void divide_into_tasks(const Gpu& gpu, const Csr& graph, CsrOutput out) {
-  TaskSizes sizes = TaskSizes::of(graph.targets, graph.edges);
-  if (uint32_t s = tune("SIZE", 0))
-    sizes = {s, std::max(s, uint32_t(tune("CUT", 64))),
-             uint32_t(ceil_div(graph.targets + graph.edges, s))};  // TUNE
+  const TaskSizes sizes = TaskSizes::of(graph.targets, graph.edges);
   const int64_t threads = std::max<int64_t>(
       {sizes.count, out.rowptr ? graph.targets + 1 : 0, out.col ? graph.edges : 0});
   FRONTGI_LAUNCH(gpu, Grid::of_threads(threads), narrow_and_divide, graph, sizes, out);
@@ -38,10 +35,6 @@ GraphTasks::GraphTasks(const Gpu& gpu, const Csr& graph) {
             static_cast<uint32_t>(graph.targets),
             static_cast<uint32_t>(graph.sources),
             static_cast<uint32_t>(graph.edges)};
-  if (uint32_t s = tune("SIZE", 0))
-    static_cast<TaskSizes&>(tasks_) = {s, std::max(s, uint32_t(tune("CUT", 64))),
-                                       uint32_t(ceil_div(graph.targets + graph.edges, s))},
-    tasks_.first_rows = nullptr;  // TUNE
   const bool is_tiny = graph.edges <= gpu.limits.most_uncut_edges;
   if (is_tiny || graph.hints.has_no_long_row) tasks_.cut = Tasks::kUncut;
 

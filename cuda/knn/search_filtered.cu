@@ -159,8 +159,8 @@ DeviceBuffer<bool> search_filtered(const Gpu& gpu, const Queries<float>& queries
   const ListSpace<float> space{kTileQueries * listed, nullptr, sizeof(Workspace)},
       measuring{listed + queries.list_size, nullptr, 0};
   const int64_t blocks = ceil_div(tiles, space.kWarps), wave = 4 * gpu.limits.multiprocessors;
-  const int64_t parts = std::max<int64_t>(
-      std::min<double>(tune("WAVES", 1) * wave / blocks, group_size / (8 * listed)), 1);
+  const int64_t parts =
+      std::max<int64_t>(std::min<double>(wave / blocks, group_size / (8 * listed)), 1);
   const Grid grid{blocks * parts, space.kWarps * kWarp, space.kWarps * space.bytes_per_warp()};
   // Few dimensions are as quickly measured, and so is a small search.
   if (queries.ball.keep != Keep::kNearest || dimensions < 16 || dimensions > 1 << 16 ||

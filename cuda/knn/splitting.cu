@@ -184,7 +184,7 @@ void sort_into_bins(const Gpu& gpu, SortedPoints<R>& points, Matrix<const R> pro
     DeviceBuffer<int32_t> next_order(gpu, count);
     // The first sort takes each group whole, wherever the aligned nodes cut it.
     int node_bits = 31, left = std::bit_width(uint64_t(largest_group - 1)) - kBlockBits;
-    for (int sorts = ceil_div(left, tune("LEVELS", kMostLevelsPerSort)); sorts > 0; --sorts) {
+    for (int sorts = ceil_div(left, kMostLevelsPerSort); sorts > 0; --sorts) {
       FRONTGI_LAUNCH(gpu, Grid::of_threads(count), key_by_widest_component<R>, job(), node_bits,
                      keys.data());
       const int name_bits = job().groups ? position_bits : std::max(position_bits - node_bits, 0);

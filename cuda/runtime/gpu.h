@@ -1,17 +1,11 @@
 // What one call may use of a GPU.
 #pragma once
 
-#include <cstdlib>  // TUNE
 #include <memory>
 
 #include "runtime/views.h"
 
 namespace frontgi::gpu {
-
-inline int tune(const char* name, int usual) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : usual;
-}  // TUNE
 
 struct GpuLimits {
   int multiprocessors, l2_bytes, shared_bytes;

@@ -234,7 +234,6 @@ bool try_fused_tiles(const Gpu& gpu, const Aggregation<T>& job, const Update<T>&
     return false;
   } else {
     if (!suits_tiles(gpu, job, update)) return false;
-    if (tune("NOFUSE", 0)) return false;  // TUNE
     const Stage first = Stage::of(update.first);
     Fused<T> fused{job,
                    {},

@@ -198,7 +198,6 @@ int lanes_for_slices(const Gpu& gpu, const typename W::Job& job, const Tasks& ta
   const bool is_sliced = W::kColumns != kSpreadColumns && W::kPacketBytes >= 8 &&
                          row_bytes >= 256 && tasks.edges >= 8 * int64_t{tasks.sources} &&
                          tasks.sources * row_bytes > gpu.limits.l2_bytes / 2;
-  if (tune("SLICE", 0)) return std::min<int64_t>(blocks, tune("SLICE", 0));
   return is_sliced ? 128 / W::kPacketBytes : ceil_div(blocks, ceil_div(blocks, kWarp));
 }
 
@@ -220,9 +219,7 @@ void walk(const Gpu& gpu, const typename W::Job& job, const Tasks& tasks, Sink<O
 
   // A launch takes as many slices as leave the parts no larger than L2, and at least one.
   const int64_t slice_bytes = 2 * cuts * lanes.walking * sizeof(State);
-  const int64_t slices =
-      cuts ? std::max<int64_t>(tune("ROOM", 1) * int64_t{gpu.limits.l2_bytes} / slice_bytes, 1)
-           : blocks;
+  const int64_t slices = cuts ? std::max<int64_t>(gpu.limits.l2_bytes / slice_bytes, 1) : blocks;
   const int64_t at_once = std::min(blocks, slices * lanes.walking);
   const DeviceBuffer<State> states(gpu, 2 * cuts * at_once);
   const Parts<State> parts{states.data(), uint32_t(at_once)};

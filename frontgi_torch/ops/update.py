@@ -58,9 +58,8 @@ def column_sums(matrix: Tensor) -> Tensor:
         and not torch.is_grad_enabled()
     ):
         return on_gpu(native._column_sums.default, matrix).to(matrix.dtype)
-    if (
-        cuda.is_on_gpu(matrix) or not matrix.is_cpu
-    ):  # where a product may round its operands to TF32
+    # A GPU's product may round its operands to TF32.
+    if cuda.is_on_gpu(matrix) or not matrix.is_cpu:
         return matrix.sum(0, dtype=matrix.dtype)
     return weight_gradient(matrix.new_ones(matrix.size(0), 1), matrix)[0]
 
