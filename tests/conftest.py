@@ -66,11 +66,25 @@ def pytest_runtest_setup(item):
         pytest.skip("needs DGL")
 
 
+TOO_LARGE = "is too large to emulate"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """TorchScript turns a skip into an error."""
+    try:
+        return (yield)
+    except RuntimeError as error:
+        if TOO_LARGE in str(error):
+            pytest.skip(TOO_LARGE)
+        raise
+
+
 def skip_if_large(op, args):
     is_search = op.overloadpacket in (native.select_knn, native.neighbour_edges)
     size = max(value.numel() for value in args if isinstance(value, torch.Tensor))
     if size > 1_000_000 or (is_search and args[0].dim() and len(args[0]) > 1500):
-        pytest.skip("is too large to emulate")
+        pytest.skip(TOO_LARGE)
 
 
 @pytest.fixture(autouse=True)

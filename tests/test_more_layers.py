@@ -17,6 +17,7 @@ import frontgi_torch.nn
 from benchmarks.peers import import_dgl, our_dgl_layers
 from frontgi_torch import Graph, convert, infer
 from frontgi_torch.fusion.layer import DROP_INS
+from frontgi_torch.ops import cuda
 
 HOPS = ("lgc", "appnp", "gcn2", "ssg", "arma", "gated", "labels", "tag", "cheb", "mixhop")
 OTHERS = ("gine", "filters", "pna", "rgcn", "sage statistics")
@@ -219,7 +220,8 @@ def test_no_tensor_is_larger_than_the_job_needs():
         torch.randint(9000, (2, 500)),
         torch.randint(300, (500,)),
     )
-    assert largest_tensor(nn.RGCNConv(4, 4, 300), x, edge_index, types) == x.numel()
+    spare_row = 4 * cuda.is_on_gpu(x)  # which takes the padding of the tiles
+    assert largest_tensor(nn.RGCNConv(4, 4, 300), x, edge_index, types) == x.numel() + spare_row
 
 
 def test_aggregate_takes_a_vector_for_each_edge():

@@ -14,6 +14,7 @@ from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 
 import frontgi_torch.nn as ours
 from frontgi_torch import Graph
+from frontgi_torch.ops import cuda
 
 NODES, WIDTH = 25, 8
 SCATTERS = {"aten::scatter_add_", "aten::scatter_reduce_", "aten::index_add_", "aten::_sparse_mm"}
@@ -284,6 +285,10 @@ def test_inference_is_one_fused_operator(name, scripted, form):
     with torch.no_grad(), operators_run() as names:
         out = layer(x, graph)
     torch.testing.assert_close(out, theirs(x, edge_index))
+    if cuda.is_on_gpu(x) and name.startswith("gin") and not scripted:
+        # No tile takes float64, and torch's own product costs the host less than ours.
+        assert "frontgi::aggregate" in names and not names & {*SCATTERS}
+        return
     assert "frontgi::aggregate_update" in names
     assert not names & {
         "frontgi::update",
