@@ -10,7 +10,7 @@ from support import (
 )
 
 from frontgi_torch import ops
-from frontgi_torch.ops import Dense
+from frontgi_torch.ops import Dense, cuda
 from frontgi_torch.ops.update import weight_gradient
 
 # (rows, inputs, outputs), one either side of strips, tiles, panels and blocks.
@@ -39,7 +39,7 @@ def test_rows_give_the_same_bits_at_any_offset_and_stride(isa, dtype):
         # On a GPU, cuBLAS chooses its kernel, and so its order of adding, by the alignment.
         found, right = ops.update(x, dense), ops.update(x.contiguous(), dense)
         assert_near(found, right, 4)
-        assert x.is_cuda or torch.equal(found, right)
+        assert cuda.is_on_gpu(x) or torch.equal(found, right)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
