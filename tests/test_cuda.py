@@ -217,7 +217,12 @@ def test_no_layer_waits_where_stock_does_not(name, reference_search):
     case, (x, edge_index, weight) = CASES[name], inputs()
 
     def step_of(layer):
-        return lambda: case.call(layer, x.requires_grad_(), edge_index, weight).sum().backward()
+        def step():
+            out = case.call(layer, x.requires_grad_(), edge_index, weight)
+            if out.requires_grad:  # labels are spread without gradients
+                out.sum().backward()
+
+        return step
 
     ours = waits_in(step_of(frontgi_torch.convert(case.build(pyg))))
     assert ours == 0 or ours <= waits_in(step_of(case.build(pyg)))

@@ -82,7 +82,8 @@ def dense_of_call(call: Any) -> Dense:
 def _from_used_rows(grad: Tensor, x: Tensor) -> Tensor:
     """The weight's gradient, to which a row without a gradient adds nothing, whatever it holds."""
     # A row that is not finite would show in the product. Asking a GPU would wait for it.
-    if x.is_cpu and is_eager(grad) and (product := weight_gradient(grad, x)).isfinite().all():
+    may_ask = x.is_cpu and not cuda.is_on_gpu(x) and is_eager(grad)
+    if may_ask and (product := weight_gradient(grad, x)).isfinite().all():
         return product
     # Only what is not finite is dropped: a second derivative still reads the rest.
     used = (grad != 0).any(1, keepdim=True) | x.sum(1, keepdim=True).isfinite()
