@@ -65,7 +65,7 @@ def on_dgl_relations(layer, x, graph, weight):
 
 
 def by_edge(weight):
-    return (weight[:, None] * torch.arange(1, WIDTH + 1)).sin()
+    return (weight[:, None] * torch.arange(1, WIDTH + 1, device=weight.device)).sin()
 
 
 def relation_of(weight):

@@ -269,7 +269,9 @@ def case(request):
 
 def test_first_and_second_derivatives(case):
     assert gradcheck(*case, check_forward_ad=True)
-    assert gradgradcheck(*case, check_fwd_over_rev=True, fast_mode=True)
+    # On a GPU, a decomposition's scatter adds in any order, so two runs differ in the last bits.
+    nondet_tol = 1e-12 * case[1][0].is_cuda
+    assert gradgradcheck(*case, check_fwd_over_rev=True, fast_mode=True, nondet_tol=nondet_tol)
 
 
 def test_each_input_alone(case):
@@ -400,7 +402,8 @@ def test_a_scripted_call_is_not_silently_constant_in_forward_mode():
     scripted, edge_index = torch.jit.script(frontgi_torch.aggregate), messy_edges(NODES)
     x, direction = torch.randn(2, NODES, WIDTH)
     tangent = torch.func.jvp(lambda x: scripted(x, edge_index), (x,), (direction,))[1]
-    assert torch.equal(tangent, scripted(direction, edge_index))
+    # Forward mode takes the decomposition, whose order of adding is not fixed on a GPU.
+    assert_near(tangent, scripted(direction, edge_index), 4 * x.is_cuda)
 
 
 def test_aggregation_keeps_neither_input_nor_output_for_backward():

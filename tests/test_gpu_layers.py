@@ -24,6 +24,11 @@ def edges_with_a_hub(count=1500):
     return torch.cat([messy_edges(NODES, edges=count), star_edges(NODES - 1)], 1)
 
 
+def weights_of(edge_index):
+    """A node's repeated loops weigh the same, since PyG keeps any one of them on a GPU."""
+    return torch.rand(edge_index.size(1)).masked_fill(edge_index[0] == edge_index[1], 0.3)
+
+
 def outcome(model, call, x):
     """The result, the gradients, and the buffers afterwards."""
     x = x.detach().requires_grad_()
@@ -121,7 +126,7 @@ def test_sorted_edges_give_what_unsorted_ones_do(order, count):
     source, target = edge_index
     keys = {"by target": target, "by source": source * NODES + target, "sources only": source}
     edge_index = edge_index[:, keys[order].argsort()] if order in keys else edge_index
-    weight, stock = torch.rand(edge_index.size(1)), pyg.GCN(4, 4, 2)
+    weight, stock = weights_of(edge_index), pyg.GCN(4, 4, 2)
     assert_like_stock(stock, lambda m, x: m(x, edge_index, weight), torch.randn(NODES, 4))
 
 
@@ -242,7 +247,7 @@ def test_gravnets_backward_in_one_walk(width, k):
 @pytest.mark.parametrize("options", [{}, {"normalize": False}, {"add_self_loops": False}])
 def test_personalised_pagerank_and_its_second_derivative(options):
     edge_index = edges_with_a_hub()
-    weight = torch.rand(edge_index.size(1)).double() / 9
+    weight = weights_of(edge_index).double() / 9
 
     class Model(nn.Module):
         def __init__(self):

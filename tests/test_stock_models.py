@@ -50,6 +50,9 @@ def seeded_results(model, arguments):
 @pytest.mark.parametrize("training", [True, False])
 def test_with_torchs_dropout_it_gives_what_pygs_gives(name, training):
     theirs, arguments = MODELS[name](pyg).double().train(training), arguments_for(name)
+    if name == "GAT" and arguments[0].is_cuda:  # which draws attention's dropout in another order
+        for conv in theirs.convs:
+            conv.dropout = 0.0
     model = convert(copy.deepcopy(theirs), dropout=False)
     assert type(model) is getattr(ours, type(theirs).__name__)
     for _ in range(2):
@@ -154,7 +157,7 @@ def test_a_graph_given_to_a_layer_that_we_do_not_cover_says_what_to_pass(make):
     # Without convert, PyG may be the first to object.
     with pytest.raises((AttributeError, TypeError, ValueError), match="edge_index"):
         make()(torch.randn(NODES, WIDTH), graph)
-    make()(torch.randn(NODES, WIDTH), graph.to_tensor())
+    make().to(graph.col.device)(torch.randn(NODES, WIDTH), graph.to_tensor())
 
 
 @pytest.mark.parametrize("name", ["global_add_pool", "global_mean_pool", "global_max_pool"])

@@ -162,22 +162,24 @@ void epilogue_backward(const Gpu& gpu, const Epilogue<T>& job, Matrix<const Real
                        Matrix<const uint16_t> signs, Matrix<const T> grad,
                        const EpilogueGradients<T>& of) {
   if (grad.width == 0) return;
-  choose_form(job, grad.width % 4 == 0 && fit_blocks_of(4, job.x, grad, of.x), [&]<int Columns, Form F>() {
-    using Sums = GradientSums<Columns, F>;
-    const Tiling tiling = Tiling::of<T>(gpu, grad.rows, grad.width, Columns, F == Form::kByRows);
-    const bool is_batch = job.norm == Norm::kBatch;
-    const bool in_two = tiling.chunks > 1 && (is_batch || of.has_sums());
-    const DeviceBuffer<double> by_chunk(gpu, in_two ? tiling.chunks * 3 * grad.width : 0);
-    const auto run = [&](const char* name, Steps steps, int64_t chunks) {
-      const Pass<T> pass{job, Dropout<Real<T>>::of(job, grad.width), tiling, steps,
-                         by_chunk.data()};
-      launch(gpu, name, Grid{tiling.slices * chunks, kColumnThreads, Sums::kSharedBytes},
-             pull_back_epilogue<T, Columns, F>, Backward<T>{pass, moments, signs, grad, of});
-    };
-    run(in_two && is_batch ? "sum_columns" : "pull_back_epilogue", {true, true}, tiling.chunks);
-    if (in_two && is_batch) run("pull_back_epilogue", {false, true}, tiling.chunks);
-    if (in_two && !is_batch) run("add_chunks", {false, false}, 1);
-  });
+  choose_form(
+      job, grad.width % 4 == 0 && fit_blocks_of(4, job.x, grad, of.x), [&]<int Columns, Form F>() {
+        using Sums = GradientSums<Columns, F>;
+        const Tiling tiling =
+            Tiling::of<T>(gpu, grad.rows, grad.width, Columns, F == Form::kByRows);
+        const bool is_batch = job.norm == Norm::kBatch;
+        const bool in_two = tiling.chunks > 1 && (is_batch || of.has_sums());
+        const DeviceBuffer<double> by_chunk(gpu, in_two ? tiling.chunks * 3 * grad.width : 0);
+        const auto run = [&](const char* name, Steps steps, int64_t chunks) {
+          const Pass<T> pass{job, Dropout<Real<T>>::of(job, grad.width), tiling, steps,
+                             by_chunk.data()};
+          launch(gpu, name, Grid{tiling.slices * chunks, kColumnThreads, Sums::kSharedBytes},
+                 pull_back_epilogue<T, Columns, F>, Backward<T>{pass, moments, signs, grad, of});
+        };
+        run(in_two && is_batch ? "sum_columns" : "pull_back_epilogue", {true, true}, tiling.chunks);
+        if (in_two && is_batch) run("pull_back_epilogue", {false, true}, tiling.chunks);
+        if (in_two && !is_batch) run("add_chunks", {false, false}, 1);
+      });
 }
 
 #define FRONTGI_INSTANTIATE(T)                                                           \

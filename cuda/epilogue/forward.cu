@@ -152,20 +152,23 @@ template <class T>
 void epilogue(const Gpu& gpu, const Epilogue<T>& job, Matrix<Real<T>> moments,
               Matrix<const T> residual, Matrix<T> out, Matrix<uint16_t> signs) {
   if (out.width == 0) return;
-  choose_form(job, out.width % 4 == 0 && fit_blocks_of(4, job.x, residual, out), [&]<int Columns, Form F>() {
-    const Tiling tiling = Tiling::of<T>(gpu, out.rows, out.width, Columns, F == Form::kByRows);
-    const bool in_two = job.norm == Norm::kBatch && tiling.chunks > 1;
-    const DeviceBuffer<double> by_chunk(gpu, in_two ? tiling.chunks * 2 * out.width : 0);
-    const auto run = [&](Steps steps) {
-      const Pass<T> pass{job, Dropout<Real<T>>::of(job, out.width), tiling, steps, by_chunk.data()};
-      const Grid grid{int64_t{tiling.slices} * tiling.chunks, kColumnThreads,
-                      job.norm >= Norm::kBatch ? ColumnSums<2, Columns>::kSharedBytes : 0};
-      launch(gpu, steps.writes ? "apply_epilogue" : "sum_columns", grid,
-             apply_epilogue<T, Columns, F>, Forward<T>{pass, moments, residual, out, signs});
-    };
-    if (in_two) run({true, false});
-    run({!in_two, true});
-  });
+  choose_form(
+      job, out.width % 4 == 0 && fit_blocks_of(4, job.x, residual, out),
+      [&]<int Columns, Form F>() {
+        const Tiling tiling = Tiling::of<T>(gpu, out.rows, out.width, Columns, F == Form::kByRows);
+        const bool in_two = job.norm == Norm::kBatch && tiling.chunks > 1;
+        const DeviceBuffer<double> by_chunk(gpu, in_two ? tiling.chunks * 2 * out.width : 0);
+        const auto run = [&](Steps steps) {
+          const Pass<T> pass{job, Dropout<Real<T>>::of(job, out.width), tiling, steps,
+                             by_chunk.data()};
+          const Grid grid{int64_t{tiling.slices} * tiling.chunks, kColumnThreads,
+                          job.norm >= Norm::kBatch ? ColumnSums<2, Columns>::kSharedBytes : 0};
+          launch(gpu, steps.writes ? "apply_epilogue" : "sum_columns", grid,
+                 apply_epilogue<T, Columns, F>, Forward<T>{pass, moments, residual, out, signs});
+        };
+        if (in_two) run({true, false});
+        run({!in_two, true});
+      });
 }
 
 #define FRONTGI_INSTANTIATE(T)                                                             \

@@ -52,10 +52,14 @@ __global__ void assert_no_faults(const Census* census) {
   census->queries.assert_none();
 }
 
-// Fitted to an H100. Building a tree takes as long as 2e9 of brute force's operations, and
-// walking it at least as long as measuring 100 points for each dimension.
-FRONTGI_HOST_DEVICE bool brute_force_is_cheap(double pairs, int64_t points, int64_t dimensions) {
-  return (pairs - 100.0 * dimensions * points) * (3 * dimensions + 40) < 2e9;
+// Fitted to an H100. Building a tree takes as long as 2e9 of brute force's operations, and walking
+// it at least as long as measuring 100 points for each dimension. Brute force meets the points in
+// no order, so it also spends about ten measurements on each place of a list.
+FRONTGI_HOST_DEVICE bool brute_force_is_cheap(double pairs, int64_t points, int64_t dimensions,
+                                              int64_t list_size) {
+  const double listing = 10.0 * list_size * points;
+  const double excess = pairs + (listing < pairs ? listing : pairs) - 100.0 * dimensions * points;
+  return excess * (3 * dimensions + 40) < 2e9;
 }
 
 // So many dimensions prune well enough even if they are isotropic.
@@ -85,9 +89,9 @@ struct OneBlock {
 // `always` is false where the census may yet show that no tree will be built.
 template <class R>
 __global__ void __launch_bounds__(512)
-    estimate_frame(Frame frame, Matrix<const R> points, int64_t queries, Method method, bool always,
-                   Census* census) {
-  if (!always && brute_force_is_cheap(census->pairs, points.rows, points.width)) return;
+    estimate_frame(Frame frame, Matrix<const R> points, int64_t queries, int64_t list_size,
+                   Method method, bool always, Census* census) {
+  if (!always && brute_force_is_cheap(census->pairs, points.rows, points.width, list_size)) return;
   FrameEstimate(OneBlock(), frame)
       .run(points, 1.0 * census->pairs / queries, method, &census->choice);
 }
@@ -127,7 +131,7 @@ class Searcher {
     const bool must_prune = counts || job_.method == Method::kPca || job_.method == Method::kAxes;
     const auto tree_may_pay = [&] {
       return job_.method == Method::kAuto &&
-             !brute_force_is_cheap(census.pairs, point_count_, dimensions_);
+             !brute_force_is_cheap(census.pairs, point_count_, dimensions_, job_.list_size());
     };
     const bool may_prune = census.pairs > 0 && (must_prune || tree_may_pay());
     // Without a wait, the host cannot learn what the estimate says of pruning.
@@ -137,7 +141,7 @@ class Searcher {
       frame_memory_ = {gpu_, frame_.doubles()};
       frame_.memory = frame_memory_.data();
       FRONTGI_LAUNCH(gpu_, (Grid{1, 512}), estimate_frame<R>, frame_, points_.rows, query_count_,
-                     job_.method, must_prune || !waits_first_, census_.data());
+                     job_.list_size(), job_.method, must_prune || !waits_first_, census_.data());
     }
     if (waits_first_) census = wait_for_census();
     if (!job_.may_wait) FRONTGI_LAUNCH(gpu_, (Grid{1, 1}), assert_no_faults, census_.data());
