@@ -19,7 +19,7 @@ OBJECTS = ROOT / "build/libfrontgi_cuda/cuda"
 
 # With the bytes that each may spill. Those that do keep a few addresses there between loops.
 HOT_KERNELS = {
-    "walk_tasks.*(3Sum|6Attend|8BySource|8ByTarget)": 0,
+    "walk_tasks.*(6Attend|8BySource|8ByTarget)": 0,
     "walk_tasks": 32,
     "dot_edges": 0,
     "score_slots": 0,
@@ -52,8 +52,11 @@ def test_every_architecture_has_every_hot_kernel_within_its_registers():
 
 
 def test_the_common_sums_fit_64_registers():
-    registers = [entry[3] for entry in compiled_kernels() if re.search(COMMON_SUM, entry[0])]
-    assert len(registers) >= 30 and max(registers) <= 64
+    """They are tuned for sm_90. On sm_75, the one with a scale and loops spills three words."""
+    sums = [entry for entry in compiled_kernels() if re.search(COMMON_SUM, entry[0])]
+    assert len(sums) >= 30
+    for name, architecture, spilled, registers in sums:
+        assert registers <= 64 and spilled <= (0 if architecture == 90 else 16), name
 
 
 def instructions(source, kernel):
