@@ -64,6 +64,13 @@ def script(model, path):
                 kept.writestr(entry.filename, whole.read(entry), entry.compress_type)
 
 
+def write(folder, writers):
+    folder.mkdir(exist_ok=True)
+    for name, writer in writers.items():
+        if not (folder / name).exists():
+            writer(folder / name)
+
+
 def write_missing():
     from test_shipping import arguments
 
@@ -84,9 +91,7 @@ def write_missing():
         "searches_exported.pt2": lambda path: export(Searches(), (x,), path),
         "searches_scripted.pt": lambda path: script(Searches(), path),
     }
-    for name, write in writers.items():
-        if not (STORED / name).exists():
-            write(STORED / name)
+    write(STORED, writers)
 
 
 if __name__ == "__main__":

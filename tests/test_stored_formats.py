@@ -1,17 +1,21 @@
 """What users have saved must open in every later version.
 
 A schema may gain arguments with defaults, and nothing else. The files in tests/stored are never
-regenerated; ``stored_models.py`` made them.
+regenerated; ``stored_models.py`` and ``stored_format_2.py`` made them.
 """
 
+import importlib
 import subprocess
 
 import pytest
+import stored_format_2
 import torch
+from drop_ins import CASES
 from stored_models import STORED, EveryDGLLayer, Searches, outcome
-from support import public_operators
+from support import operators_run, public_operators
 from test_shipping import EveryLayer
 
+from benchmarks.peers import import_dgl
 from frontgi_torch.ops import library
 
 pytestmark = pytest.mark.cpu_only
@@ -76,6 +80,53 @@ def test_a_saved_radius_search_still_keeps_the_nearest(name):
     x, expected = torch.load(STORED / "searches_case.pt")
     torch.testing.assert_close(opened(name)(x), expected)
     assert not torch.equal(Searches()(x)[0], expected[0])
+
+
+def unpickled(name):
+    if name.startswith("dgl"):
+        import_dgl()
+    return torch.load(stored_format_2.FOLDER / name, weights_only=False)
+
+
+def of_both_peers(name):
+    of_dgl = pytest.param(f"dgl_{name}", marks=pytest.mark.needs_dgl)
+    return pytest.mark.parametrize("name", [name, of_dgl])
+
+
+def test_pickled_converted_models_run_on_the_kernels_as_they_did():
+    inputs, models, outcomes = unpickled("pickled.pt")
+    for model, expected in zip(models, outcomes, strict=True):
+        with operators_run() as names:
+            torch.testing.assert_close(stored_format_2.outcome(model, inputs), expected)
+        assert any(name.startswith("frontgi::") for name in names)
+        stored_format_2.outcome(model.train(), inputs)
+
+
+@of_both_peers("drop_ins.pt")
+def test_every_pickled_drop_in_gives_what_it_gave(name):
+    (x, edge_index, weight), layers = unpickled(name)
+    for key, (layer, expected) in layers.items():
+        case = CASES[key]
+        torch.testing.assert_close(case.call(layer, x, case.graph(edge_index), weight), expected)
+
+
+@of_both_peers("names.pt")
+def test_a_pickle_finds_every_public_class_and_function(name):
+    for (module, attribute), value in unpickled(name).items():
+        assert value is getattr(importlib.import_module(module), attribute)
+
+
+@pytest.mark.parametrize("way", ["scripted.pt", "traced.pt", "exported.pt2"])
+def test_saved_attention_messages_and_epilogues_keep_their_results_and_their_draws(way):
+    inputs, expected = unpickled("layers_case.pt")
+    model = opened(f"format-2/layers_{way}")
+    torch.testing.assert_close(stored_format_2.outcome(model, inputs), expected)
+
+
+@pytest.mark.parametrize("way", ["scripted.pt", "traced.pt", "exported.pt2"])
+def test_saved_operators_on_point_clouds_give_what_they_gave(way):
+    inputs, expected = unpickled("clouds_case.pt")
+    torch.testing.assert_close(opened(f"format-2/clouds_{way}")(*inputs), expected)
 
 
 @pytest.mark.parametrize(
