@@ -12,9 +12,12 @@ from torch import Tensor
 
 from frontgi_torch import functional, ops
 from frontgi_torch.graph import Graph
-from frontgi_torch.ops import Dense, Edges, standard
+from frontgi_torch.graph.checks import is_present
+from frontgi_torch.ops import Dense, Edges, cuda, dropout_mask, standard
 from frontgi_torch.ops import gpu_attention as one_pass
+from frontgi_torch.ops.dropout import draws_on_cpu
 from frontgi_torch.ops.edges import real_dtype, transpose_of
+from frontgi_torch.ops.spared import is_plain_call, records_gradients
 
 
 class Attention(NamedTuple):
@@ -36,7 +39,7 @@ class Attention(NamedTuple):
 
 def with_positions(edges: Edges, sources: Tensor) -> Edges:
     """With the transpose that several operators of backward would otherwise each make."""
-    if not functional.records_gradients():
+    if not records_gradients():
         return edges
     t_rowptr, t_col, t_position = transpose_of(edges, sources, True)
     return Edges(edges.rowptr, edges.col, t_rowptr, t_col, t_position)
@@ -46,7 +49,7 @@ def from_own_rows(edges: Edges) -> Edges:
     """The same edges, each from a source of its own: its row in a matrix by slot."""
     count = edges.col.size(0)
     ids = torch.arange(count + 1, dtype=torch.int32, device=edges.col.device)
-    if not functional.records_gradients():
+    if not records_gradients():
         return Edges(edges.rowptr, ids[:-1])
     return Edges(edges.rowptr, ids[:-1], ids, standard.row_of_each(edges.rowptr, count), ids[:-1])
 
@@ -56,7 +59,7 @@ def _dots_with(vectors: List[Tensor], x: Tensor, heads: int) -> Tensor:
     count, nodes = len(vectors), x.size(0)
     ids = torch.arange((nodes + 1) * count, dtype=torch.int32, device=x.device)
     edges = Edges(ids[::count], ids[:count].repeat(nodes))
-    if functional.records_gradients():
+    if records_gradients():
         t_rowptr = torch.arange(count + 1, device=x.device) * nodes
         t_position = ids[: nodes * count].view(nodes, count).t().flatten()
         edges = Edges(edges.rowptr, edges.col, t_rowptr, ids[:nodes].repeat(count), t_position)
@@ -99,7 +102,9 @@ def score_terms(
         own, queries, weights = from_own_rows(edges), query.chunk(heads, 1), weight.chunk(heads)
         parts: List[Tensor] = []
         for head in range(heads):
-            projected = functional.linear(queries[head], Dense(weights[head].t()))
+            projected = functional.linear(
+                queries[head], Dense(weights[head].t()), ignores_unread=True
+            )
             parts.append(ops.edge_scores(projected, attr.to(projected.dtype), own, False, 1))
         scores = scores + torch.cat(parts, 1)
     return scores, None, None
@@ -141,6 +146,36 @@ class Shown(NamedTuple):
     like: Tensor  # has their dtype, and two or three axes
 
 
+class Dropout(NamedTuple):
+    """Of the weights. The peer draws a mask with ``size`` rows, in an order of its own."""
+
+    p: float
+    rows: Optional[Tensor]  # each slot's row of that mask, if it is another than the slot itself
+    size: int
+    like: Tensor  # has the dtype of the peer's weights, on which a GPU's draws depend
+
+
+def drawn_by_torch(dropout: Dropout, heads: int) -> Tensor:
+    """The factors by slot."""
+    drawn = torch.nn.functional.dropout(dropout.like.new_ones((dropout.size, heads)), dropout.p)
+    rows = dropout.rows
+    return drawn if rows is None else drawn.index_select(0, rows)
+
+
+def _dropped(weights: Tensor, dropout: Dropout) -> Tensor:
+    p, rows, heads = dropout.p, dropout.rows, weights.size(1)
+    if not torch.jit.is_scripting():
+        if 0 < p < 1 and draws_on_cpu(weights):
+            kept = dropout_mask.next_mask(dropout.size * heads, p)
+            if rows is not None:
+                kept = dropout_mask.gather_rows(kept, dropout.size, heads, rows)
+            flat = weights.view(-1, math.gcd(weights.numel(), 256))  # wide rows fill the vectors
+            return ops.epilogue(flat, ops.Norm("none"), "none", 0.0, None, p, kept)[0].view_as(
+                weights
+            )
+    return weights * drawn_by_torch(dropout, heads)
+
+
 def _through(weights: Tensor, shown: Shown) -> Tuple[Tensor, Tensor]:
     """The weights again, made from what is shown of them, so that this gets their gradient."""
     listed = weights.index_select(0, shown.order).to(shown.like.dtype)
@@ -159,7 +194,7 @@ def attend(
     value: Tensor,
     bias: Optional[Tensor] = None,
     factors: Optional[Tensor] = None,
-    p: float = 0.0,
+    dropout: Optional[Dropout] = None,
     shown: Optional[Shown] = None,
 ) -> Tuple[Tensor, Tensor]:
     """The weighted sum of the values, and the weights, which mean something only as ``shown``.
@@ -172,13 +207,18 @@ def attend(
                 rows, "recording"
             ):  # infer must see the whole hop at once
                 recording, features = rows.recording, (query, key, value)
-                return recording.attend(attention, edges, features, bias, factors, p, shown), rows
+                return recording.attend(
+                    attention, edges, features, bias, factors, dropout, shown
+                ), rows
 
     edges = with_positions(edges, value)
     if not torch.jit.is_scripting():
+        p = 0.0 if dropout is None else dropout.p
         if factors is None and shown is None and one_pass.fits(attention, query, key, value, p):
-            return one_pass.attend(attention, edges, query, key, value, bias, p, _by_weights), key
-    return _by_weights(attention, edges, query, key, value, bias, factors, p, shown)
+            kept = None if dropout is None else drawn_by_torch(dropout, attention.heads) > 0
+            rows = (query, key, value)
+            return one_pass.attend(attention, edges, *rows, bias, p, kept, _by_weights), key
+    return _by_weights(attention, edges, query, key, value, bias, factors, dropout, shown)
 
 
 def _by_weights(
@@ -189,7 +229,7 @@ def _by_weights(
     value: Tensor,
     bias: Optional[Tensor],
     factors: Optional[Tensor],
-    p: float,
+    dropout: Optional[Dropout],
     shown: Optional[Shown],
 ) -> Tuple[Tensor, Tensor]:
     """In three steps, which store a weight for each slot and head."""
@@ -200,8 +240,8 @@ def _by_weights(
         weights, listed = _through(weights, shown)
     if factors is not None:
         weights = weights * factors
-    if p != 0:
-        weights = functional.dropout(weights, p)
+    if dropout is not None:
+        weights = _dropped(weights, dropout)
     if shown is not None and attention.kind != "dot":
         weights, listed = _through(weights, shown)
     return weighted_sum(attention, edges, weights, value, bias), listed
@@ -224,7 +264,7 @@ def slots_in_order(edges: Edges, edge_id: Tensor, loops: Optional[int]) -> Tenso
     """The slots as the edges were given. Added ``loops`` come last, and the stored ones are left out."""
     count = edges.col.size(0)
     order = torch.arange(count, device=edges.col.device)
-    if edge_id.numel() > 0:
+    if is_present(edge_id):
         order = order.scatter(0, edge_id.long(), order)
     if loops is None:
         return order
@@ -233,8 +273,31 @@ def slots_in_order(edges: Edges, edge_id: Tensor, loops: Optional[int]) -> Tenso
     return torch.cat([order[(source != target)[order]], own])
 
 
-def torchs_dropout(order: Tensor, slots: int, heads: int, p: float, like: Tensor) -> Tensor:
-    """The factors by slot that torch's dropout gives a peer, whose edges are in this ``order``."""
-    ones = like.new_ones((order.size(0), heads), dtype=real_dtype(like.dtype))
-    drawn = torch.nn.functional.dropout(ones, p)
-    return ones.new_zeros((slots, heads)).index_copy(0, order, drawn)
+def dropout_in_peers_order(
+    p: float, graph: Graph, loops: Optional[int], sorts_loops_in: bool, like: Tensor
+) -> Dropout:
+    """For a peer that drops the stored loops and adds ``loops`` of its own, if that is given."""
+    edges = graph.col.size(0)
+    if loops is None:
+        return Dropout(p, graph.edge_id if is_present(graph.edge_id) else None, edges, like)
+    if not torch.jit.is_scripting():
+        # Neither allows a size that depends on the data, and so neither can hold the peer's layer.
+        is_compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+        if is_compiled or not cuda.may_wait(graph.col):
+            return Dropout(p, None, edges + loops, like)
+
+    target = torch.repeat_interleave(standard.row_lengths(graph.rowptr), output_size=edges)
+    is_loop = graph.col == target
+    if sorts_loops_in:
+        ends = slot_ends(Edges(graph.rowptr, graph.col), loops)
+        key = ends[1] * graph.sources.size(0) + ends[0]
+        key = key.masked_fill(torch.nn.functional.pad(is_loop, [0, loops]), 2**62)
+        count = (~is_loop).nonzero().size(0) + loops
+        return Dropout(p, key.argsort().argsort().clamp(max=count - 1), count, like)
+    rows, stored = graph.edge_id, graph.edge_id[is_loop]
+    if not is_plain_call() or stored.size(0) > 0:
+        earlier = standard.count_into(stored.long(), edges).cumsum(0)
+        rows = (rows - earlier.index_select(0, rows)).clamp(min=0)
+    left = edges - stored.size(0)
+    added = torch.arange(loops, dtype=rows.dtype, device=rows.device) + left
+    return Dropout(p, torch.cat([rows, added]), left + loops, like)

@@ -1,13 +1,14 @@
 """PyG's sampling and interpolation of point clouds, without pyg-lib. All of it can be scripted."""
 
-from typing import Optional
+from numbers import Real
+from typing import Optional, Tuple, Union
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from frontgi_torch import functional, ops, runs
-from frontgi_torch.graph.checks import differs, require_all
+from frontgi_torch.graph.checks import differs, require_all, require_tensors
 from frontgi_torch.ops import Edges
 
 
@@ -17,10 +18,18 @@ def _as_points(x: Tensor) -> Tensor:
     return x.detach().unsqueeze(1) if x.dim() == 1 else x.detach().flatten(1)
 
 
+def _split_ratio(ratio: Union[float, Tensor], x: Tensor) -> Tuple[float, Optional[Tensor]]:
+    if isinstance(ratio, Tensor):
+        ratios = ratio.detach().to(x.device, torch.float32).flatten()
+        require_all((ratios > 0) & (ratios <= 1), "each ratio must be above 0 and at most 1")
+        return 1.0, ratios
+    return float(ratio), None
+
+
 def fps(
     x: Tensor,
     batch: Optional[Tensor] = None,
-    ratio: float = 0.5,
+    ratio: Union[float, Tensor] = 0.5,
     random_start: bool = True,
     batch_size: Optional[int] = None,
 ) -> Tensor:
@@ -29,17 +38,29 @@ def fps(
     Each pick is the point that is farthest from the earlier ones, and the lowest index wins a tie.
     The first is drawn from torch's generator, or without ``random_start`` it is the cloud's first
     point. The clouds follow each other by ascending ``batch``. ``batch_size`` is unused. As in PyG,
-    the product ``ratio * n`` is rounded to float32.
+    the product ``ratio * n`` is rounded to float32. A tensor of ratios has one for each value of
+    ``batch``, or one for all.
     """
+    if not torch.jit.is_scripting():
+        require_tensors(x=x, batch=batch)
+        ratio = ratio if isinstance(ratio, Real) else torch.as_tensor(ratio)
+    shared, ratios = _split_ratio(ratio, x)
     points = _as_points(x)
     points = points if points.is_floating_point() else points.double()
     if batch is None:
         start = torch.rand(1, dtype=torch.float64, device=x.device) if random_start else None
-        return ops.farthest_points(points, None, float(ratio), start)
+        if ratios is not None and ratios.size(0) != 1:
+            raise ValueError(f"ratio has {ratios.size(0)} entries, but there is no batch")
+        return ops.farthest_points(points, None, shared, start, ratios)
     runs.require_ids("batch", batch, points)
     order, splits = runs.by_graph(batch)
     start = torch.rand_like(splits[1:], dtype=torch.float64) if random_start else None
-    return order[ops.farthest_points(points[order], splits, float(ratio), start)]
+    if ratios is not None:
+        clouds = batch[order[splits[:-1]]].long() * int(ratios.size(0) != 1)
+        is_listed = (clouds >= 0) & (clouds < ratios.size(0))
+        require_all(is_listed, "ratio needs an entry for each value of batch")
+        ratios = ratios[clouds]
+    return order[ops.farthest_points(points[order], splits, shared, start, ratios)]
 
 
 def nearest(
@@ -50,6 +71,8 @@ def nearest(
     ``batch_x`` and ``batch_y`` give each row's graph. It is an error if ``y`` has no point in a graph
     in which ``x`` has one.
     """
+    if not torch.jit.is_scripting():
+        require_tensors(x=x, y=y, batch_x=batch_x, batch_y=batch_y)
     index = ops.select_knn(_as_points(y), 1, None, _as_points(x), None, batch_y, batch_x)[0][:, 0]
     require_all(index >= 0, "y has no point in a graph where x has one")
     return index
@@ -68,6 +91,8 @@ def knn_interpolate(
 
     As in PyG, only ``x`` gets a gradient, and a point whose graph has no ``pos_x`` gets NaN.
     """
+    if not torch.jit.is_scripting():
+        require_tensors(x=x, pos_x=pos_x, pos_y=pos_y, batch_x=batch_x, batch_y=batch_y)
     if x.dim() != 2 or differs(x.size(0), pos_x.size(0), "x must have a row for each of pos_x"):
         raise RuntimeError(f"x must be [{pos_x.size(0)}, channels], but it is {list(x.shape)}")
     index, distance = ops.select_knn(

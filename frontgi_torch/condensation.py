@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops, runs
-from frontgi_torch.graph.checks import require_all
+from frontgi_torch.graph.checks import require_all, require_tensors
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.repulsion import Labelled
 
@@ -64,6 +64,8 @@ def condensation_loss(
         weights: a factor for each hit's attraction and repulsion.
         q_min: the least charge.
     """
+    if not torch.jit.is_scripting():
+        require_tensors(beta=beta, x=x, object_id=object_id, batch=batch, weights=weights)
     beta = _checked_beta(beta, x)
     runs.require_ids("object_id", object_id, x)
     require_all(~((beta < 0) | (beta > 1)), "beta must be between 0 and 1")
@@ -121,6 +123,8 @@ def condense(
     by index at a tie. One that is still unassigned becomes a condensation point, and takes all the
     unassigned hits of its event that are closer than ``distance_threshold``.
     """
+    if not torch.jit.is_scripting():
+        require_tensors(beta=beta, x=x, batch=batch)
     beta = _checked_beta(beta, x).detach()
     if not distance_threshold > 0:
         raise ValueError(f"distance_threshold must be positive, but it is {distance_threshold}")

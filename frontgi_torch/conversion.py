@@ -66,7 +66,7 @@ def convert(model: Model, verbose: bool = False, *, dropout: bool = True) -> Mod
     Args:
         model: any module.
         verbose: prints the :func:`conversion_report`.
-        dropout: with False, dropout stays torch's, and draws the same values as before.
+        dropout: with False, torch draws the masks of the model's own dropout. They are the same.
 
     Example:
         >>> model = frontgi_torch.convert(torch_geometric.nn.GraphSAGE(32, 64, num_layers=2))
@@ -83,8 +83,9 @@ def convert(model: Model, verbose: bool = False, *, dropout: bool = True) -> Mod
         if isinstance(module, scope.Scoped) or (gains and _takes_a_scope(module)):
             scope.add_to(module, bool(dropout))
     if verbose:
-        for entry in conversion_report(model):
-            print(f"{entry.name or '(model)'}: {entry.layer}: {entry.status}")
+        entries = conversion_report(model)
+        lines = [f"{entry.name or '(model)'}: {entry.layer}: {entry.status}" for entry in entries]
+        print("\n".join(lines) or "(model): it has no graph layer of PyG's or DGL's")
     return model
 
 

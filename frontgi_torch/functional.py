@@ -4,18 +4,20 @@ A layer is a choice of :class:`Edges` (who sends what to whom) and of dense laye
 ``[..., nodes, channels]``, and weights are ``[out, in]``.
 """
 
-from typing import List, Optional, Tuple
+from typing import Any, List, Optional, Tuple
 
 import torch
 from torch import Tensor
 
 from frontgi_torch import ops
 from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
-from frontgi_torch.graph.checks import differs
-from frontgi_torch.ops import Dense, Edges, Norm, cuda
+from frontgi_torch.graph.checks import differs, require_tensors
+from frontgi_torch.ops import Dense, Edges, Norm, cuda, standard
 from frontgi_torch.ops.casts import cast
+from frontgi_torch.ops.dropout import draws_on_cpu, epilogue_with_dropout
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.page_pool import pooled
+from frontgi_torch.ops.spared import is_plain_call, spared
 
 __all__ = [
     "Dense",
@@ -93,6 +95,8 @@ def aggregate(
         edge_weight: multiplies each message. It is ``[edges]`` or ``[edges, channels]``.
         num_targets: the rows of the result, needed only for a bipartite ``edge_index``.
     """
+    if not torch.jit.is_scripting():
+        require_tensors(x=x, edge_weight=edge_weight)
     if x.dim() < 2:
         raise ValueError(f"x must be [..., nodes, channels], but its shape is {list(x.shape)}")
     if num_targets is not None and num_targets < 0:
@@ -117,11 +121,13 @@ def _weighted_by_channel(x: Tensor, graph: Graph, reduce: str, weights: Tensor) 
             f"but there are {graph.col.size(0)} edges and {x.size(1)} channels"
         )
     message = ops.Message(weights.to(x.dtype), graph.edge_id, True)
-    out = ops.reduce_messages(x, plain_edges(graph), message, reduce in ["max", "min"])
+    out = ops.reduce_messages(spared(x), plain_edges(graph), message, reduce in ["max", "min"])
     if reduce == "mean":
-        out = out / graph.rowptr.diff().clamp(min=1).to(real_dtype(x.dtype)).unsqueeze(1)
+        out = out / standard.row_lengths(graph.rowptr).clamp(min=1).to(
+            real_dtype(x.dtype)
+        ).unsqueeze(1)
     elif reduce != "sum":
-        out = torch.unflatten(out, 1, [4, x.size(1)])[:, 2 if reduce == "max" else 3].contiguous()
+        out = standard.split_columns(out, 4)[:, 2 if reduce == "max" else 3].clone()
     return out.to(x.dtype)
 
 
@@ -148,7 +154,19 @@ def propagate(
     if bias is not None:
         bias = bias.expand(batch + [-1]).flatten()
     out = ops.aggregate(x.movedim(-2, 0).flatten(1), edges, root, root_scale, bias, activation)
-    return out.view([out.size(0)] + batch + [x.size(-1)]).movedim(0, -2).contiguous()
+    out = out.view([out.size(0)] + batch + [x.size(-1)]).movedim(0, -2)
+    return out.clone(memory_format=torch.contiguous_format)
+
+
+def reshaped(out: Tensor, shape: List[int]) -> Tensor:
+    """A new result in another shape, and yet no view, which torch would treat with more care.
+
+    It has a version counter of its own, so backward must not read ``out``.
+    """
+    if not torch.jit.is_scripting():
+        if not is_plain_call():
+            return out.view(shape).clone()
+    return torch.ops.aten._unsafe_view(out, shape)
 
 
 def gather(x: Tensor, index: Tensor, plus: Optional[Tensor] = None) -> Tensor:
@@ -176,6 +194,14 @@ def scatter(messages: Tensor, index: Tensor, targets: Tensor, reduce: str) -> Te
     return ops.aggregate(messages, _one_edge_each(index, targets, reduce))
 
 
+def _count_graphs(batch: Tensor) -> int:
+    if not torch.jit.is_scripting():
+        if not is_plain_call():  # an int would be frozen
+            count: Any = torch.nn.functional.pad(batch, (1, 0), value=-1).max() + 1
+            return count if torch.jit.is_tracing() else count.item()
+    return int(batch.max()) + 1 if batch.numel() > 0 else 0
+
+
 def readout(
     x: Tensor, batch: Tensor, reduce: str, size: Optional[int] = None, is_sorted: bool = False
 ) -> Tensor:
@@ -184,7 +210,7 @@ def readout(
     ``is_sorted`` promises that ``batch`` never decreases.
     """
     if size is None:
-        size = int(batch.max()) + 1 if batch.numel() > 0 else 0
+        size = _count_graphs(batch)
     if differs(batch.size(0), x.size(-2), "batch must have an entry for each node"):
         raise RuntimeError(f"batch has {batch.size(0)} entries, but x has {x.size(-2)} nodes")
     return propagate(x, _one_edge_each(batch, x.new_empty((size, 0)), reduce, is_sorted))
@@ -207,11 +233,17 @@ def epilogue(
         norm = Norm("none")
     if alpha is None:
         alpha = 0.01 if activation == "leaky_relu" else 1.0
+    if p != 0 and not x.is_contiguous():  # torch draws in the order of the memory
+        out = epilogue_with_dropout(_as_matrix(x), norm, activation, alpha, 0.0, None)
+        out = torch.nn.functional.dropout(torch.empty_like(x).copy_(out.view_as(x)), p)
+        return out if residual is None else out + residual
     if x.dim() == 2:
-        return ops.epilogue(x, norm, activation, alpha, p, residual)[0]
+        return epilogue_with_dropout(x, norm, activation, alpha, p, residual)
     if residual is not None:
         residual = _as_matrix(residual.expand_as(x))
-    return ops.epilogue(_as_matrix(x), norm, activation, alpha, p, residual)[0].view_as(x)
+    return reshaped(
+        epilogue_with_dropout(_as_matrix(x), norm, activation, alpha, p, residual), x.shape
+    )
 
 
 def _as_matrix(x: Tensor) -> Tensor:
@@ -219,9 +251,10 @@ def _as_matrix(x: Tensor) -> Tensor:
 
 
 def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
-    """As torch's, but on the CPU it stores no mask, and has draws of its own from torch's seed."""
-    if x.is_cpu and training and p > 0 and p < 1:
-        return epilogue(x, None, "none", 0.0, p)
+    """Torch's dropout, with the same draws. On the CPU it is faster, and keeps a bit for each element."""
+    if not torch.jit.is_scripting():
+        if training and 0 < p < 1 and draws_on_cpu(x):
+            return epilogue(x, None, "none", 0.0, p)
     return torch.nn.functional.dropout(x, p, training)
 
 
@@ -247,23 +280,6 @@ def multiplies_in_float16(x: Tensor) -> bool:
         return (torch.get_autocast_dtype(device) if autocast else x.dtype) == torch.float16
 
 
-def is_plain_call() -> bool:
-    """Whether the program is running, and not being traced or compiled."""
-    if not torch.jit.is_scripting():
-        return not (torch.jit.is_tracing() or torch.compiler.is_compiling())
-    return True
-
-
-def records_gradients() -> bool:
-    """In a plain call. A captured program must not depend on the gradient mode."""
-    return is_plain_call() and torch.is_grad_enabled()
-
-
-def spared(x: Tensor) -> Tensor:
-    """The peer keeps only its gathered copy for backward, so ``x`` itself may change before then."""
-    return x.clone() if records_gradients() else x
-
-
 def _spared_if_weights_train(x: Tensor, edges: Edges) -> Tensor:
     weights = edges.edge_weight
     return spared(x) if weights is not None and weights.requires_grad else x
@@ -275,25 +291,28 @@ def linear(
     root: Optional[Tensor] = None,
     root_weight: Optional[Tensor] = None,
     spare_x: bool = False,
+    ignores_unread: bool = False,
 ) -> Tensor:
     """``activation(x @ weight.T + root @ root_weight.T + bias)``.
 
-    With ``spare_x``, backward works from a copy of ``x``, which may then be changed in place.
+    With ``spare_x``, backward works from a copy of ``x``, which may then be changed in place. With
+    that or ``ignores_unread``, NaN in a row of ``x`` that has no gradient stays out of the weight's.
     """
     if x.dim() == 2:
-        return ops.update(x, dense, root, root_weight, spare_x)
+        return ops.update(x, dense, root, root_weight, spare_x, ignores_unread)
     rows = list(x.shape[:-1])
     if root is not None:
         root = root.expand(rows + [-1]).flatten(0, -2)
-    out = ops.update(x.flatten(0, -2), dense, root, root_weight, spare_x)
-    return out.view(rows + [out.size(1)])
+    out = ops.update(x.flatten(0, -2), dense, root, root_weight, spare_x, ignores_unread)
+    shape = rows + [out.size(1)]
+    return reshaped(out, shape) if dense.activation == "none" else out.view(shape).clone()
 
 
-def _inner_product(x: Tensor, weight: Tensor, spare_x: bool) -> Tensor:
+def _inner_product(x: Tensor, weight: Tensor, spare_x: bool, ignores_unread: bool) -> Tensor:
     """A product that stays within the layer."""
     if not torch.jit.is_scripting():
-        return pooled(x, linear, x, Dense(weight), None, None, spare_x)
-    return linear(x, Dense(weight), spare_x=spare_x)
+        return pooled(x, linear, x, Dense(weight), None, None, spare_x, ignores_unread)
+    return linear(x, Dense(weight), None, None, spare_x, ignores_unread)
 
 
 def _inner_hop(x: Tensor, edges: Edges) -> Tensor:
@@ -340,11 +359,13 @@ def _padded_if_any(rows: Optional[Tensor], columns: int) -> Optional[Tensor]:
     return None if rows is None else _padded(rows, columns)
 
 
-def _narrow_product(x: Tensor, weight: Tensor, spare_x: bool, extra: int) -> Tensor:
+def _narrow_product(
+    x: Tensor, weight: Tensor, spare_x: bool, extra: int, ignores_unread: bool = False
+) -> Tensor:
     """A product that is gathered next, with ``extra`` columns of zeros."""
     if extra > 0:
         weight = torch.nn.functional.pad(weight, [0, 0, 0, extra])
-    return _inner_product(x, weight, spare_x)
+    return _inner_product(x, weight, spare_x, ignores_unread)
 
 
 def _after_product(
@@ -398,6 +419,9 @@ def gcn(x: Tensor, edges: Edges, dense: Dense, spare_x: bool = False) -> Tensor:
     With ``spare_x``, backward does not read ``x``, which may then be changed in place.
     """
     commutes = ops.is_linear(edges) and not multiplies_in_float16(x)
+    weights = edges.edge_weight
+    if commutes and weights is not None and is_plain_call():
+        commutes = not weights.requires_grad  # nothing is fused then, and x would need a copy
     if commutes and not _multiplies_first(x, edges, dense):
         return _aggregate_first(x, edges, dense, spare_x=spare_x)
     extra = _lacking_columns(x, dense.weight.size(0))
@@ -437,7 +461,7 @@ def sage(
     extra = _lacking_columns(x, dense.weight.size(0))
     own = _narrow_product(x if root is None else root, root_weight, False, extra)
     spare_x = root is not None or not root_weight.requires_grad
-    product = _narrow_product(x, dense.weight, spare_x, extra)
+    product = _narrow_product(x, dense.weight, spare_x, extra, True)
     return _after_product(product, edges, dense, own, x.new_ones(1))
 
 

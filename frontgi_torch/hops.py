@@ -88,9 +88,11 @@ def polynomial(x: Tensor, edges: Edges, weights: List[Tensor], bias: Optional[Te
     own = functional.linear(x, Dense(weights[0], bias))
     if narrows(x, weights[0]) and len(weights) > 1:  # by Horner's rule, on the narrow side
         spare_x = not weights[0].requires_grad
-        out = functional.linear(x, Dense(weights[-1]), spare_x=spare_x)
+        out = functional.linear(x, Dense(weights[-1]), None, None, spare_x, True)
         for k in range(len(weights) - 2, 0, -1):
-            out = hop(out, edges, functional.linear(x, Dense(weights[k]), spare_x=spare_x))
+            out = hop(
+                out, edges, functional.linear(x, Dense(weights[k]), None, None, spare_x, True)
+            )
         return hop(out, edges, own)
     for weight in weights[1:]:
         x = functional.propagate(x, edges)

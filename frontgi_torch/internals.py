@@ -35,6 +35,11 @@ below_autograd = _private("torch._C:_AutoDispatchBelowAutograd")
 any_requires_grad = _private("torch._C:_any_requires_grad")
 in_transform = _private("torch._C:_are_functorch_transforms_active")
 backward_pass = _private("torch._C:_current_graph_task_id")
+FOR_COMPILED_AUTOGRAD = {
+    "_compiled_autograd_key": staticmethod(
+        _private("torch.autograd:Function._compiled_autograd_key")
+    )
+}
 _private("torch.autograd.forward_ad:_current_level")
 
 # For telling an ordinary eager call from one that is watched or captured.
@@ -55,6 +60,7 @@ FunctionalTensorMode = _private("torch._subclasses.functional_tensor:FunctionalT
 ModuleProxy = _private("torch.fx.experimental.proxy_tensor:_AttrProxy")
 register_namedtuple = _private("torch.utils._pytree:_register_namedtuple")
 dispatch_key = _private("torch._C:_parse_dispatch_key")
+check_size = _private("torch:_check")
 assert_async = _private("torch:_assert_async")
 script_overload = _private("torch.jit:_overload_method") or (lambda method: method)
 

@@ -8,9 +8,11 @@ does on CUDA; with ``keep="nearest"`` it keeps and orders them as kNN does.
 import math
 from typing import Optional
 
+import torch
 from torch import Tensor
 
 from frontgi_torch import ops
+from frontgi_torch.graph.checks import require_tensors
 
 
 def _as_rows(x: Tensor) -> Tensor:
@@ -58,6 +60,8 @@ def knn(
     Returns:
         ``[2, edges]``, with indices of ``y`` in row 0 and indices of ``x`` in row 1.
     """
+    if not torch.jit.is_scripting():
+        require_tensors(x=x, y=y, batch_x=batch_x, batch_y=batch_y)
     return ops.neighbour_edges(
         _as_rows(x), _as_rows(y), batch_x, batch_y, k, math.inf, True, cosine, False
     )
@@ -88,6 +92,8 @@ def knn_graph(
     Returns:
         An ``edge_index``, ``[2, edges]``.
     """
+    if not torch.jit.is_scripting():
+        require_tensors(x=x, batch=batch)
     return ops.neighbour_edges(
         _as_rows(x),
         None,
@@ -128,6 +134,8 @@ def radius(
     Returns:
         ``[2, edges]``, with indices of ``y`` in row 0 and indices of ``x`` in row 1.
     """
+    if not torch.jit.is_scripting():
+        require_tensors(x=x, y=y, batch_x=batch_x, batch_y=batch_y)
     _require_positive_cap(max_num_neighbors)
     return ops.neighbour_edges(
         _as_rows(x),
@@ -170,6 +178,8 @@ def radius_graph(
     Returns:
         An ``edge_index``, ``[2, edges]``.
     """
+    if not torch.jit.is_scripting():
+        require_tensors(x=x, batch=batch)
     _require_positive_cap(max_num_neighbors)
     return ops.neighbour_edges(
         _as_rows(x),

@@ -1,7 +1,8 @@
 """Stands in for the searches of pyg-lib, which PyG calls as ``torch.ops.pyg``."""
 
+import multiprocessing
 from contextlib import ExitStack
-from typing import Optional
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
@@ -66,6 +67,9 @@ class Patch:
             if not _active:
                 _applied.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return patch, ()
+
     def __enter__(self) -> "Patch":
         return self
 
@@ -80,7 +84,8 @@ def patch() -> Patch:
     """Makes PyG's ``knn``, ``radius``, ``fps`` and ``nearest``, and all that calls them, use ours.
 
     It also reaches names that have already been imported, and lets PyG build the layers that would
-    ask for pyg-lib. As with pyg-lib, ``batch`` must be sorted. It lasts until every patch has been undone.
+    ask for pyg-lib. As with pyg-lib, ``batch`` must be sorted. It lasts until every patch has been undone,
+    and holds in the processes that ``multiprocessing`` starts meanwhile, such as a loader's workers.
     """
     from unittest import mock  # it takes a while to import
 
@@ -91,5 +96,8 @@ def patch() -> Patch:
             _applied.enter_context(mock.patch.object(torch.ops.pyg, name, search, create=True))
             flag = f"WITH_{name.upper()}"
             _applied.enter_context(mock.patch.object(torch_geometric.typing, flag, True))
+        # A process that is not forked unpickles these settings of its parent's before its arguments.
+        inherited = multiprocessing.current_process()._config  # type: ignore[attr-defined]
+        _applied.enter_context(mock.patch.dict(inherited, frontgi_torch=Patch()))
     _active.add(made := Patch())
     return made

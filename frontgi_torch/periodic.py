@@ -1,11 +1,21 @@
 """Neighbour lists under periodic boundaries."""
 
-from typing import List, Optional, Tuple, Union
+from typing import Any, List, Optional, Tuple, Union
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from frontgi_torch import ops
+
+
+def _as_tensor(name: str, value: Any, device: Any) -> Any:
+    if isinstance(value, (Tensor, bool)):
+        return value
+    try:  # the copy serves a reversed or read-only array
+        return torch.as_tensor(np.array(value), device=device)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a tensor or an array of numbers: {error}") from None
 
 
 def _flags(pbc: Union[bool, List[bool], Tensor], like: Tensor) -> Tensor:
@@ -38,6 +48,10 @@ def periodic_radius_graph(
         ``edge_index``, ``[2, edges]`` by ascending target, and ``shifts``, ``[edges, 3]``. The shifts
         are whole numbers, in float64 if ``cell`` is, and otherwise in float32.
     """
+    if not torch.jit.is_scripting():  # ASE gives arrays
+        pos = _as_tensor("pos", pos, "cpu")
+        cell, pbc = _as_tensor("cell", cell, pos.device), _as_tensor("pbc", pbc, pos.device)
+        batch = None if batch is None else _as_tensor("batch", batch, pos.device)
     flags = _flags(pbc, pos)
     flags = flags.expand(3) if flags.dim() == 0 else flags
     if cell.dim() not in [2, 3] or cell.size(-1) != 3 or cell.size(-2) != 3:

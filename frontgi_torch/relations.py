@@ -13,6 +13,7 @@ from torch import Tensor
 from frontgi_torch import functional, messaging, ops
 from frontgi_torch.graph import Graph
 from frontgi_torch.ops import Edges, cuda, standard
+from frontgi_torch.ops.spared import is_plain_call
 
 
 class Pairs(NamedTuple):
@@ -24,16 +25,20 @@ class Pairs(NamedTuple):
 
 
 def are_types(types: Any, count: int) -> bool:
-    """Whether it is a vector of integers from 0 to below ``count``."""
+    """Whether it is a vector of integers from 0 to below ``count``. A captured program cannot ask."""
     is_vector = (
-        type(types) is Tensor and types.dim() == 1 and types.dtype in (torch.int32, torch.int64)
+        isinstance(types, Tensor) and types.dim() == 1 and types.dtype in (torch.int32, torch.int64)
     )
-    return is_vector and bool(((types >= 0) & (types < count)).all())
+    return is_vector and (not is_plain_call() or bool(((types >= 0) & (types < count)).all()))
 
 
 def mixed(weight: Tensor, shares: Optional[Tensor]) -> Tensor:
     """Each relation's weight. With ``shares``, it is a mixture of the bases in ``weight``."""
-    return weight if shares is None else (shares @ weight.flatten(1)).view(-1, *weight.shape[1:])
+    return (
+        weight
+        if shares is None
+        else (shares @ weight.flatten(1)).view([-1] + list(weight.shape[1:]))
+    )
 
 
 def pairs_of(
@@ -103,6 +108,26 @@ def multiplied(x: Tensor, graph: Graph, pairs: Pairs, weight: Tensor) -> Tensor:
         else:
             products.append(run @ matrix)
     return _into_targets(torch.cat(products), pairs, graph)
+
+
+def one_at_a_time(
+    x: Tensor, root: Tensor, edge_index: Tensor, edge_type: Tensor, weight: Tensor, reduce: str
+) -> Tensor:
+    """For a captured program, in which the sizes of the pairs cannot be known. ``x`` may hold ids."""
+    outs: List[Tensor] = []
+    for relation, matrix in enumerate(weight.unbind()):
+        own = edge_index.index_select(1, (edge_type == relation).nonzero()[:, 0])
+        rowptr, col, _ = ops.build_csr(own, x, root, False, False)
+        edges = Edges(rowptr, col, None, None, None, reduce)
+        if not x.is_floating_point():
+            outs.append(functional.propagate(matrix[x], edges))
+        elif matrix.dim() == 3:
+            blocks = standard.split_columns(functional.propagate(x, edges), matrix.size(0))
+            outs.append((blocks.transpose(0, 1) @ matrix).transpose(0, 1).flatten(1))
+        else:
+            outs.append(functional.propagate(x, edges) @ matrix)
+        outs = [outs[0] + outs[1]] if relation > 0 else outs
+    return outs[0]
 
 
 def looked_up(

@@ -141,7 +141,7 @@ def epilogues(on_device):
             assert_same(on_device, with_gradients(layer, x, residual, *affine), 256)
     far = torch.randn(5000, 8) + 1e4
     far[0] = 0  # an outlier, about which the sums must not be taken in float32
-    assert_same(on_device, lambda: ops.epilogue(far, ops.Norm("batch"), "none", 0, 0, None), 256)
+    assert_same(on_device, lambda: ops.epilogue(far, ops.Norm("batch"), "none", 0, None), 256)
 
 
 def ties_and_nan(on_device):
@@ -331,7 +331,8 @@ def messages(on_device):
 
         def layer(x, edge):
             message = ops.Message(edge, order, index % 3 == 0, None, None, activation, 0.3, scale)
-            return ops.reduce_messages(x, edges, message, index in (1, 4, 5))
+            shift = x[: len(edges.rowptr) - 1].sin() if index in (1, 4) else None
+            return ops.reduce_messages(x, edges, message, index in (1, 4, 5), shift)
 
         width = [8, 3, 16][index % 3]
         inputs = torch.randn(150, width, dtype=dtype), torch.randn(count, width, dtype=dtype)

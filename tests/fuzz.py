@@ -14,7 +14,7 @@ from unittest import mock
 import torch
 from brute_force import POINTS, brute_edges, brute_knn
 from fuzz_layers import attention_case, dgl_case, more_layers_case, pyg_case
-from fuzz_tools import coin, dressed, size
+from fuzz_tools import COMPARED, coin, dressed, size
 from support import FLOATS
 
 import frontgi_torch
@@ -106,4 +106,5 @@ if __name__ == "__main__":
             failures += 1
             print(error, flush=True)
     print(f"{count} cases of {', '.join(sorted({*kinds}))}; {failures} failed")
+    print(*(f"{number} compared {what}" for what, number in COMPARED.most_common()), sep="\n")
     sys.exit(failures > 0)

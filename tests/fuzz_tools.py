@@ -1,6 +1,7 @@
 """What the random cases share: their draws, and the comparison of a layer with its peer."""
 
 import random
+from collections import Counter
 
 import torch
 from support import FLOATS
@@ -8,6 +9,9 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from benchmarks.measure import switched
+
+#: How much of each layer's case was compared, so that leaving cases out cannot go unnoticed.
+COMPARED = Counter()
 
 
 def coin(chance=0.5):
@@ -96,15 +100,15 @@ def compare(theirs, ours, their_call, our_call, inputs, edge_index, picks_winner
     dtype = random.choice([*FLOATS, torch.float32, torch.float64])
     inputs = [tensor.to(dtype) for tensor in inputs]
     # A near tie between rounded messages may fall either way, and the gradient follows it.
-    training = coin(0.8) and dtype in ([torch.float64] if picks_winners else FLOATS[:2])
+    training = coin(0.8) and (dtype == torch.float64 or not picks_winners)
 
-    def results(layer, call, tensors):
+    def results(layer, call, tensors, turn=1):
         leaves = [tensor.requires_grad_(training) for tensor in tensors]
         with torch.set_grad_enabled(training):
             out = call(layer, *leaves)
         if not training:
             return [out]
-        outer = torch.arange(out.numel()).sin().view(out.shape).to(out)
+        outer = (torch.arange(out.numel()).double() ** turn).sin().view(out.shape).to(dtype).to(out)
         leaves += layer.parameters()
         return [out, *torch.autograd.grad(out, leaves, outer, materialize_grads=True)]
 
@@ -112,22 +116,38 @@ def compare(theirs, ours, their_call, our_call, inputs, edge_index, picks_winner
     with switched(threads=1), Kinks() as kinks:
         theirs = theirs.to(dtype).double()
         expected = results(theirs, their_call, [t.double().clone() for t in inputs])
-    if dtype == torch.float16 and expected[0].numel() and not 1e-2 < expected[0].abs().max() < 300:
-        return  # a step on the way may leave float16's range
+    sizes = [largest(wanted) for wanted in expected]
+    if dtype == torch.float16 and not (max(sizes) < 300 and (sizes[0] > 1e-2 or sizes[0] == 0)):
+        COMPARED["nothing, as float16's range may not do"] += 1
+        return
     actual = results(ours.to(dtype), our_call, [dressed(tensor.clone()) for tensor in inputs])
     assert actual[0].dtype == dtype
+    if training and kinks.closest < 8 * torch.finfo(dtype).eps:
+        COMPARED["only the output, as an input of a ReLU is at its kink"] += 1
+        actual, expected = actual[:1], expected[:1]
+    else:
+        COMPARED[f"gradients in {8 * dtype.itemsize} bits" if training else "inference"] += 1
+
     hops = max(1, getattr(theirs, "K", 1), getattr(theirs, "_k", 1))  # PyG's name, and DGL's
     unit = roundings_allowed(dtype, edge_index, hops) * torch.finfo(dtype).eps
-    compared = (
-        1 if kinks.closest < 8 * torch.finfo(dtype).eps else None
-    )  # likewise at a ReLU's kink
-    # A gradient that nearly cancels is rounded as its terms are, which show in the other gradients.
-    scales = [wanted.abs().max().item() if wanted.numel() else 0 for wanted in expected]
-    for index, (mine, wanted) in enumerate([*zip(actual, expected, strict=True)][:compared]):
+    terms = [0] * len(expected)
+    for index, (mine, wanted) in enumerate(zip(actual, expected, strict=True)):
         assert mine.shape == wanted.shape
-        if wanted.numel():
-            scale = max(1, kinks.largest, *(scales[1:] if index else scales[:1]))
-            error = (mine - wanted).abs().max().item()
-            assert error <= unit * scale, (
-                f"result {index} is off by {error / unit / scale:.2f} tolerances"
-            )
+        error, scale = largest(mine - wanted), max(1, kinks.largest, sizes[index])
+        if error > unit * scale and not any(terms):
+            terms = sizes_of_terms(lambda *given: results(theirs, their_call, *given), inputs)
+        scale = max(scale, terms[index])
+        assert error <= unit * scale, (
+            f"result {index} is off by {error / unit / scale:.2f} tolerances"
+        )
+
+
+def largest(tensor):
+    return float(tensor.detach().abs().max()) if tensor.numel() else 0.0
+
+
+def sizes_of_terms(results, inputs):
+    """A result that nearly cancels is rounded as its terms are. Other signs show how large those are."""
+    with switched(threads=1):
+        found = [results([t.double().clone() for t in inputs], turn) for turn in (2, 3, 5)]
+    return [max(map(largest, same)) for same in zip(*found, strict=True)]

@@ -17,7 +17,12 @@ import frontgi_torch.nn as ours
 from frontgi_torch import functional
 
 FOLDER = STORED / "format-2"
-PUBLIC = ["frontgi_torch", "frontgi_torch.functional", "frontgi_torch.nn", "frontgi_torch.transforms"]
+PUBLIC = [
+    "frontgi_torch",
+    "frontgi_torch.functional",
+    "frontgi_torch.nn",
+    "frontgi_torch.transforms",
+]
 
 
 class Own(pyg.MessagePassing):
@@ -176,7 +181,9 @@ def write_missing():
         "layers_exported.pt2": lambda path: export(layers, inputs, path),
         "clouds_case.pt": lambda path: torch.save((points, Clouds()(*points)), path),
         "clouds_scripted.pt": lambda path: script(Clouds(), path),
-        "clouds_traced.pt": lambda path: script(torch.jit.trace(Clouds(), points, strict=False), path),
+        "clouds_traced.pt": lambda path: script(
+            torch.jit.trace(Clouds(), points, strict=False), path
+        ),
         "clouds_exported.pt2": lambda path: export(Clouds(), points, path),
     }
     write(FOLDER, writers)

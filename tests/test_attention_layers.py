@@ -150,18 +150,15 @@ def test_gat_without_the_targets_features():
     )  # PyG ignores the attributes
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("name", NAMES)
-def test_outside_a_scope_dropout_draws_what_pygs_draws(name):
+def test_dropout_draws_what_pygs_draws(name):
     edge_index, x = messy_edges(NODES).unique(dim=1).flip(1), rows(NODES)
     layers = twins(name, WIDTH, 4, 3, dropout=0.4)
     assert_same(layers, lambda f: f(x, edge_index, return_attention_weights=True), x)
     adj_t = to_torch_csr_tensor(edge_index.flip(0), size=(NODES, NODES))
     assert_same(layers, lambda f: f(x, adj_t), x)
     stock = pyg.GAT(WIDTH, 8, 2, heads=2, dropout=0.4, v2=name == "GATv2Conv").double()
-    assert_same(
-        [stock, convert(copy.deepcopy(stock), dropout=False)], lambda f: f(x, edge_index), x
-    )
+    assert_same([stock, convert(copy.deepcopy(stock))], lambda f: f(x, edge_index), x)
 
 
 class Returning(torch.nn.Module):
@@ -172,20 +169,6 @@ class Returning(torch.nn.Module):
     def forward(self, x, edge_index, edge_attr):
         out, (edges, weights) = self.conv(x, edge_index, edge_attr, return_attention_weights=True)
         return out, self.conv(x, edge_index, edge_attr), edges, weights
-
-
-def test_in_a_converted_model_dropout_has_its_rate_and_backward_the_same_draws():
-    edge_index, x = torch.randint(300, (2, 9000)), rows(300)
-    model = convert(Returning(pyg.GATConv(WIDTH, 4, 2, dropout=0.25, bias=False))).double()
-    out, _, (source, target), weights = model(x, edge_index, None)
-    kept = weights != 0
-    assert abs(kept.double().mean() - 0.75) < 0.02
-    plain = model.eval()(x, edge_index, None)[3]
-    spelled_out = (plain * kept / 0.75)[..., None] * model.conv.lin(x).view(-1, 2, 4)[source]
-    expected = torch.zeros_like(out).index_add(0, target, spelled_out.flatten(1))
-    torch.testing.assert_close(out, expected)
-    grads = (torch.autograd.grad(y.square().sum(), x) for y in (out, expected))
-    torch.testing.assert_close(*grads)
 
 
 def reloaded(scripted):

@@ -9,8 +9,10 @@ import torch_geometric.nn as pyg
 import torch_geometric.typing
 from brute_force import POINTS
 from support import operators_run
+from torch_geometric.data import Data
 from torch_geometric.nn import radius_graph as imported_early
 from torch_geometric.nn.models import SchNet, ViSNet
+from torch_geometric.transforms import KNNGraph
 
 import frontgi_torch
 from frontgi_torch import convert, fps, knn_interpolate, nearest, patch
@@ -216,3 +218,44 @@ def test_a_converted_molecular_model_needs_no_pyg_lib(make):
     assert "frontgi::neighbour_edges" in ran
     with patch():
         torch.testing.assert_close(actual, energy_and_forces(stock), rtol=1e-3, atol=1e-4)
+
+
+def test_fps_takes_a_ratio_for_each_cloud():
+    x, batch = torch.rand(24, 3), torch.tensor([3] * 8 + [1] * 16)
+    ratios = torch.tensor([1.0, 0.25, 1.0, 0.75])
+    picks = [fps(x, batch, ratio, False) for ratio in (0.25, 0.75)]
+    expected = torch.cat([picks[0][:4], picks[1][-6:]])
+    for function in (fps, torch.jit.script(fps)):
+        assert torch.equal(function(x, batch, ratios, False), expected)
+    assert torch.equal(fps(x, batch, ratios[1], False), picks[0])
+    assert torch.equal(fps(x, None, ratios[1:2], False), fps(x, None, 0.25, False))
+    for bad in (ratios[:3], -ratios, ratios * torch.nan):
+        with pytest.raises(ValueError, match="ratio"):
+            fps(x, batch, bad)
+
+
+@pytest.mark.cpu_only
+def test_an_array_in_place_of_a_tensor_is_named():
+    x, batch, f = torch.rand(9, 3), torch.zeros(9, dtype=torch.long), frontgi_torch
+    for call, name in [
+        (lambda: f.knn_graph(x.numpy(), 2), "x"),
+        (lambda: f.radius_graph(x, 1.0, batch.numpy()), "batch"),
+        (lambda: f.knn(x, x.numpy(), 2), "y"),
+        (lambda: f.radius(x, x, 1.0, batch, batch.numpy()), "batch_y"),
+        (lambda: f.fps(x.numpy()), "x"),
+        (lambda: f.nearest(x, x.numpy()), "y"),
+        (lambda: f.knn_interpolate(x, x.numpy(), x), "pos_x"),
+        (lambda: f.condense(x[:, 0].numpy(), x), "beta"),
+        (lambda: f.condensation_loss(x[:, 0], x, batch.numpy()), "object_id"),
+        (lambda: f.aggregate(x.numpy(), batch.expand(2, -1)), "x"),
+    ]:
+        with pytest.raises(TypeError, match=rf"pass torch.from_numpy\({name}\)"):
+            call()
+
+
+@pytest.mark.cpu_only
+def test_patch_reaches_workers_that_are_not_forked():
+    options = {"num_workers": 1, "multiprocessing_context": "spawn", "collate_fn": KNNGraph(2)}
+    with patch():
+        (cloud,) = torch.utils.data.DataLoader([Data(pos=torch.rand(9, 3))], None, **options)
+    assert cloud.edge_index.shape == (2, 18)

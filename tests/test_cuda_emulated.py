@@ -111,7 +111,7 @@ def test_a_large_graph_is_sorted_once_with_one_wait(work):
 def test_batch_norm_relu_and_dropout_make_half_of_torchs_passes(work):
     """Reads and writes of a whole matrix, forward and then backward. Torch's mask is a quarter."""
     torchs = {"batch norm": 3 + 5, "relu": 2 + 3, "dropout": 2.25 + 2.25}
-    launches = work["epilogue"] - Counter(["aten::randint"])  # of the seed
+    launches = work["epilogue"]
     assert launches == {"sum_columns": 2, "apply_epilogue": 1, "pull_back_epilogue": 1}
     ours = {"sum_columns": 1 + 2, "apply_epilogue": 2, "pull_back_epilogue": 3}
     assert sum(ours.values()) <= sum(torchs.values()) / 2

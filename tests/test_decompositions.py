@@ -72,3 +72,9 @@ def test_a_device_without_kernels_gets_the_decomposition():
     grad, x, elsewhere = *torch.randn(2, 9, 3), torch._C.DispatchKeySet(torch._C.DispatchKey.XPU)
     actual = native.weight_gradient.default.redispatch(elsewhere, grad, x)
     torch.testing.assert_close(actual, grad.T @ x)
+
+
+@pytest.mark.skipif(torch.version.cuda is not None, reason="is about a torch without CUDA")
+def test_under_rocm_each_operator_has_a_kernel_for_what_torch_calls_cuda():
+    for name in public_operators():
+        assert torch._C._dispatch_has_kernel_for_dispatch_key(name, "CUDA"), name

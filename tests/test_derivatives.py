@@ -208,7 +208,8 @@ def messages(activation, multiplies, statistics):
 
     def call(x, edge):
         message = ops.Message(edge, order, multiplies, None, None, activation, 0.3, scale)
-        return ops.reduce_messages(x, edges, message, statistics)
+        shift = x[:1].cos().expand(edges.rowptr.size(0) - 1, -1) if statistics else None
+        return ops.reduce_messages(x, edges, message, statistics, shift)
 
     return call, normal(NODES, 2), normal(count, 2)
 

@@ -417,3 +417,24 @@ def test_a_hand_over_turns_tensors_back_into_a_block(name, form):
     assert "goes to DGL's own code" in frontgi_torch.conversion_report(layer)[0].status
     block = dgl.create_block(tuple(edge_index), NODES, 9)
     torch.testing.assert_close(actual, theirs(block, pair, edge_weight=weight))
+
+
+@pytest.mark.parametrize("name", ["GATConv", "GATv2Conv"])
+def test_the_second_derivative_of_attention_is_the_true_one_where_dgls_is_not(name):
+    graph = dgl.graph(tuple(messy_edges(7)), num_nodes=7)
+    x, holds = torch.randn(7, 3).double().requires_grad_(), []
+    for library in (ours, dgl.nn):
+        layer = getattr(library, name)(3, 2, 2, **ANY_DEGREE).double()
+        holds.append(
+            torch.autograd.gradgradcheck(lambda x: layer(graph, x), x, raise_exception=False)
+        )
+    assert holds == [True, False]
+
+
+def test_rel_graph_conv_takes_an_integer_norm():
+    graph, x = dgl.graph(tuple(messy_edges(NODES)), num_nodes=NODES), torch.randn(NODES, WIDTH)
+    types, stock = torch.randint(3, (graph.num_edges(),)), dgl.nn.RelGraphConv(WIDTH, 4, 3)
+    arguments = (graph, x, types, types[:, None])
+    torch.testing.assert_close(
+        frontgi_torch.convert(copy.deepcopy(stock))(*arguments), stock(*arguments)
+    )

@@ -9,7 +9,7 @@ from support import messy_edges
 from test_attention import LargestTensor
 from test_clouds import reloaded
 from torch.nn import ELU, GELU, BatchNorm1d, Dropout, LeakyReLU, Linear, ReLU, Sequential, Tanh
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 from frontgi_torch import Graph, convert
 
@@ -42,7 +42,7 @@ def made(kind, network, aggr, dtype=torch.float64):
     stock = LAYERS[kind](NETWORKS[network], aggr).to(dtype)
     for parameter in stock.parameters():  # a norm's weights get both signs
         torch.nn.init.normal_(parameter)
-    return stock, convert(copy.deepcopy(stock), dropout=False)
+    return stock, convert(copy.deepcopy(stock))
 
 
 def called(layer, kind, x, pos, graph):
@@ -67,40 +67,61 @@ def pairs(dtype=torch.float64):
 @pytest.mark.parametrize("kind", LAYERS)
 @pytest.mark.parametrize("network", NETWORKS)
 @pytest.mark.parametrize("aggr", ["max", "min", "mean", "sum"])
-def test_outputs_gradients_and_statistics_are_pygs(kind, network, aggr):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])  # only the first collapses
+def test_outputs_gradients_and_statistics_are_pygs(kind, network, aggr, dtype):
     edge_index = messy_edges(SOURCES - 1, TARGETS).unique(dim=1)
     edge_index, tensors = edge_index[:, torch.randperm(edge_index.size(1))], pairs()
     tensors[0][-1] = tensors[2][-1] = torch.nan  # no edge reads it
     stock, ours = made(kind, network, aggr)
+    tolerance = {"rtol": 1e-4, "atol": 2e-3} if dtype == torch.float32 else {}
     graphs = edge_index, Graph.from_edge_index(edge_index, (SOURCES, TARGETS))
     for training, graph in zip((True, False), graphs, strict=True):
         expected = outcome(stock.train(training), kind, tensors, edge_index)
-        actual = outcome(ours.train(training), kind, tensors, graph)
-        if network == "dropout" and training and aggr in ("max", "min"):
-            actual, expected = actual[0], expected[0]  # the zeros tie
-        torch.testing.assert_close(actual, expected)
+        actual = outcome(
+            ours.train(training).to(dtype), kind, [t.to(dtype) for t in tensors], graph
+        )
+        for mine, wanted in zip(*map(tree_leaves, (actual, expected)), strict=True):
+            torch.testing.assert_close(mine, wanted.to(mine.dtype), **tolerance)
 
 
 @pytest.mark.parametrize("kind", LAYERS)
 @pytest.mark.parametrize("network", COLLAPSING)
 def test_a_collapsing_network_makes_no_tensor_of_edges_by_channels(kind, network):
     edge_index = torch.cartesian_prod(torch.arange(SOURCES), torch.arange(TARGETS)).t()
-    layer = made(kind, network, "max")[1]
+    layer = made(kind, network, "max", torch.float32)[1]
     with LargestTensor() as largest:
-        outcome(layer, kind, pairs(), edge_index)
+        outcome(layer, kind, pairs(torch.float32), edge_index)
     assert largest.elements < 3 * edge_index.size(1)
 
 
-@pytest.mark.parametrize("network", ["dgcnn", "mlp"])
-def test_points_far_from_the_origin_keep_their_precision(network):
-    x, _, pos, _ = pairs(torch.float32)
-    arguments = (x, pos + 1e4, messy_edges(SOURCES))
-    stock, ours = made("point", network, "max", torch.float32)
-    torch.testing.assert_close(ours(*arguments), stock(*arguments), rtol=1e-4, atol=1e-4)
+@pytest.mark.parametrize("network", ["relu", "dgcnn", "mlp"])
+@pytest.mark.parametrize("kind", ["point", "positions"])
+@pytest.mark.parametrize(("dtype", "offset"), [(torch.float32, 1e5), (torch.float64, 5e6)])
+def test_points_far_from_the_origin_keep_their_precision(network, kind, dtype, offset):
+    sides = torch.arange(SOURCES) % 2
+    x, _, pos, _ = pairs(dtype)
+    pos, edge_index = pos + offset * (1 - 2 * sides[:, None]), messy_edges(SOURCES).unique(dim=1)
+    edge_index = edge_index[:, sides[edge_index[0]] == sides[edge_index[1]]]
+    stock, ours = made(kind, network, "max", dtype)
+    expected = outcome(stock.double(), kind, [x.double()] * 2 + [pos.double()] * 2, edge_index)
+    actual = outcome(ours, kind, [x, x, pos, pos], edge_index)
+    for mine, wanted in zip(*map(tree_leaves, (actual, expected)), strict=True):
+        tolerance = 1e3 * torch.finfo(dtype).eps
+        torch.testing.assert_close(mine, wanted.to(mine.dtype), rtol=tolerance, atol=tolerance)
+
+
+def test_an_ensemble_keeps_each_members_statistics():
+    x, edge_index, found = torch.randn(SOURCES, 4), messy_edges(SOURCES), []
+    for layer in made("edge", "dgcnn", "max", torch.float32):
+        state = torch.func.stack_module_state([layer, copy.deepcopy(layer)])
+        call = torch.vmap(lambda *own: torch.func.functional_call(layer, own, (x, edge_index)))
+        found.append([call(*state), state[1]])
+    torch.testing.assert_close(*found)
 
 
 @pytest.mark.parametrize("network", ["relu", "gelu"])
-@pytest.mark.parametrize(("kind", "casts"), [("edge", False), ("edge", True), ("wide edge", True)])
+@pytest.mark.parametrize("kind", ["edge", "wide edge"])
+@pytest.mark.parametrize("casts", [False, True])
 def test_a_network_of_the_differences_alone_keeps_their_precision(kind, network, casts, device):
     layers, edge_index = made(kind, network, "max", torch.float32), messy_edges(SOURCES)
     x, tolerance = pairs(torch.float32)[0] + 1e4, 0.2 if casts else 1e-5

@@ -33,9 +33,9 @@ def ours(kind, activation, p, x, residual, weight, bias, mean, variance):
     return functional.epilogue(x, None if kind == "none" else norm, activation, None, p, residual)
 
 
-def reference(kind, activation, p, x, residual, *terms):
+def reference(kind, activation, p, dtype, x, residual, *terms):
     torch.manual_seed(1)
-    kept = functional.epilogue(torch.ones_like(x), p=p)
+    kept = (F.dropout(torch.ones_like(x, dtype=dtype), p) != 0).double() / (1 - p)
     return ACTIVATIONS[activation](NORMS[kind](x, *terms)) * kept + residual
 
 
@@ -61,7 +61,7 @@ def test_values_and_gradients(isa, kind, dtype):
         inputs, outer = random_inputs(rows, width, dtype), torch.randn(rows, width).to(dtype)
         actual = outcome(lambda *t: ours(kind, activation, p, *t), inputs, outer)
         doubles = [tensor.double() for tensor in inputs]
-        expected = outcome(lambda *t: reference(kind, activation, p, *t), doubles, outer)
+        expected = outcome(lambda *t: reference(kind, activation, p, dtype, *t), doubles, outer)
         for mine, wanted in zip(actual, expected, strict=True):
             assert mine.dtype == dtype
             assert_near(mine, wanted, 16 if dtype.itemsize == 2 else 64)
@@ -86,7 +86,7 @@ def test_each_activation_keeps_its_precision_and_its_special_values(isa, activat
 def test_a_batch_norm_survives_a_large_mean_and_an_outlier(isa):
     x = torch.randn(100_000, 5) + 1e4
     x[0] = 1e6
-    moments = ops.epilogue(x, Norm("batch"), "none", 0, 0, None)[1]
+    moments = ops.epilogue(x, Norm("batch"), "none", 0, None)[1]
     torch.testing.assert_close(
         moments.double(),
         torch.stack([x.double().mean(0), x.double().var(0, correction=0)]),
@@ -106,7 +106,7 @@ def test_the_same_bits_on_any_threads_and_in_any_layout(kind, set_threads):
     ]:
         set_threads(threads)
         dressed = [*map(dress, inputs[:2]), *inputs[2:]]
-        found.append(outcome(lambda *t: ours(kind, "silu", 0.2, *t), dressed, dress(outer)))
+        found.append(outcome(lambda *t: ours(kind, "silu", 0.0, *t), dressed, dress(outer)))
     torch.testing.assert_close(found[1:], found[:1] * 2, rtol=0, atol=0)
 
 
@@ -124,8 +124,8 @@ def test_a_relu_keeps_one_bit_for_each_element():
     with torch.autograd.graph.saved_tensors_hooks(
         lambda t: saved.append(t.nbytes) or t, lambda t: t
     ):
-        functional.epilogue(x, None, "relu", p=0.5)
-    assert sum(saved) == x.numel() // 8 + 8  # and the seed
+        functional.epilogue(x, None, "relu")
+    assert sum(saved) == x.numel() // 8
 
 
 @pytest.mark.cpu_only
@@ -136,7 +136,7 @@ def test_bad_arguments():
         ({"norm": Norm("group")}, ValueError, "norm is 'group'"),
         ({"norm": Norm("fixed")}, ValueError, "mean and variance must be given"),
         ({"norm": Norm("layer", torch.ones(4))}, RuntimeError, r"weight must have shape \[3\]"),
-        ({"p": 1.5}, ValueError, "p must be between 0 and 1"),
+        ({"p": 1.5}, ValueError, "between 0 and 1"),
         ({"residual": x[:2]}, RuntimeError, "residual must have 4 rows"),
     ]:
         with pytest.raises(error, match=text):

@@ -1,5 +1,6 @@
 import pytest
 from fuzz import run_case
+from fuzz_tools import COMPARED
 
 pytestmark = pytest.mark.cpu_only
 
@@ -15,5 +16,10 @@ pytestmark = pytest.mark.cpu_only
     ],
 )
 def test_seeded_cases(kind, count):
+    COMPARED.clear()
     for seed in range(count):
         run_case(seed, kind)
+    if kind != "search":
+        partial = sum(n for what, n in COMPARED.items() if what.startswith(("nothing", "only")))
+        assert COMPARED.total() == count and partial < 0.2 * count, COMPARED
+        assert COMPARED["gradients in 16 bits"] > 0.05 * count, COMPARED

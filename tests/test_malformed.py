@@ -47,6 +47,8 @@ def sound_arguments():
         **dict.fromkeys(["mean", "variance"], torch.rand(WIDTH)),
         **dict.fromkeys(["eps", "alpha", "p"], 0.25), "norm": "fixed", "seed": torch.tensor(1),
         "residual": rows, "signs": torch.zeros(NODES, 0, dtype=torch.int16), "moments": torch.rand(2, WIDTH),
+        "kept": None, "state": torch.get_rng_state(), "bits": NODES, "mask_rows": NODES, "width": WIDTH,
+        "mask": torch.zeros(NODES * WIDTH // 8 + 4, dtype=torch.uint8), "out": rows.clone(), "rows": groups,
         "now": graph.col.long(), "copy": graph.col,
         "dtype": torch.float32, "fill": 1.0,
         "radius": 2.0, "damping": 0.85, "tol": 1e-6, "machine": machine, "prices": prices,
@@ -66,12 +68,14 @@ MESSAGES = ATTENTION | {
     **dict.fromkeys(["edge", "edge_attr"], BY_SLOT[:EDGES]),
     **dict.fromkeys(["multiplies", "statistics", "wants_edge"], True),
     "edge_id": torch.arange(EDGES), "scale": torch.rand(EDGES), "grad": BY_NODE.repeat(1, 4),
+    "shift": BY_NODE,
     "winner": torch.zeros(NODES, 2 * WIDTH, dtype=torch.int32),
 }  # fmt: skip
 POINTS = {
     **dict.fromkeys(["group", "label", "centre_group", "centre_label"], torch.arange(NODES) // 9),
     "centres": BY_NODE, "charge": BY_NODE[:, 0], "may_claim": BY_NODE[:, 0] > 0.5,
     "row_splits": torch.tensor([0, 9, NODES]), "ratio": 0.5, "start": torch.rand(2),
+    "ratios": torch.rand(2),
     "pos": torch.rand(NODES, 3), "cell": 3 * torch.eye(3).view(1, 9), "pbc": torch.rand(1, 3) < 2,
 }  # fmt: skip
 OVERRIDES = {
@@ -84,6 +88,7 @@ OVERRIDES = {
     "aggregate": {"bias": torch.ones(WIDTH)},
     "_layer_gradients": {"grad": BY_NODE[:, :OUTPUTS], "with_bias": True, "rectified": None},
     "_search_statistics": {"row_splits": torch.tensor([0, 9, NODES])},
+    "_draw_mask": {"keep": 0.5},
     "_bfs": {"max_depth": 99},
     "_plan_bfs": {"max_depth": 99},
 }
@@ -92,6 +97,7 @@ OPERATORS = sorted(
     for name in torch._C._dispatch_get_all_op_names()
     if name.startswith("frontgi::")
     and getattr(native, name[9:]).default._schema.arguments
+    and name[9:] != "_next_mask"  # which is Python
     and name[9:] not in GPU_ONLY  # emulation/spoil_arguments.py has those
 )
 # Only backward reads a layer's transpose, and a search may not. Of the others, only the shape is read.

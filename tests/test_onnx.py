@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from drop_ins import CASES, WIDTH, every_captured_drop_in, inputs
+from drop_ins import WIDTH, every_captured_drop_in, inputs
 from test_touched_models import Sharing
 
 import frontgi_torch
@@ -48,9 +48,8 @@ def test_every_drop_in(case, tmp_path):
     assert_exports(Sharing(case, layer), tmp_path / "model.onnx")
 
 
-@pytest.mark.parametrize("name", ["gcn", "graph max", "gin mlp", "gravnet", "dynamic edge"])
-def test_the_exporter_that_traces(name, tmp_path):
-    case = CASES[name]
+@every_captured_drop_in
+def test_the_exporter_that_traces(case, tmp_path):
     layer = case.build(case.libraries()[1], torch.float32)
     assert_exports(Sharing(case, layer), tmp_path / "model.onnx", traced=True)
 

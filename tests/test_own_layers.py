@@ -88,7 +88,7 @@ def outcome(layer, edge_index, tensors, pair):
 
 
 def runs_on_kernels(stock, pair=False):
-    """Checks the converted layer against it first."""
+    """Checks the converted layer against it first. None if PyG's backward meets a change in place."""
     targets = 13 if pair else NODES
     edge_index = messy_edges(NODES, targets).unique(dim=1)
     edge_index = edge_index[:, torch.randperm(edges := edge_index.size(1))]
@@ -101,9 +101,13 @@ def runs_on_kernels(stock, pair=False):
     ]
     tensors, ours = (
         [torch.randn(shape).double() for shape in shapes],
-        convert(copy.deepcopy(stock), dropout=False),
+        convert(copy.deepcopy(stock)),
     )
-    expected = outcome(stock, edge_index, tensors, pair)
+    try:
+        expected = outcome(stock, edge_index, tensors, pair)
+    except RuntimeError as error:
+        assert "inplace" in str(error)
+        return None
     with operators_run() as ran:
         actual = outcome(ours, edge_index, tensors, pair)
     torch.testing.assert_close(actual, expected)
@@ -159,20 +163,27 @@ def test_random_messages(tmp_path):
         stock.flag = random.random() < 0.5
         try:
             found.append(runs_on_kernels(stock))
-        except RuntimeError as error:  # PyG's own backward has met a change in place
-            assert "inplace" in str(error), body
-        except AssertionError as error:
+        except (AssertionError, RuntimeError) as error:
             raise AssertionError(body) from error
-    assert sum(found) > 30 and found.count(False) > 30
+    assert found.count(True) > 30 and found.count(False) > 30
 
 
 @pytest.mark.parametrize("message", ["x_j", "x_j - x_i", f"x_j * {W}", f"{H} * x_j", "x_j * e"])
 @pytest.mark.parametrize("aggr", ["sum", "max"])
-def test_x_may_change_in_place_before_backward(tmp_path, message, aggr):
+def test_x_and_the_result_may_change_in_place_before_backward(tmp_path, message, aggr):
     stock = written(tmp_path, f"return {message}", aggr=aggr)
-    stock.register_forward_hook(lambda layer, arguments, out: arguments[0].add_(out))
+    stock.register_forward_hook(lambda layer, arguments, out: arguments[0].add_(out.mul_(1)))
     stock.register_forward_pre_hook(lambda layer, arguments: (arguments[0] * 1, *arguments[1:]))
     assert runs_on_kernels(stock)
+
+
+@pytest.mark.parametrize("aggr", ["sum", "mean", "max", "std"])
+def test_differences_keep_their_precision_and_give_a_plain_tensor(tmp_path, aggr):
+    stock = written(tmp_path, "return x_j - x_i", aggr=aggr)
+    x, edge_index = torch.randn(NODES, HEADS, CHANNELS) + 1e4, messy_edges(NODES)
+    out = convert(copy.deepcopy(stock))(x, edge_index, None, None, None)
+    assert_near(out, stock(x.double(), edge_index, None, None, None), 64)
+    assert out.is_contiguous() and not out._is_view()
 
 
 @pytest.mark.parametrize(
@@ -302,7 +313,7 @@ def test_a_source_file_that_has_changed_since_is_not_believed(tmp_path):
 def test_a_patched_activation_is_called_on_real_messages(tmp_path, monkeypatch):
     stock = written(tmp_path, "return F.elu(x_j + e)")
     monkeypatch.setattr(F, "elu", lambda z: z.cos())
-    assert not runs_on_kernels(stock)
+    assert runs_on_kernels(stock) is False
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from test_clouds import exported, reloaded
@@ -119,3 +120,46 @@ def test_scripted_and_exported():
     cell, other = triclinic(2.0).float(), torch.randn(31, 3)
     for captured in (reloaded(lengths), exported(lengths, torch.randn(20, 3), cell)):
         torch.testing.assert_close(captured(other, 2 * cell), lengths(other, 2 * cell))
+
+
+def test_arrays_as_ase_gives_them():
+    pos, cell = torch.rand(20, 3, device="cpu").double() * 4, triclinic(4).cpu()
+    flags = torch.tensor([True, False, True], device="cpu")
+    expected = periodic_radius_graph(pos, 2.0, cell, flags)
+    for given in (pos, pos.numpy()):
+        actual = periodic_radius_graph(given, np.float32(2), cell.numpy(), flags.numpy())
+        torch.testing.assert_close(actual, expected)
+    with pytest.raises(TypeError, match="cell must be a tensor or an array of numbers"):
+        periodic_radius_graph(pos, 2.0, "cubic")
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("pbc", [False, True])
+def test_a_million_atoms_far_from_the_origin(pbc):
+    """Were they all in one bin, this would take hours."""
+    grid = torch.cartesian_prod(*[torch.arange(100.0).double()] * 3) + 1e7
+    edge_index, _ = periodic_radius_graph(grid, 1.1, 5e7 * torch.eye(3).double(), pbc)
+    assert edge_index.size(1) == 6 * 99 * 100 * 100
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("sides", [(0.05, 0.05, 0.05), (2e-5, 1.0, 1.0), (1.0, 1.0, 2e-5)])
+def test_a_hopeless_cell_is_refused(sides):
+    cell = torch.tensor(sides).diag()
+    with pytest.raises(ValueError, match="pairs, but the limit is"):
+        periodic_radius_graph(torch.rand(3000, 3) @ cell, 5.0, cell)
+
+
+@pytest.mark.cpu_only
+def test_a_crowd_is_refused():
+    with pytest.raises(ValueError, match="pairs, but the limit is"):
+        periodic_radius_graph(torch.rand(200_000, 3) * 12, 5.0, 12 * torch.eye(3))
+
+
+@pytest.mark.cpu_only
+def test_a_bin_that_takes_several_slices_of_time():
+    """Two skewed cells of one lattice have the same pairs, and the second has far more images."""
+    plain, pos = 2 * torch.eye(3).double(), torch.rand(200, 3).double() * 2
+    skewed = torch.tensor([[1, 0, 0], [300, 1, 0], [0, 30, 1]]).double() @ plain
+    found = [periodic_radius_graph(pos, 1.5, cell)[0] for cell in (plain, skewed)]
+    assert torch.equal(*(edges[0].add(edges[1] * 200).sort()[0] for edges in found))

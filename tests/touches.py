@@ -184,6 +184,14 @@ for name in ("linear", "batch_norm", "dropout", "leaky_relu"):
         f"F.{name} patched",
     )
 
+for name in ("relu", "batch_norm"):
+    touch(
+        lambda layer, stock, patch, name=name: patch.setattr(
+            torch, name, bent(getattr(torch, name))
+        ),
+        f"torch.{name} patched",
+    )
+
 
 @touch
 def one_class_given_anothers_forward(layer, stock, patch):

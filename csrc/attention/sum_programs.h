@@ -86,7 +86,8 @@ struct SumOfGates : SumByHead<Block, T> {
   FRONTGI_INLINE void finish(State& state, Row row, Sink<T> out, int64_t at) const {
     const auto attention = this->block_.read(Matrix<const Real<T>>{job().attention}, 0);
     Block::each([&](int v) {
-      state.own[v] *= state.sum[v];
+      state.own[v] =
+          state.sum[v] != 0 ? state.own[v] * state.sum[v] : V{};  // it may be an unread NaN
       state.sum[v] *= attention[v];
     });
     this->block_.write(out.values, at, state.sum);

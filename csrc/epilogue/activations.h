@@ -60,7 +60,8 @@ struct Activator {
 
   // Of z * sigmoid(gate).
   FRONTGI_INLINE static V gated_slope(V z, V gate, V gate_slope) {
-    const V open = sigmoid(gate);
-    return open * (1 + z * (1 - open) * gate_slope);
+    // Subtracting the smaller share from 1 loses none of its digits.
+    const V small = sigmoid(gate > 0 ? -gate : gate), open = gate > 0 ? 1 - small : small;
+    return open + z * (small * (1 - small)) * gate_slope;
   }
 };

@@ -44,8 +44,11 @@ struct Epilogue {
   Activation activation = Activation::kNone;
   R alpha = 0;  // leaky ReLU's slope, or ELU's depth
   double p = 0;
-  const uint64_t* seed = nullptr;                // of dropout's own draws
+  const uint64_t* seed = nullptr;                // of dropout's hash
   const R *mean = nullptr, *variance = nullptr;  // of a fixed norm
+
+  // Only the CPU takes this, in place of the seed. dropout/mask.h has its layout.
+  const uint8_t* kept = nullptr;
 
   // Only a GPU takes these.
   const R* offset = nullptr;

@@ -77,7 +77,7 @@ template <class T>
   const bool drops = task.job.p > 0;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const NormedRow<T> x(task.job, task.terms, row);
-    const RowDraws<R> draws(task.job, row);
+    const RowDraws<R> draws(task.job, row, task.out.width);
     uint32_t word = 0;
     for_each_span<R>(task.out.width, [&](auto span) {
       const Vector<R> z = x.affine(span, x.normed(span));
@@ -106,7 +106,7 @@ template <class T>
   const bool drops = task.job.p > 0;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const NormedRow<T> x(task.job, task.terms, row);
-    const RowDraws<R> draws(task.job, row);
+    const RowDraws<R> draws(task.job, row, width);
     const auto inner_and_normed = [&](auto span) -> std::pair<V, V> {
       V grad = span.read(task.grad[row]);
       if (drops) grad *= draws.factors(span.first);

@@ -21,6 +21,10 @@ struct Messages : Slots {
   R alpha;
   const R* scale;  // may be null
 
+  // For statistics, if present: each message gains its target's row. Adding it afterwards would
+  // leave a variance to cancel where the rows are large and their sums small.
+  Matrix<const T> shift;
+
   FRONTGI_HOST_DEVICE int64_t width() const { return x.width; }
 
   // A GPU has not validated the ids.

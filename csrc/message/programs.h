@@ -51,6 +51,12 @@ class Messaging {
             job_.scale ? job_.scale[slot] : 1, slot};
   }
 
+  FRONTGI_INLINE void read_shift(V (&shift)[Block::kVectors], int64_t target) const {
+    if (!job_.shift) return;
+    const Piece row = block_.read(job_.shift, target);
+    Block::each([&](int v) { shift[v] = row[v]; });
+  }
+
   // From a block of x to the activation's input.
   FRONTGI_INLINE void combine(V (&z)[Block::kVectors], const Operands& operands) const {
     if (job_.edge && job_.multiplies) Block::each([&](int v) { z[v] *= operands.edge[v]; });
@@ -106,16 +112,20 @@ struct MessageStatistics : Messaging<Block, T> {
   struct State {
     Total<Block> sum, squares;
     Greatest<Block, R> most, least;
+    V shift[Block::kVectors];
   };
 
-  FRONTGI_INLINE State begin(int64_t) const {
-    return {{}, {}, Greatest<Block, R>::of_nothing(), Greatest<Block, R>::of_nothing()};
+  FRONTGI_INLINE State begin(int64_t row) const {
+    State state{{}, {}, Greatest<Block, R>::of_nothing(), Greatest<Block, R>::of_nothing(), {}};
+    this->read_shift(state.shift, row);
+    return state;
   }
 
   FRONTGI_INLINE void offer(State& state, const typename Base::Fetched& fetched) const {
     typename Base::Values message;
     this->make(message, fetched);
     Block::each([&](int v) {
+      message.value[v] += state.shift[v];
       state.sum.value[v] += message[v];
       // Not fused, so that equal messages have no variance.
       state.squares.value[v] += message[v] * message[v];
@@ -175,6 +185,7 @@ struct MessageGradient : Messaging<Block, T> {
     this->block_.request(job().grad, edge.source);
     this->request_operands(edge);
     if (!job().winner) return;
+    if (job().shift) this->block_.request(job().shift, edge.source);
     for (int index = kSumOfSquares; index < kStatistics; ++index)
       this->block_.request(this->part(job().grad, index), edge.source);
     for (int index = 0; index < 2; ++index)
@@ -220,9 +231,11 @@ struct MessageGradient : Messaging<Block, T> {
                of_min = read(job().grad, kMinOf);
     const auto max_winner = read(job().winner, 0), min_winner = read(job().winner, 1);
     const auto slot = Block::index(fetched.operands.slot);
+    V shift[Block::kVectors] = {};
+    this->read_shift(shift, fetched.target);
     Block::each([&](int v) {
       // An infinite message must not spoil the gradient of a max by way of an unused variance.
-      const V twice = 2 * fetched.operands.scale * this->activator_.apply(z[v]);
+      const V twice = 2 * (fetched.operands.scale * this->activator_.apply(z[v]) + shift[v]);
       grad[v] += of_squares[v] != 0 ? of_squares[v] * twice : V{};
       grad[v] += max_winner[v] == slot ? of_max[v] : V{};
       grad[v] += min_winner[v] == slot ? of_min[v] : V{};

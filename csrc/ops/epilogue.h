@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "dropout/mask.h"
 #include "epilogue/epilogue.h"
 #include "ops/arguments.h"
 
@@ -10,6 +11,14 @@ namespace frontgi::ops {
 inline Norm parse_norm(const std::string& name) {
   static constexpr const char* kNames[] = {"none", "fixed", "batch", "layer"};
   return parse_choice<Norm>("norm", name, kNames);
+}
+
+inline Tensor checked_mask(const char* name, const Tensor& mask, int64_t bits) {
+  require(mask.is_cpu() && mask.scalar_type() == ScalarType::Byte && mask.dim() == 1 &&
+              mask.size(0) == mask_bytes(bits),
+          name, " must be ", mask_bytes(bits), " bytes on the CPU, but it is ", mask.scalar_type(),
+          " of shape ", Shape{mask});
+  return readable(mask, ScalarType::Byte);
 }
 
 #define FRONTGI_EPILOGUE_SCHEMA                                                               \
@@ -23,11 +32,16 @@ struct EpilogueArguments {
   double eps;
   Activation activation;
   double alpha, p;
-  OptionalTensor seed = {}, mean = {}, variance = {};
+  OptionalTensor seed = {}, kept = {}, mean = {}, variance = {};
 
   void check(const Tensor& first, bool draws_from_seed = true) {
     require_value(p >= 0 && p <= 1, "p must be between 0 and 1, but it is ", p);
-    require_value(p == 0 || seed || !draws_from_seed, "p is ", p, ", but no seed is given");
+    require_value(p == 0 || seed || kept || !draws_from_seed, "p is ", p,
+                  ", but neither seed nor kept is given");
+    if (kept) {
+      require_value(!seed && first.is_cpu(), "kept takes the place of seed, and only on the CPU");
+      kept = checked_mask("kept", *kept, first.numel());
+    }
     require_value(norm != Norm::kNone || !(weight || bias), "weight and bias need a norm");
     if (seed) {
       require_same_device("seed", *seed, first);
@@ -49,8 +63,8 @@ struct EpilogueArguments {
     variance = factors("variance", variances, x, x.size(1), x.scalar_type());
   }
 
-  // Of what forward has kept for backward.
-  void check_kept(const Tensor& grad, OptionalTensor& x, Tensor& signs, Tensor& moments) const {
+  // Of what forward has saved for backward.
+  void check_saved(const Tensor& grad, OptionalTensor& x, Tensor& signs, Tensor& moments) const {
     const int64_t rows = grad.size(0), width = grad.size(1);
     require_value(x || (norm == Norm::kNone && activation < Activation::kElu),
                   "x must be given for a norm or a smooth activation");
@@ -78,7 +92,8 @@ struct EpilogueArguments {
             p,
             pointer<const uint64_t>(seed),
             pointer<const R>(mean),
-            pointer<const R>(variance)};
+            pointer<const R>(variance),
+            pointer<const uint8_t>(kept)};
   }
 };
 
@@ -108,18 +123,19 @@ struct EpilogueResults {
 
 inline constexpr char kEpilogueSchema[] =
     "epilogue(Tensor x, Tensor? mean, Tensor? variance, " FRONTGI_EPILOGUE_SCHEMA
-    ", Tensor? residual) -> (Tensor out, Tensor signs, Tensor moments)";
+    ", Tensor? residual, Tensor? kept=None) -> (Tensor out, Tensor signs, Tensor moments)";
 
 template <class Device>
 std::tuple<Tensor, Tensor, Tensor> epilogue_op(Tensor x, OptionalTensor mean,
                                                OptionalTensor variance, Text norm,
                                                OptionalTensor weight, OptionalTensor bias,
                                                double eps, Text activation, double alpha, double p,
-                                               OptionalTensor seed, OptionalTensor residual) {
+                                               OptionalTensor seed, OptionalTensor residual,
+                                               OptionalTensor kept) {
   const Device device(x);
   x = features("x", x);
   EpilogueArguments call{
-      parse_norm(norm), weight, bias, eps, parse_activation(activation), alpha, p, seed};
+      parse_norm(norm), weight, bias, eps, parse_activation(activation), alpha, p, seed, kept};
   call.check(x);
   call.check_moments(x, mean, variance);
   if (residual) residual = features_like("residual", *residual, x, x.size(0), x.size(1));
@@ -132,19 +148,20 @@ std::tuple<Tensor, Tensor, Tensor> epilogue_op(Tensor x, OptionalTensor mean,
 
 inline constexpr char kEpilogueBackwardSchema[] =
     "epilogue_backward(Tensor grad, Tensor? x, Tensor signs, Tensor "
-    "moments, " FRONTGI_EPILOGUE_SCHEMA ") -> (Tensor of_x, Tensor of_affine)";
+    "moments, " FRONTGI_EPILOGUE_SCHEMA ", Tensor? kept=None) -> (Tensor of_x, Tensor of_affine)";
 
 template <class Device>
 std::tuple<Tensor, Tensor> epilogue_backward_op(Tensor grad, OptionalTensor x, Tensor signs,
                                                 Tensor moments, Text norm, OptionalTensor weight,
                                                 OptionalTensor bias, double eps, Text activation,
-                                                double alpha, double p, OptionalTensor seed) {
+                                                double alpha, double p, OptionalTensor seed,
+                                                OptionalTensor kept) {
   const Device device(grad);
   grad = features("grad", grad);
   EpilogueArguments call{
-      parse_norm(norm), weight, bias, eps, parse_activation(activation), alpha, p, seed};
+      parse_norm(norm), weight, bias, eps, parse_activation(activation), alpha, p, seed, kept};
   call.check(grad);
-  call.check_kept(grad, x, signs, moments);
+  call.check_saved(grad, x, signs, moments);
 
   const ScalarType type = grad.scalar_type();
   const bool normed = call.norm != Norm::kNone;

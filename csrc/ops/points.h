@@ -28,19 +28,23 @@ inline Tensor id_for_each(const char* name, const Tensor& tensor, const Tensor& 
 }
 
 inline constexpr char kFarthestPointsSchema[] =
-    "farthest_points(Tensor x, Tensor? row_splits, float ratio, Tensor? start) -> Tensor";
+    "farthest_points(Tensor x, Tensor? row_splits, float ratio, Tensor? start, "
+    "Tensor? ratios=None) -> Tensor";
 
 template <class Device>
-Tensor farthest_points_op(Tensor x, OptionalTensor row_splits, double ratio, OptionalTensor start) {
+Tensor farthest_points_op(Tensor x, OptionalTensor row_splits, double ratio, OptionalTensor start,
+                          OptionalTensor ratios) {
   const Device device(x);
   require_value(ratio > 0 && ratio <= 1, "ratio must be above 0 and at most 1, but it is ", ratio);
   PointArguments clouds{real_points("x", x), row_splits, {}};
   clouds.check(kPointNames, "", clouds.x);
-  start = factors("start", start, x, row_splits ? row_splits->size(0) - 1 : 1, ScalarType::Double);
+  const int64_t count = row_splits ? row_splits->size(0) - 1 : 1;
+  start = factors("start", start, x, count, ScalarType::Double);
+  ratios = factors("ratios", ratios, x, count, ScalarType::Float);
   OptionalTensor picks;
   dispatch_real(clouds.x, [&]<class R>() {
-    const Sampling<R> job{clouds.view<R>(), static_cast<float>(ratio),
-                          pointer<const double>(start)};
+    const Sampling<R> job{clouds.view<R>(), static_cast<float>(ratio), pointer<const double>(start),
+                          pointer<const float>(ratios)};
     farthest_points(device, job, [&](int64_t count) {
       return pointer<int64_t>(picks = allocate(x, {count}, ScalarType::Long));
     });

@@ -19,10 +19,12 @@ struct MessageArguments {
   GateArguments projected;
   Activation activation;
   double alpha;
-  OptionalTensor scale;
+  OptionalTensor scale, shift;
 
   template <class Device>
-  void check(const Device& device, const Slots& slots) {
+  void check(const Device& device, const Slots& slots, int64_t targets, bool statistics) {
+    require_value(statistics || !shift, "shift is only for statistics");
+    if (shift) shift = features_like("shift", *shift, x, targets, x.size(1));
     const int64_t edges = slots.graph.edges;
     if (edge) edge = features_like("edge", *edge, x, edges, x.size(1));
     if (edge_id) {
@@ -46,13 +48,14 @@ struct MessageArguments {
             projected.view<R>(),
             activation,
             static_cast<R>(alpha),
-            pointer<const R>(scale)};
+            pointer<const R>(scale),
+            matrix<const T>(shift)};
   }
 };
 
 inline constexpr char kReduceMessagesSchema[] =
     "reduce_messages(Tensor x, " FRONTGI_GRAPH_SCHEMA ", " FRONTGI_MESSAGE_SCHEMA
-    ", bool statistics) -> (Tensor out, Tensor winner)";
+    ", bool statistics, Tensor? shift=None) -> (Tensor out, Tensor winner)";
 
 template <class Device>
 std::tuple<Tensor, Tensor> reduce_messages_op(Tensor x, Tensor rowptr, Tensor col, OptionalTensor,
@@ -60,15 +63,15 @@ std::tuple<Tensor, Tensor> reduce_messages_op(Tensor x, Tensor rowptr, Tensor co
                                               OptionalTensor edge_id, bool multiplies,
                                               OptionalTensor edge_attr, OptionalTensor edge_weight,
                                               Text activation, double alpha, OptionalTensor scale,
-                                              bool statistics) {
+                                              bool statistics, OptionalTensor shift) {
   const Device device(x);
   x = features("x", x);
   SlotArguments graph{{rowptr, col}, false};
   const Slots slots = graph.checked(device, x, x.size(0));
   MessageArguments call{
-      x,     edge, edge_id, multiplies, {1, edge_attr, edge_weight}, parse_activation(activation),
-      alpha, scale};
-  call.check(device, slots);
+      x,     edge,  edge_id, multiplies, {1, edge_attr, edge_weight}, parse_activation(activation),
+      alpha, scale, shift};
+  call.check(device, slots, slots.graph.targets, statistics);
 
   const int64_t targets = slots.graph.targets, width = x.size(1);
   const ScalarType type = x.scalar_type();
@@ -86,7 +89,7 @@ std::tuple<Tensor, Tensor> reduce_messages_op(Tensor x, Tensor rowptr, Tensor co
 inline constexpr char kReduceMessagesBackwardSchema[] =
     "reduce_messages_backward(Tensor grad, Tensor? winner, Tensor x, Tensor rowptr, Tensor col, "
     "Tensor position, " FRONTGI_MESSAGE_SCHEMA
-    ", bool wants_edge) -> (Tensor of_x, Tensor of_edge)";
+    ", bool wants_edge, Tensor? shift=None) -> (Tensor of_x, Tensor of_edge)";
 
 // The graph is the transpose. There are winners only if there were statistics.
 template <class Device>
@@ -96,7 +99,7 @@ std::tuple<Tensor, Tensor> reduce_messages_backward_op(Tensor grad, OptionalTens
                                                        bool multiplies, OptionalTensor edge_attr,
                                                        OptionalTensor edge_weight, Text activation,
                                                        double alpha, OptionalTensor scale,
-                                                       bool wants_edge) {
+                                                       bool wants_edge, OptionalTensor shift) {
   const Device device(x);
   x = features("x", x);
   const int64_t width = x.size(1);
@@ -106,9 +109,9 @@ std::tuple<Tensor, Tensor> reduce_messages_backward_op(Tensor grad, OptionalTens
   const Slots slots = graph.checked(device, x, grad.size(0));
   require_matrix("x", x, slots.graph.targets, width);
   MessageArguments call{
-      x,     edge, edge_id, multiplies, {1, edge_attr, edge_weight}, parse_activation(activation),
-      alpha, scale};
-  call.check(device, slots);
+      x,     edge,  edge_id, multiplies, {1, edge_attr, edge_weight}, parse_activation(activation),
+      alpha, scale, shift};
+  call.check(device, slots, grad.size(0), winner.has_value());
 
   const Tensor of_x = allocate(x, {x.size(0), width}, x.scalar_type()),
                of_edge = allocate(x, {wants_edge ? slots.graph.edges : 0, width}, x.scalar_type());

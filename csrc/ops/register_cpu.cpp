@@ -9,6 +9,7 @@
 #include "message/message.h"
 #include "ops/bfs.h"
 #include "ops/cpu_device.h"
+#include "ops/dropout_mask.h"
 #include "ops/gpu_schemas.h"
 #include "ops/layer_gradients.h"
 #include "ops/operators.h"
@@ -54,6 +55,9 @@ std::vector<Operator> private_operators() {
       {"_cache_domains() -> str[]", FRONTGI_BOX(&cache_domains)},
       {"_in_huge_pages(Tensor like) -> Tensor", FRONTGI_BOX(&in_huge_pages)},
       {"_same_ids(Tensor now, Tensor copy) -> bool", FRONTGI_BOX(&same_ids)},
+      {kDrawMaskSchema, FRONTGI_BOX(&draw_mask_op)},
+      {kUnpackMaskSchema, FRONTGI_BOX(&unpack_mask_op)},
+      {kGatherMaskRowsSchema, FRONTGI_BOX(&gather_mask_rows_op)},
       {"_this_machine() -> int[]", FRONTGI_BOX(&this_machine_op)},
       {"_cost_terms() -> str[]", FRONTGI_BOX(&cost_terms_op)},
       {"_prices() -> float[]", FRONTGI_BOX(&prices_op)},

@@ -6,11 +6,12 @@ namespace frontgi::ops {
 
 inline constexpr char kUpdateSchema[] =
     "update(Tensor x, Tensor weight, Tensor? root, Tensor? root_weight, Tensor? bias, str "
-    "activation, bool spare_x=False) -> Tensor";
+    "activation, bool spare_x=False, bool ignores_unread=False) -> Tensor";
 
 template <class Device>
 Tensor update_op(Tensor x, Tensor weight, OptionalTensor root, OptionalTensor root_weight,
-                 OptionalTensor bias, Text activation, bool /* spare_x is for backward */) {
+                 OptionalTensor bias, Text activation, bool /* the last two are for backward */,
+                 bool) {
   const Device device(x);
   x = features("x", x);
   require_value(root.has_value() == root_weight.has_value(),

@@ -15,11 +15,12 @@ struct Sampling {
   PointSet<R> clouds;  // by splits, or one
   float ratio;
   const double* start;  // by cloud: how far along it the first pick is, from 0 to 1; may be absent
+  const float* ratios = nullptr;  // by cloud, in place of `ratio`; may be absent
 
   // In float32, as PyG rounds it.
-  FRONTGI_HOST_DEVICE int64_t picks_among(int64_t points) const {
-    const auto picks = static_cast<int64_t>(std::ceil(static_cast<float>(points) * ratio));
-    return picks < points ? picks : points;
+  FRONTGI_HOST_DEVICE int64_t picks_among(int64_t cloud, int64_t points) const {
+    const float picks = std::ceil(static_cast<float>(points) * (ratios ? ratios[cloud] : ratio));
+    return picks >= points ? points : picks >= 1 ? static_cast<int64_t>(picks) : points > 0;
   }
 
   FRONTGI_HOST_DEVICE int64_t first_pick(int64_t cloud, Range rows) const {

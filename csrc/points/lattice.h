@@ -57,9 +57,30 @@ inline constexpr double kFarthest = 0x1p28, kSlack = 0x1p-20;
 inline constexpr double kMostCells = 0x1p22;
 inline constexpr double kMostImages = 0x1p27;
 
+// A system and a bin, in the order in which atoms are sorted. A bin that is one radius wide has a
+// number of its own anywhere within kFarthest.
+struct BinKey {
+  static constexpr int kAxisBits = 30;
+
+  uint64_t major, minor;
+
+  FRONTGI_HOST_DEVICE static BinKey of(uint64_t system, uint64_t x, uint64_t y, uint64_t z) {
+    return {system << kAxisBits | x, y << kAxisBits | z};
+  }
+  FRONTGI_HOST_DEVICE int64_t system() const { return major >> kAxisBits; }
+  FRONTGI_HOST_DEVICE int64_t along(int axis) const {
+    return (axis == 0 ? major : axis == 1 ? minor >> kAxisBits : minor) & ((1 << kAxisBits) - 1);
+  }
+  FRONTGI_HOST_DEVICE bool operator==(const BinKey& b) const {
+    return major == b.major && minor == b.minor;
+  }
+  FRONTGI_HOST_DEVICE bool operator<(const BinKey& b) const {
+    return (major < b.major) | ((major == b.major) & (minor < b.minor));
+  }
+};
+
 struct Lattice {
-  static constexpr int kKeyBits = 21;
-  static constexpr int32_t kMostBins = 1 << kKeyBits;
+  static constexpr int32_t kMostBins = 1 << BinKey::kAxisBits;
 
   Vec3 edge[3];  // of the cell; on an open axis, a unit vector at right angles to the others
   Vec3 dual[3];  // gives a position's share of each edge
@@ -117,23 +138,19 @@ struct Lattice {
     return true;
   }
 
-  FRONTGI_HOST_DEVICE static uint64_t key_of(uint64_t first, uint64_t second, uint64_t third) {
-    return (first << kKeyBits | second) << kKeyBits | third;
-  }
-
-  FRONTGI_HOST_DEVICE uint64_t key_of(Vec3 wrapped) const {
+  FRONTGI_HOST_DEVICE BinKey key_of(int64_t system, Vec3 wrapped) const {
     uint64_t bin[3];
     for (int axis = 0; axis < 3; ++axis) {
       const double along = std::floor(dual[axis].dot(wrapped) * bins_per_edge[axis]) +
                            (periodic[axis] ? 0 : kMostBins / 2);
       bin[axis] = along < 0 ? 0 : along < bins[axis] ? along : bins[axis] - 1;
     }
-    return key_of(bin[0], bin[1], bin[2]);
+    return BinKey::of(system, bin[0], bin[1], bin[2]);
   }
 
   // The bins along `axis` that may hold neighbours of those in `key`, counted on into other cells.
-  FRONTGI_HOST_DEVICE Range around(uint64_t key, int axis) const {
-    const int64_t bin = key >> (2 - axis) * kKeyBits & (kMostBins - 1);
+  FRONTGI_HOST_DEVICE Range around(BinKey key, int axis) const {
+    const int64_t bin = key.along(axis);
     if (periodic[axis]) return {bin - reach[axis], bin + reach[axis] + 1};
     return {bin - (bin > 0), bin + 1 + (bin + 1 < kMostBins)};
   }
@@ -157,9 +174,9 @@ struct Lattice {
 };
 
 struct Atom {
-  uint64_t key;
-  int32_t system, row;
+  BinKey key;
   Vec3 wrapped;
+  int32_t row;
   Shift cell;
 };
 
@@ -192,7 +209,7 @@ struct PeriodicSearch {
 
   // Filled by the kernels.
   const Lattice* lattices = nullptr;
-  const Atom* atoms = nullptr;  // by (system, key, row)
+  const Atom* atoms = nullptr;  // by (key, row)
 
   FRONTGI_HOST_DEVICE int64_t lattice_count() const {
     return cells.rows == 1 ? pbc.rows : cells.rows;
@@ -202,20 +219,22 @@ struct PeriodicSearch {
     return lattice.set(cells[cells.rows > 1 ? index : 0], pbc[pbc.rows > 1 ? index : 0], radius);
   }
 
+  FRONTGI_HOST_DEVICE const Lattice& lattice_of(int64_t system) const {
+    return lattices[lattice_count() > 1 ? system : 0];
+  }
   FRONTGI_HOST_DEVICE const Lattice& lattice_of(const Atom& atom) const {
-    return lattices[lattice_count() > 1 ? atom.system : 0];
+    return lattice_of(atom.key.system());
   }
 
   FRONTGI_HOST_DEVICE PeriodicFault make_atom(int64_t row, Atom& atom) const {
     const int64_t system = batch ? batch.unchecked(row) : 0;
     if (system < 0 || system >= (lattice_count() == 1 ? kMaxCount : lattice_count()))
       return kBadBatch;
-    atom.system = system;
     atom.row = row;
-    const Lattice& lattice = lattice_of(atom);
+    const Lattice& lattice = lattice_of(system);
     if (!lattice.locate(Vec3::from(pos[row]), radius, atom.cell)) return kFarAtom;
     atom.wrapped = Vec3::from(pos[row]) - lattice.offset_of(atom.cell);
-    atom.key = lattice.key_of(atom.wrapped);
+    atom.key = lattice.key_of(system, atom.wrapped);
     return kNoFault;
   }
 
@@ -232,33 +251,47 @@ struct PeriodicSearch {
     return between.dot(between) < radius * radius;
   }
 
-  // Calls visit(places, image) for each run of `atoms` that may be near the bin of `centre`,
-  // until one returns false.
+  // Calls visit(places, image) for each run of `atoms` that may be near the bin of `centre`, but
+  // for the first `skipped`, until one returns false. A count `starts_nearby`, where most
+  // candidates are edges, so that it soon finds out if there are too many.
   template <class Visit>
-  FRONTGI_HOST_DEVICE void for_each_run(const Atom& centre, Visit&& visit) const {
+  FRONTGI_HOST_DEVICE void for_each_run(const Atom& centre, bool starts_nearby, int64_t skipped,
+                                        Visit&& visit) const {
+    const int64_t own = centre.key.system();
     const auto system_from = [&](int64_t system) {
-      return first_where({0, pos.rows}, [&](int64_t at) { return atoms[at].system >= system; });
+      return first_where({0, pos.rows},
+                         [&](int64_t at) { return atoms[at].key.system() >= system; });
     };
-    const Range system = batch ? Range{system_from(centre.system), system_from(centre.system + 1)}
-                               : Range{0, pos.rows};
+    const Range system = batch ? Range{system_from(own), system_from(own + 1)} : Range{0, pos.rows};
     const Lattice& lattice = lattice_of(centre);
     const Range xs = lattice.around(centre.key, 0), ys = lattice.around(centre.key, 1),
                 zs = lattice.around(centre.key, 2);
-    for (int64_t x = xs.begin; x < xs.end; ++x) {
-      for (int64_t y = ys.begin; y < ys.end; ++y) {
-        for (int64_t z = zs.begin; z < zs.end;) {  // the bins of one cell are adjacent along z
+    const auto nth = [&](Range bins, int64_t index) {
+      index += starts_nearby ? bins.size() / 2 : 0;
+      return bins.begin + (index < bins.size() ? index : index - bins.size());
+    };
+    const int64_t runs_along_z = lattice.cell_of(zs.end - 1, 2) - lattice.cell_of(zs.begin, 2) + 1,
+                  columns = skipped ? skipped / runs_along_z : 0;
+    skipped -= columns * runs_along_z;
+    for (int64_t i = columns ? columns / ys.size() : 0, j = columns - i * ys.size(); i < xs.size();
+         ++i, j = 0) {
+      for (; j < ys.size(); ++j) {
+        const int64_t x = nth(xs, i), y = nth(ys, j);
+        // The bins of one cell are adjacent along z.
+        for (int64_t z = zs.begin, end; z < zs.end; z = end) {
           const Shift image{lattice.cell_of(x, 0), lattice.cell_of(y, 1), lattice.cell_of(z, 2)};
-          const int64_t cell_end = (image.at[2] + int64_t{1}) * lattice.bins[2],
-                        end = cell_end < zs.end ? cell_end : zs.end;
-          const uint64_t key =
-              Lattice::key_of(x - image.at[0] * lattice.bins[0], y - image.at[1] * lattice.bins[1],
-                              z - image.at[2] * lattice.bins[2]);
+          const int64_t cell_end = (image.at[2] + int64_t{1}) * lattice.bins[2];
+          end = cell_end < zs.end ? cell_end : zs.end;
+          if (skipped-- > 0) continue;
+          const BinKey first = BinKey::of(own, x - image.at[0] * lattice.bins[0],
+                                          y - image.at[1] * lattice.bins[1],
+                                          z - image.at[2] * lattice.bins[2]),
+                       last{first.major, first.minor + (end - z)};
           Range run;
           run.begin = run.end =
-              first_where(system, [&](int64_t at) { return atoms[at].key >= key; });
-          while (run.end < system.end && atoms[run.end].key < key + (end - z)) ++run.end;
+              first_where(system, [&](int64_t at) { return !(atoms[at].key < first); });
+          while (run.end < system.end && atoms[run.end].key < last) ++run.end;
           if (!visit(run, image)) return;
-          z = end;
         }
       }
     }

@@ -1,7 +1,6 @@
 // Counts each atom's edges, and then finds them again straight into the result.
 
 #include <numeric>
-#include <tuple>
 
 #include "points/point_kernels.h"
 
@@ -9,7 +8,10 @@ namespace frontgi {
 namespace {
 
 constexpr double kCyclesPerAtom = 1000;
-constexpr int64_t kAtomsPerItem = 256;
+
+// Where bins are crowded, these are counted first. They hold the most pairs for their candidates,
+// and so show soonest that there are too many.
+constexpr int64_t kNearestRuns = 2;
 
 // Runs make(row) for each of `rows`, and raises the first fault.
 template <class Make>
@@ -28,15 +30,17 @@ void make_all(Team& team, const PeriodicSearch& job, int64_t rows, const Make& m
 // Sorts light copies. The systems are usually in order already, and then each is sorted by itself.
 Buffer<Atom> sorted(Team& team, const Atom* atoms, int64_t count) {
   struct Place {
-    uint64_t key;
-    int32_t system, row;
+    BinKey key;
+    int32_t row;
+
+    int64_t system() const { return key.system(); }
   };
   const Buffer<Place> buffer(count);
   Place *const begin = buffer.data(), *const end = begin + count;
   std::transform(atoms, atoms + count, begin,
-                 [](const Atom& atom) { return Place{atom.key, atom.system, atom.row}; });
+                 [](const Atom& atom) { return Place{atom.key, atom.row}; });
   const auto precedes = [](const Place& left, const Place& right) {
-    return std::tie(left.system, left.key, left.row) < std::tie(right.system, right.key, right.row);
+    return left.key == right.key ? left.row < right.row : left.key < right.key;
   };
   if (!std::ranges::is_sorted(begin, end, {}, &Place::system))
     std::ranges::sort(begin, end, {}, &Place::system);
@@ -45,7 +49,7 @@ Buffer<Atom> sorted(Team& team, const Atom* atoms, int64_t count) {
   std::vector<Range> parts;
   const int64_t longest = std::max<int64_t>(count / team.size() + 1, 4096);
   for (Place* next = begin; next < end;) {
-    Place* const stop = std::ranges::upper_bound(next, end, next->system, {}, &Place::system);
+    Place* const stop = std::ranges::upper_bound(next, end, next->system(), {}, &Place::system);
     parts.push_back({next - begin, stop - begin});
     next = stop;
   }
@@ -67,6 +71,15 @@ Buffer<Atom> sorted(Team& team, const Atom* atoms, int64_t count) {
   return out;
 }
 
+int64_t pairs_within_bins(const Atom* atoms, int64_t count) {
+  int64_t pairs = 0;
+  for (int64_t place = 1, earlier = 0; place < count; ++place) {
+    earlier = atoms[place].key == atoms[place - 1].key ? earlier + 1 : 0;
+    pairs += 2 * earlier;
+  }
+  return pairs;
+}
+
 }  // namespace
 
 void periodic_edges(const Cpu& cpu, PeriodicSearch job, const AllocateEdges& allocate) {
@@ -84,18 +97,26 @@ void periodic_edges(const Cpu& cpu, PeriodicSearch job, const AllocateEdges& all
   const PairUp pair_up = cpu.kernels<PairUp>();
   std::vector<int64_t> next(count);
   const auto total = [&] { return std::reduce(next.begin(), next.end()); };
-  const auto pass = [&](const PeriodicEdges* out, const auto& after_slice) {
-    cpu.slice.share(
-        team, ceil_div(count, kAtomsPerItem), team.task_count(),
-        [&](Worker&, int64_t item) {
-          pair_up(job, Range{0, count}.piece(item, kAtomsPerItem), next.data(), out);
-        },
-        after_slice);
+  const auto pass = [&](const PeriodicEdges* out, int64_t most_runs) {
+    std::vector<PairingLeft> left(team.task_count());
+    for (int64_t task = 0; task < std::ssize(left); ++task)
+      left[task] = {Range{0, count}.part(task, std::ssize(left)), 0, most_runs};
+    while (!left.empty()) {
+      cpu.slice.pause_if_over();
+      team.share(std::ssize(left),
+                 [&](int64_t task) { pair_up(job, cpu.slice, left[task], next.data(), out); });
+      if (!out) require_countable_pairs(total());
+      std::erase_if(left, [](const PairingLeft& task) { return task.places.size() == 0; });
+    }
   };
-  pass(nullptr, [&] { require_countable_pairs(total()); });
+  if (pairs_within_bins(atoms.data(), count) > kMaxCount / 2) {
+    pass(nullptr, kNearestRuns);
+    std::ranges::fill(next, 0);
+  }
+  pass(nullptr, INT64_MAX);
   const PeriodicEdges out = allocate(total());
   std::exclusive_scan(next.begin(), next.end(), next.begin(), int64_t{0});
-  pass(&out, [] {});
+  pass(&out, INT64_MAX);
 }
 
 }  // namespace frontgi

@@ -7,7 +7,6 @@ class Candidates {
       : job_(job), targets_(targets), next_(next), out_(out) {}
 
   void operator()(Range places, Shift image) {
-    if (total_ > kMaxCount) return;  // the search will be refused
     const Vec3 offset = job_.lattice_of(job_.atoms[targets_.begin]).offset_of(image);
     for (int64_t place = places.begin; place < places.end; ++place) {
       const Atom& atom = job_.atoms[place];
@@ -77,7 +76,6 @@ class Candidates {
     }
     const int64_t start = next_[target.row];
     next_[target.row] += found;
-    total_ += found;
     if (!out_) return;
     const PeriodicEdges out = *out_;
     for (int32_t edge = 0; edge < found; ++edge) {
@@ -100,20 +98,30 @@ class Candidates {
   alignas(kCacheLine) float coordinates_[3][kRoom];
   Source sources_[kRoom];
   int32_t count_ = 0;
-  int64_t total_ = 0;
 };
 
-inline void pair_up(const PeriodicSearch& job, Range places, int64_t* next,
-                    const PeriodicEdges* out) {
-  for (Range bin{places.begin, places.begin}; bin.begin < places.end; bin.begin = bin.end) {
-    const Atom& first = job.atoms[bin.begin];
-    while (bin.end < places.end && job.atoms[bin.end].key == first.key &&
-           job.atoms[bin.end].system == first.system) {
-      ++bin.end;
-    }
+inline void pair_up(const PeriodicSearch& job, const TimeSlice& slice, PairingLeft& progress,
+                    int64_t* next, const PeriodicEdges* out) {
+  // The most targets that share candidates, and the comparisons between two looks at the clock.
+  constexpr int64_t kMostTargets = 256, kWorkPerLook = 1 << 16;
+  PairingLeft left = progress;
+  int64_t work = 0;
+  for (bool goes_on = !slice.is_over(); goes_on && left.places.size() > 0;) {
+    const Range most = left.places.piece(0, kMostTargets);
+    const Atom& first = job.atoms[most.begin];
+    Range bin{most.begin, most.begin};
+    while (bin.end < most.end && job.atoms[bin.end].key == first.key) ++bin.end;
+
     Candidates candidates(job, bin, next, out);
-    job.for_each_run(first,
-                     [&](Range places, Shift image) { return candidates(places, image), true; });
+    job.for_each_run(first, !out, left.runs_done, [&](Range places, Shift image) {
+      candidates(places, image);
+      if (++left.runs_done == left.most_runs) return false;
+      if ((work += (places.size() + 1) * bin.size()) < kWorkPerLook) return true;
+      work = 0;
+      return goes_on = !slice.is_over();
+    });
     candidates.flush();
+    if (goes_on) left.places.begin = bin.end, left.runs_done = 0;
   }
+  progress = left;
 }

@@ -33,9 +33,16 @@ struct PointKernels {
   void (*repel)(const Repulsion<R>& job, Range targets, R* scratch);
 };
 
-// Finds the edges of the atoms at `places`, and adds their number to each one's entry in `next`. If
-// there is an `out`, it also writes them, from that entry on.
-using PairUp = void (*)(const PeriodicSearch& job, Range places, int64_t* next,
-                        const PeriodicEdges* out);
+// What a task has yet to do. In a thin cell, one bin alone may take many slices of time.
+struct PairingLeft {
+  Range places;
+  int64_t runs_done = 0;  // for the first of those
+  int64_t most_runs = 0;  // for each
+};
+
+// Until the slice is over, finds the edges of the atoms that are left, and adds their number to
+// each one's entry in `next`. If there is an `out`, it also writes them, from that entry on.
+using PairUp = void (*)(const PeriodicSearch& job, const TimeSlice& slice, PairingLeft& left,
+                        int64_t* next, const PeriodicEdges* out);
 
 }  // namespace frontgi

@@ -70,7 +70,7 @@ void farthest_points(const Cpu& cpu, const Sampling<R>& job, const AllocatePicks
   std::vector<Range> places;
   int64_t total = 0;
   for (const Group& group : clouds.groups()) {
-    places.push_back({total, total + job.picks_among(group.positions.size())});
+    places.push_back({total, total + job.picks_among(group.id, group.positions.size())});
     total = places.back().end;
   }
   int64_t* const picks = allocate(total);

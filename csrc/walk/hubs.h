@@ -35,7 +35,7 @@ inline std::vector<HubChunk> hub_chunks(const Csr& graph) {
 // The states in which the chunks were left. A block's begins at its first column's place.
 struct HubStates {
   // A program's state may have this much for each of its columns.
-  static constexpr int64_t kColumnBytes = 8 * sizeof(double);
+  static constexpr int64_t kColumnBytes = 12 * sizeof(double);
 
   const std::vector<HubChunk>* chunks;
   std::byte* states;

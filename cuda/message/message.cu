@@ -23,7 +23,7 @@ inline constexpr int kResidentBlocks<Walked<MessageGradient, Columns, T>> = Colu
 
 template <class T>
 bool allows_packets(const Messages<T>& job) {
-  return fit_blocks_of(kFullPacket<T>, job.x, job.edge, job.projected.weight);
+  return fit_blocks_of(kFullPacket<T>, job.x, job.edge, job.shift, job.projected.weight);
 }
 
 template <class T>
@@ -31,7 +31,7 @@ void message_sum(const Gpu& gpu, const Messages<T>& job, Matrix<T> out) {
   walk<MessageSum, T>(gpu, job, Sink<T>{out}, allows_packets(job));
 }
 
-// Six registers for each column leave no room for a packet.
+// Seven registers for each column leave no room for a packet.
 template <class T>
 void message_statistics(const Gpu& gpu, const Messages<T>& job, Sink<Real<T>> out) {
   walk<Walked<MessageStatistics, 1, T>>(gpu, job, out);

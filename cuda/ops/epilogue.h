@@ -76,7 +76,7 @@ inline std::vector<Tensor> gpu_epilogue_backward_op(Tensor grad, OptionalTensor 
   GpuEpilogueArguments call{
       {parse_norm(norm), weight, bias, eps, parse_activation(activation), alpha, p}, offset, draws};
   call.check(grad);
-  call.check_kept(grad, x, signs, moments);
+  call.check_saved(grad, x, signs, moments);
   const ScalarType type = grad.scalar_type();
   std::vector<Tensor> found{allocate(grad, grad.sizes().vec(), type)};
   dispatch_float(type, [&]<class T>() {

@@ -25,13 +25,13 @@ __global__ void make_atoms(PeriodicSearch job, Atom* atoms, uint64_t* keys, int3
   if (row >= job.pos.rows || faults->row[kSingularCell] != kNone || faults->row[kThinCell] != kNone)
     return;
   faults->note(job.make_atom(row, atoms[row]), row);
-  keys[row] = atoms[row].key;
+  keys[row] = atoms[row].key.minor;
   rows[row] = row;
 }
 
-__global__ void list_systems(const Atom* atoms, const int32_t* rows, int64_t count,
-                             uint64_t* keys) {
-  if (thread_index() < count) keys[thread_index()] = atoms[rows[thread_index()]].system;
+__global__ void list_major_keys(const Atom* atoms, const int32_t* rows, int64_t count,
+                                uint64_t* keys) {
+  if (thread_index() < count) keys[thread_index()] = atoms[rows[thread_index()]].key.major;
 }
 
 __global__ void arrange_atoms(const Atom* atoms, const int32_t* rows, int64_t count, Atom* out) {
@@ -49,7 +49,7 @@ __global__ void pair_up(PeriodicSearch job, int64_t* starts, unsigned long long*
   bool is_hopeless = false;
   const Atom target = job.atoms[thread_index()];
   int64_t next = out.source ? starts[target.row] : 0;
-  job.for_each_run(target, [&](Range places, Shift image) {
+  job.for_each_run(target, !out.source, 0, [&](Range places, Shift image) {
     const Vec3 centre = target.wrapped - job.lattice_of(target).offset_of(image);
     for (int64_t place = places.begin; place < places.end && !is_hopeless; ++place) {
       const Atom& source = job.atoms[place];
@@ -80,12 +80,11 @@ DeviceBuffer<Atom> sorted_atoms(const Gpu& gpu, const PeriodicSearch& job, First
   }
   if (count == 0) return sorted;
   sort_pairs(gpu, keys.data(), sorted_keys.data(), rows.data(), order.data(), count,
-             3 * Lattice::kKeyBits);
-  if (job.batch) {
-    std::swap(rows, order);
-    FRONTGI_LAUNCH(gpu, grid, list_systems, atoms.data(), rows.data(), count, keys.data());
-    sort_pairs(gpu, keys.data(), sorted_keys.data(), rows.data(), order.data(), count, 31);
-  }
+             2 * BinKey::kAxisBits);
+  std::swap(rows, order);
+  FRONTGI_LAUNCH(gpu, grid, list_major_keys, atoms.data(), rows.data(), count, keys.data());
+  sort_pairs(gpu, keys.data(), sorted_keys.data(), rows.data(), order.data(), count,
+             BinKey::kAxisBits + (job.batch ? 31 : 0));
   FRONTGI_LAUNCH(gpu, grid, arrange_atoms, atoms.data(), order.data(), count, sorted.data());
   return sorted;
 }

@@ -61,7 +61,7 @@ template <class R>
 __global__ void count_picks(Sampling<R> job, int64_t* counts) {
   const int64_t cloud = thread_index(), clouds = count_of(job.clouds);
   if (cloud <= clouds)
-    counts[cloud] = cloud < clouds ? job.picks_among(rows_of(job.clouds, cloud).size()) : 0;
+    counts[cloud] = cloud < clouds ? job.picks_among(cloud, rows_of(job.clouds, cloud).size()) : 0;
 }
 
 template <class R>

@@ -8,13 +8,14 @@ from torch import Tensor, nn
 
 from frontgi_torch import attention as maths
 from frontgi_torch import functional
-from frontgi_torch.attention import Attention, Shown
+from frontgi_torch.attention import Attention, Dropout, Shown
 from frontgi_torch.dgl import structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.dgl.structure import Features
 from frontgi_torch.functional import Edges
-from frontgi_torch.fusion import gate, scope
+from frontgi_torch.fusion import gate
 from frontgi_torch.graph import Graph, GraphLike
+from frontgi_torch.ops.standard import row_lengths, split_columns
 
 
 class Attending(DropIn):
@@ -51,19 +52,15 @@ class Attending(DropIn):
     ) -> Tuple[Tensor, Optional[Tensor], Graph]:
         """The sources' features and the targets' after dropout, and the graph."""
         x, root = structure.split_features(feat)
-        if not torch.jit.is_scripting():
-            needs_order = needs_order or self._draws_as_dgl(x)
+        needs_order = needs_order or (self.attn_drop.training and self.attn_drop.p > 0)
         made = structure.read_graph(graph, x, root, needs_order)
         if not self._allow_zero_in_degree:
-            structure.require_in_edges(made.rowptr.diff())
+            structure.require_in_edges(row_lengths(made.rowptr))
         return self._dropped(x), None if root is None else self._dropped(root), made
 
     def _of_targets(self, graph: Graph, x: Tensor, root: Optional[Tensor]) -> Tensor:
         own = structure.target_rows(graph, x, root)
         return x if own is None else own
-
-    def _draws_as_dgl(self, x: Tensor) -> bool:
-        return self.attn_drop.training and self.attn_drop.p > 0 and scope.wants_torchs_draws(x)
 
     def _attend(
         self,
@@ -77,23 +74,23 @@ class Attending(DropIn):
     ) -> Tuple[Tensor, Tensor]:
         """The heads side by side, and if it ``returns`` them, their weights in the edges' order."""
         edges = Edges(graph.rowptr, graph.col, graph.t_rowptr, graph.t_col, graph.t_position)
-        p = float(self.attn_drop.p) if self.attn_drop.training else 0.0
         factors = None if edge_weight is None else edge_weight.unsqueeze(1)
-        if not torch.jit.is_scripting():
-            if self._draws_as_dgl(key):
-                order = maths.slots_in_order(edges, graph.edge_id, None)
-                drawn = maths.torchs_dropout(order, graph.num_edges, attention.heads, p, key)
-                factors, p = drawn if factors is None else drawn * factors, 0.0
+        dropout: Optional[Dropout] = None
+        if self.attn_drop.training and self.attn_drop.p > 0:
+            p = float(self.attn_drop.p)
+            dropout = maths.dropout_in_peers_order(p, graph, None, False, key.new_empty(0))
         shown: Optional[Shown] = None
         if returns:
             shown = Shown(maths.slots_in_order(edges, graph.edge_id, None), key.new_empty(0, 0, 0))
-        out, weights = maths.attend(attention, edges, query, key, key, bias, factors, p, shown)
+        out, weights = maths.attend(
+            attention, edges, query, key, key, bias, factors, dropout, shown
+        )
         return functional.promoted(out, bias), weights
 
     def _completed(self, out: Tensor, own: Tensor) -> Tensor:
         """``[nodes, heads, channels]``, with the residual of ``own`` and the activation."""
-        out = out.view(out.size(0), self._num_heads, self._out_feats)
+        out = functional.reshaped(out, [out.size(0), self._num_heads, self._out_feats])
         if self.res_fc is not None:
             residual = self.res_fc(own) if torch.jit.is_scripting() else self._run(self.res_fc, own)
-            out = out + torch.unflatten(residual, 1, (-1, self._out_feats))
+            out = out + split_columns(residual, residual.size(1) // self._out_feats)
         return self._activated(out, "none")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.dgl import structure
-from frontgi_torch.fusion import gate, network, running, scope
+from frontgi_torch.fusion import gate, network, notes, running, scope
 from frontgi_torch.fusion.layer import Layer
 from frontgi_torch.graph import is_matrix, original_form
 
@@ -78,6 +78,7 @@ class DropIn(Layer):
         return why
 
     def _call_peer(self, graph: Any, feat: Any, *rest: Any, **weights: Any) -> Any:
+        notes.add_unless_any(self, self._handed_over("no kernel takes these arguments"))
         if not isinstance(graph, dgl.DGLGraph):
             made = structure.read_graph(graph, *structure.split_features(feat), weighted=True)
             if is_matrix(made):

@@ -54,6 +54,8 @@ class GATConv(Attending, dgl.nn.GATConv):
                     graph, feat, edge_weight=edge_weight, get_attention=get_attention
                 )
             get_attention = get_attention or None
+        elif get_attention is not None:  # a scripted call goes by the type
+            assert get_attention, "in a scripted call, leave get_attention out in place of False"
 
         x, root, made = self._read(
             graph, feat, edge_weight is not None or get_attention is not None

@@ -35,6 +35,8 @@ class GATv2Conv(Attending, dgl.nn.GATv2Conv):
             if self._hands_over(graph, feat):
                 return self._call_peer(graph, feat, get_attention=get_attention)
             get_attention = get_attention or None
+        elif get_attention is not None:  # a scripted call goes by the type
+            assert get_attention, "in a scripted call, leave get_attention out in place of False"
 
         x, root, made = self._read(graph, feat, get_attention is not None)
         own, is_shared = self._of_targets(made, x, root), root is None and self.share_weights

@@ -12,6 +12,7 @@ from frontgi_torch.dgl.structure import Features
 from frontgi_torch.functional import Dense
 from frontgi_torch.graph import GraphLike
 from frontgi_torch.ops.edges import real_dtype
+from frontgi_torch.ops.standard import row_lengths
 
 
 class GraphConv(DropIn, dgl.nn.GraphConv):
@@ -44,7 +45,7 @@ class GraphConv(DropIn, dgl.nn.GraphConv):
         x, root = structure.split_features(feat)
         scales_sources = self._norm in ["both", "left"]
         made = structure.read_graph(graph, x, root, edge_weight is not None, scales_sources)
-        in_degrees = made.rowptr.diff()
+        in_degrees = row_lengths(made.rowptr)
         if not self._allow_zero_in_degree:
             structure.require_in_edges(in_degrees)
         source_scale = self._scale(structure.out_degrees(made), x) if scales_sources else None

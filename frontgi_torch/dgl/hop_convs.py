@@ -13,6 +13,8 @@ from frontgi_torch.functional import Edges
 from frontgi_torch.fusion import gate
 from frontgi_torch.graph import GraphLike
 from frontgi_torch.ops.edges import real_dtype
+from frontgi_torch.ops.spared import spared
+from frontgi_torch.ops.standard import row_lengths
 
 
 class Hopping(DropIn):
@@ -46,7 +48,7 @@ class APPNPConv(Hopping, dgl.nn.APPNPConv):
         if weights is not None:
             edges = messages.normalised(made, weights, feat.dtype)
         else:
-            outward, inward = structure.out_degrees(made), made.rowptr.diff()
+            outward, inward = structure.out_degrees(made), row_lengths(made.rowptr)
             scales = [d.clamp(min=1).to(real_dtype(feat.dtype)).rsqrt() for d in [outward, inward]]
             edges = messages.edges_of(made, "sum", None, scales[0], scales[1])
         if not drops:
@@ -86,7 +88,7 @@ class TAGConv(Hopping, dgl.nn.TAGConv):
         if self._fuses_linears:
             # DGL keeps only its concatenated copy of the features for backward.
             weights = list(self.lin.weight.chunk(self._k + 1, 1))
-            out = hops.polynomial(functional.spared(feat), edges, weights, self.lin.bias)
+            out = hops.polynomial(spared(feat), edges, weights, self.lin.bias)
         else:
             stack = [feat]
             for _ in range(self._k):

@@ -11,6 +11,7 @@ from frontgi_torch.dgl import structure
 from frontgi_torch.functional import Edges
 from frontgi_torch.graph import Graph
 from frontgi_torch.ops.edges import real_dtype
+from frontgi_torch.ops.standard import row_lengths
 
 
 def edges_of(
@@ -69,7 +70,7 @@ def reduce_neighbours(x: Tensor, edges: Edges) -> Tensor:
             edges.rowptr, each, None, None, None, edges.reduce, None, None, edges.target_scale
         )
     out = functional.propagate(x.unsqueeze(-1).flatten(1), edges)
-    out = out.view([out.size(0)] + list(x.shape[1:]))
+    out = functional.reshaped(out, [out.size(0)] + list(x.shape[1:]))
     return out.masked_fill(out.isinf(), 0) if edges.reduce == "max" else out
 
 
@@ -81,7 +82,7 @@ def _inverse_root_of_sums(edges: Edges, sources: int, like: Tensor) -> Tensor:
 def normalised(graph: Graph, weights: Optional[Tensor], dtype: torch.dtype) -> Edges:
     """Without weights, DGL uses in-degrees at both ends; with them, each end's own weighted degree."""
     if weights is None:
-        scale = graph.rowptr.diff().clamp(min=1).to(real_dtype(dtype)).rsqrt_()
+        scale = row_lengths(graph.rowptr).clamp(min=1).to(real_dtype(dtype)).rsqrt_()
         return edges_of(graph, "sum", None, scale, scale)
     if weights.dim() != 1:
         raise DGLError("edge_weight must hold one number per edge")

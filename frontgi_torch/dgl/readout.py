@@ -27,7 +27,7 @@ def _pooled(layer: Any, graph: Any, feat: Tensor, reduce: str) -> Tensor:
     out = functional.readout(
         feat.unsqueeze(-1).flatten(1), batch, reduce, len(counts), cuda.is_eager_on_gpu(batch)
     )
-    out = out.view(len(counts), *feat.shape[1:])
+    out = functional.reshaped(out, [len(counts), *feat.shape[1:]])
     return out.masked_fill(out.isinf(), 0) if reduce == "max" else out
 
 

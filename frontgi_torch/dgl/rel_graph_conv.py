@@ -1,6 +1,7 @@
 from typing import Any, Optional
 
 import dgl.nn
+import torch
 from torch import Tensor
 
 from frontgi_torch import functional, relations
@@ -8,6 +9,7 @@ from frontgi_torch.dgl import structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.functional import Dense
 from frontgi_torch.fusion import gate
+from frontgi_torch.ops.spared import is_plain_call
 
 
 class RelGraphConv(DropIn, dgl.nn.RelGraphConv):
@@ -32,6 +34,8 @@ class RelGraphConv(DropIn, dgl.nn.RelGraphConv):
             return "the graph holds a norm"
         if feat.dim() != 2 or (norm is not None and norm.shape[1:] != (1,)):
             return "feat is not a matrix, or norm is not a column"
+        if not is_plain_call():
+            return "it is being captured"
         is_known = relations.are_types(weights["etypes"], self.linear_r.num_types)
         return "" if is_known else "etypes is not a known relation for each edge"
 
@@ -48,7 +52,7 @@ class RelGraphConv(DropIn, dgl.nn.RelGraphConv):
             return self._call_peer(g, feat, etypes, norm, presorted=presorted)
 
         graph, typed = structure.read_graph(g, feat, None, True), self.linear_r
-        scale = None if norm is None else norm[:, 0]
+        scale = None if norm is None else norm[:, 0].to(torch.result_type(norm, feat))
         pairs = relations.pairs_of(graph, etypes, typed.num_types, "sum", scale)
         weight = typed.get_weight()
         if typed.regularizer == "bdd":

@@ -12,6 +12,7 @@ from frontgi_torch.functional import Dense, Edges
 from frontgi_torch.fusion import gate
 from frontgi_torch.graph import Graph, GraphLike
 from frontgi_torch.ops.edges import real_dtype
+from frontgi_torch.ops.standard import row_lengths
 
 
 class SAGEConv(DropIn, dgl.nn.SAGEConv):
@@ -53,7 +54,7 @@ class SAGEConv(DropIn, dgl.nn.SAGEConv):
         self, graph: Graph, x: Tensor, root: Optional[Tensor], weights: Optional[Tensor]
     ) -> Tuple[Tensor, str]:
         """The 'gcn' aggregator: a mean over the neighbours and the node itself."""
-        share = (graph.rowptr.diff() + 1).to(real_dtype(x.dtype)).reciprocal_()
+        share = (row_lengths(graph.rowptr) + 1).to(real_dtype(x.dtype)).reciprocal_()
         edges = messages.edges_of(graph, "sum", weights, None, share)
         bias, first = self.bias, self._in_src_feats > self._out_feats
         if self._fuses_linears:
@@ -103,7 +104,7 @@ class SAGEConv(DropIn, dgl.nn.SAGEConv):
 
     def _run_lstm(self, graph: Graph, x: Tensor, edges: Edges) -> Tensor:
         """Nodes of one degree are one batch, and their messages come in the order of the edge ids."""
-        sent, in_degrees = messages.messages(x, edges), graph.rowptr.diff().long()
+        sent, in_degrees = messages.messages(x, edges), row_lengths(graph.rowptr).long()
         out = x.new_zeros(in_degrees.size(0), x.size(1))
         degrees: List[int] = torch.unique(in_degrees[in_degrees > 0]).tolist()
         for degree in degrees:

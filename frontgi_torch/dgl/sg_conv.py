@@ -10,6 +10,7 @@ from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.functional import Dense
 from frontgi_torch.fusion import caches
 from frontgi_torch.graph import GraphLike
+from frontgi_torch.ops.standard import row_lengths
 
 
 class SGConv(DropIn, dgl.nn.SGConv):
@@ -27,7 +28,7 @@ class SGConv(DropIn, dgl.nn.SGConv):
 
         made = structure.read_graph(graph, feat, feat, edge_weight is not None)
         if not self._allow_zero_in_degree:
-            structure.require_in_edges(made.rowptr.diff())
+            structure.require_in_edges(row_lengths(made.rowptr))
         cache = self._cached_h
         if cache is not None:
             caches.require_nodes(cache.size(0), feat.size(0))

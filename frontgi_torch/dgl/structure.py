@@ -8,7 +8,8 @@ from torch import Tensor
 
 from frontgi_torch.fusion.scope import shared_graph
 from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
-from frontgi_torch.graph.checks import differs, keep_check
+from frontgi_torch.graph.checks import differs, is_present, keep_check
+from frontgi_torch.ops.standard import row_lengths
 
 #: The sources' features, or those of the sources and of the targets.
 Features = Union[Tensor, Tuple[Tensor, Tensor]]
@@ -91,12 +92,12 @@ def in_csr_order(graph: Graph, edge_weight: Optional[Tensor]) -> Optional[Tensor
     message = "edge_weight must have one row per edge"
     assert not differs(edge_weight.size(0), graph.col.size(0), message), message
     weights = edge_weight.flatten() if is_scalar(edge_weight) else edge_weight
-    return weights if graph.edge_id.numel() == 0 else weights.index_select(0, graph.edge_id)
+    return weights.index_select(0, graph.edge_id) if is_present(graph.edge_id) else weights
 
 
 def out_degrees(graph: Graph) -> Tensor:
     if graph.t_rowptr.numel() > 0:
-        return graph.t_rowptr.diff()
+        return row_lengths(graph.t_rowptr)
     col = graph.col.long()
     return col.new_zeros(graph.sources.size(0)).scatter_add_(0, col, torch.ones_like(col))
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from frontgi_torch import functional, messaging, ops
+from frontgi_torch import functional, internals, messaging, ops
 from frontgi_torch.functional import Dense, Edges
 from frontgi_torch.fusion import epilogues, running
 from frontgi_torch.fusion.network import Step
 from frontgi_torch.graph import Graph
-from frontgi_torch.ops import Message, standard
+from frontgi_torch.ops import Message
+from frontgi_torch.ops.spared import is_plain_call, without_unread
 
 
 class Ends(NamedTuple):
@@ -32,72 +33,79 @@ def _is_foldable_norm(step: Step, width: int, edge_count: int) -> bool:
     norm = step.module
     if not norm.training and norm.running_mean is not None and norm.running_var is not None:
         return True
-    return functional.is_plain_call() and edge_count > 1
+    return is_plain_call() and not internals.in_transform() and edge_count > 1
 
 
-def collapses(steps: list[Step], edge_count: int, reduce: str, width: int) -> bool:
-    """Whether the reduction commutes with ``steps``, so that they too can run per node."""
+def collapses(steps: list[Step], x: Tensor, edge_count: int, reduce: str, width: int) -> bool:
+    """Whether the reduction commutes with ``steps``, so that they too can run per node.
+
+    The two ends' products nearly cancel far from the origin, so they need a wider type than ``x``.
+    """
+    if x.dtype == torch.float64:
+        return False
     if steps and _is_foldable_norm(steps[0], width, edge_count):
         steps = steps[1:]
     return all(map(_only_rises, steps)) if reduce in ("max", "min") else not steps
 
 
-def _moments_over_edges(ends: Ends, edges: Edges) -> tuple[Tensor, Tensor]:
-    """The mean and variance, in float64 because the two ends' shares may nearly cancel."""
-    source, target = ends.at_source.double(), ends.at_target.double()
-    count, received = edges.col.size(0), messaging.degrees(edges, target)
-    sent = standard.count_into(edges.col.long(), len(source)).double().unsqueeze(1)
-    mean = (sent.t() @ source + received.t() @ target)[0] / count
-    target = target - mean
-    own = sent.t() @ source.square() + received.t() @ target.square()
-    squares = own[0] + 2 * (target * ops.aggregate(source, edges)).sum(0)
-    return mean, (squares / count).clamp(min=0)
-
-
-def _scale_and_shift(module: Any, ends: Ends, edges: Edges) -> tuple[Tensor, Tensor]:
-    """What a batch norm over the edges does to each column. It keeps the module's statistics too."""
-    norm = epilogues.arguments_of(module)
+def _normed_reduction(module: Any, ends: Ends, edges: Edges, reduce: str) -> Tensor:
+    """The reduction of a batch norm over the edges. It keeps the module's statistics too."""
+    sums, squares, most, least = messaging.statistics(
+        ends.at_source, edges, Message(), ends.at_target
+    )
+    norm, count = epilogues.arguments_of(module), edges.col.size(0)
     if (batches := epilogues.batches_of(module)) is not None:
         batches.add_(1)
     mean, variance = norm.running_mean, norm.running_var
     if norm.training:
-        mean, variance = _moments_over_edges(ends, edges)
-        epilogues.keep_statistics(norm, mean.detach(), variance.detach(), edges.col.size(0))
+        mean = sums.sum(0) / count
+        variance = (squares.sum(0) / count - mean.square()).clamp(min=0)
+        epilogues.keep_statistics(norm, mean.detach(), variance.detach(), count)
     assert mean is not None and variance is not None
-    dtype = torch.promote_types(ends.at_source.dtype, torch.float32)
-    scale = (variance.to(dtype) + norm.eps).rsqrt()
+    scale = (variance.double() + norm.eps).rsqrt()
     scale = scale if norm.weight is None else scale * norm.weight
-    shift = -mean.to(dtype) * scale
-    return scale, shift if norm.bias is None else shift + norm.bias
+    shift = -mean * scale if norm.bias is None else norm.bias - mean * scale
+
+    degree = messaging.degrees(edges, sums)
+    if reduce in ("max", "min"):
+        chosen = torch.where(scale >= 0 if reduce == "max" else scale <= 0, most, least)
+    else:
+        chosen = sums / degree.clamp(min=1)
+    out = torch.addcmul(shift, chosen, scale)
+    return out * degree if reduce == "sum" else out.masked_fill(degree == 0, 0)
 
 
 def per_node(
     steps: list[Step], ends: Ends, graph: Graph, reduce: str, dtype: torch.dtype
 ) -> Tensor:
-    """For steps that collapse. No tensor has a row for each edge."""
-    edges, (source, target) = messaging.structure_of(graph), ends
+    """For steps that collapse, and ends in float64. No tensor has a row for each edge."""
+    edges = messaging.structure_of(graph)
     if steps and steps[0].kind == "norm":
-        scale, shift = _scale_and_shift(steps[0].module, ends, edges)
-        steps, source, target = steps[1:], source * scale, torch.addcmul(shift, target, scale)
-    out = messaging.reduced(source, edges, Message(), [reduce], target)[0].to(dtype)
-    return running.run(steps, out)  # these activations keep the 0 of a node without edges
+        steps, out = steps[1:], _normed_reduction(steps[0].module, ends, edges, reduce)
+    else:
+        out = messaging.reduced(ends.at_source, edges, Message(), [reduce], ends.at_target)[0]
+    return running.run(steps, out.to(dtype))  # these activations keep the 0 of a node without edges
 
 
-def on_edges(ends: Ends, edge_index: Tensor) -> Tensor:
-    """A row for each edge, in one pass. The edges must have been checked."""
-    col = torch.stack([edge_index[0], edge_index[1] + ends.at_source.size(0)], 1).flatten()
+def differences(source: Tensor, target: Tensor, edge_index: Tensor) -> Tensor:
+    """``source[j] - target[i]`` for each edge, in one pass. The edges must have been checked."""
+    col = torch.stack([edge_index[0], edge_index[1] + source.size(0)], 1).flatten()
     rowptr = torch.arange(edge_index.size(1) + 1, device=col.device) * 2
-    return ops.aggregate(torch.cat(ends), Edges(rowptr, col))
+    return ops.aggregate(torch.cat([source, -target]), Edges(rowptr, col))
 
 
-def in_float64(x: Tensor, weight: Tensor) -> Tensor:
-    """``x @ weight.T``. The difference of two such rows is as exact as that of two rows of ``x``."""
-    return functional.linear(x.double(), Dense(weight.double()))
+def in_float64(x: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+    """``x @ weight.T``, for the rows that ``index`` names.
+
+    ``weight`` is in float64 already, so that the ends' gradients of it cancel before they are rounded.
+    """
+    return functional.linear(without_unread(x, index).double(), Dense(weight))
 
 
-def without_unused(rows: Tensor, index: Tensor) -> Tensor:
-    """With zeros in the rows that no edge names, whose NaN the peer's gradients would not see."""
-    return rows.masked_fill((standard.count_into(index.long(), rows.size(0)) == 0).unsqueeze(1), 0)
+def product_dtype(x: Tensor) -> torch.dtype:
+    """That of the peer's linear layer on ``x``."""
+    kind = x.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
 
 
 def first_linear(steps: list[Step], x: Tensor, inputs: int) -> Any:

@@ -8,6 +8,8 @@ from torch import Tensor
 from frontgi_torch import functional, internals, ops
 from frontgi_torch.fusion import gate
 from frontgi_torch.ops import Norm, cuda, gpu_dropout
+from frontgi_torch.ops.dropout import draws_on_cpu
+from frontgi_torch.ops.dropout_mask import next_mask
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.gpu_epilogue import Running, gpu_epilogue
 from frontgi_torch.ops.library import native
@@ -72,8 +74,10 @@ def pays(x: Tensor, work: str, activation: str = "none") -> bool:
 
 
 def can_drop(x: Tensor) -> bool:
-    """The CPU has draws of its own, and a GPU makes torch's."""
-    return not cuda.is_on_gpu(x) or (pays(x, "dropout") and gpu_dropout.can_draw(x))
+    """Whether the epilogue can draw the mask that torch's dropout would."""
+    if cuda.is_on_gpu(x):
+        return pays(x, "dropout") and gpu_dropout.can_draw(x)
+    return draws_on_cpu(x)
 
 
 def is_small(x: Tensor) -> bool:
@@ -124,7 +128,8 @@ def run(x: Tensor, norm: Norm, tail: Tail, offset: Optional[Tensor] = None) -> T
         return functional.epilogue(x, norm, *tail)
     if x.dim() == 2:
         return gpu_epilogue(x, offset, norm, Running(), *tail)
-    return gpu_epilogue(x.flatten(0, -2), offset, norm, Running(), *tail).view_as(x)
+    out = gpu_epilogue(x.flatten(0, -2), offset, norm, Running(), *tail)
+    return functional.reshaped(out, list(x.shape))
 
 
 def batch_norm(
@@ -145,7 +150,8 @@ def batch_norm(
     if on_gpu:
         own = own._replace(mean=mean, variance=variance)
         return gpu_epilogue(x, offset, own, Running(norm.momentum, batches), *tail)
-    out, moments = ops.epilogue(x, own, *tail, None)
+    kept = next_mask(x.numel(), tail.p) if tail.p else None
+    out, moments = ops.epilogue(x, own, tail.activation, tail.alpha, None, tail.p, kept)
     found_mean, found_variance = moments.detach().unbind()
     keep_statistics(norm, found_mean, found_variance, len(x))
     return out
@@ -185,9 +191,3 @@ def arguments_of(module: Any) -> BatchNorm:
 def batches_of(module: Any) -> Optional[Tensor]:
     """The count that a ``BatchNorm1d`` is about to raise, if any."""
     return module.num_batches_tracked if module.training and module.track_running_stats else None
-
-
-def dropout(x: Tensor, p: float) -> Tensor:
-    """On the CPU, in the layout that torch's would have."""
-    out = functional.dropout(x, p)
-    return out if x.is_contiguous() else torch.empty_like(x).copy_(out)

@@ -38,6 +38,8 @@ _FUNCTIONS_OF = {
     "Dropout": "dropout",
     "MLP": "dropout",
 }
+# Those of them that call a function of the same name in torch.
+_ALSO_IN_TORCH = ("relu", "layer_norm", "batch_norm")
 
 
 def pyg_class(name: str) -> Any:
@@ -134,12 +136,15 @@ def why_not_methods(module: nn.Module, names: tuple[str, ...]) -> str:
 
 
 def _is_rebound(module: nn.Module, name: str, method: Any) -> bool:
-    """PyG's explainers, and tools that undo a patch, leave the class's method on the instance."""
-    return (
-        type(method) is MethodType
-        and method.__self__.__dict__ is module.__dict__
-        and method.__func__ is getattr(_own_class(module), name)
-    )
+    """PyG's explainers, and tools that undo a patch, leave the class's method on the instance.
+
+    If that was before the layer became ours, it is the one that PyG generated for a base.
+    """
+    if type(method) is not MethodType or method.__self__.__dict__ is not module.__dict__:
+        return False
+    cls, function = _own_class(module), method.__func__
+    generated = [vars(base).get(f"_jinja_{name}") for base in cls.__mro__]
+    return function is getattr(cls, name) or function in generated
 
 
 def why_not_now() -> str:
@@ -166,6 +171,8 @@ def why_not_module(module: Any, *classes: Any) -> str:
     function = _FUNCTIONS_OF.get(cls.__name__)
     if function is not None and replaced_in(F, (function,)):
         return f"calls a replaced torch.nn.functional.{function}"
+    if function in _ALSO_IN_TORCH and replaced_in(torch, (function,)):
+        return f"calls a replaced torch.{function}"
     if cls is not _own_class(module) and replaced_in(cls, _CALL):
         return "has forward replaced in its class"
     return why_not_methods(module, _CALL)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import epilogues, gate, network, notes, scope
+from frontgi_torch.fusion import checkpoints, epilogues, gate, network, notes, scope
 from frontgi_torch.ops import cuda
 
 # For a ``forward`` whose result's type depends on an argument. PyG's layers use it too.
@@ -101,6 +101,7 @@ class Layer(nn.Module):
         """Starts an eager call, and says whether it is handed over."""
         notes.begin_call(self)
         why = gate.why_not_now() or self._why_not_layer() or why_not_call
+        why = checkpoints.as_before(self, "call", why)
         if why:
             notes.add(self, self._handed_over(why), expected=why.endswith(gate.LAZY))
         return why != ""
@@ -120,7 +121,7 @@ class Layer(nn.Module):
 
     @property
     def _fuses_linears(self) -> bool:
-        if why := self._why_not_linears():
+        if why := checkpoints.as_before(self, "linears", self._why_not_linears()):
             notes.add(self, why, expected=why.endswith(gate.LAZY))
         return not why
 
@@ -149,15 +150,21 @@ class Layer(nn.Module):
         steps = self._read_network()
         for text, expected in self._why_called(steps):
             notes.add(self, text, expected)
+        why = "".join([step.why for step in steps])
+        if checkpoints.as_before(self, "network", why) and checkpoints.is_within_one():
+            return self._whole_parts("call")
         return steps
+
+    def _whole_parts(self, kind: str) -> list[network.Step]:
+        parts = self._network_parts().items()
+        return [network.Step(kind, path, part, part) for path, part in parts if part is not None]
 
     def _steps_for(self, x: Tensor) -> list[network.Step]:
         """In a converted model, the CPU leaves a small network to torch, as reading it takes longer."""
         on_cpu = x.is_cpu and not cuda.is_on_gpu(x)
         if not (on_cpu and scope.current() is not None and epilogues.is_small(x)):
             return self._steps()
-        parts = self._network_parts().items()
-        return [network.Step("leave", path, part, part) for path, part in parts if part is not None]
+        return self._whole_parts("leave")
 
     @property
     def _dense_plan(self) -> tuple[tuple[str, str, str], ...]:

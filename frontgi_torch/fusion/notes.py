@@ -61,5 +61,11 @@ def add(layer: nn.Module, text: str, expected: bool = False) -> None:
         _add(_real(layer), cls, text, expected)
 
 
+def add_unless_any(layer: nn.Module, text: str) -> None:
+    """For a call that runs no kernel, which must never be left without a note."""
+    if not torch.compiler.is_compiling() and not of_last_call(_real(layer)):
+        add(layer, text)
+
+
 def of_last_call(layer: nn.Module) -> list[str]:
     return _NOTES[layer].last_call if layer in _NOTES else []

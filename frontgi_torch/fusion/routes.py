@@ -28,9 +28,9 @@ def _dropout(
     ours: bool, input: Any, p: Any = 0.5, training: Any = True, inplace: Any = False
 ) -> Any:
     drops = ours and training is True and isinstance(p, float) and 0 < p < 1
-    if not (drops and _is_on_cpu(input) and input.numel() > 0):
+    if not (drops and _is_on_cpu(input) and input.numel() > 0 and input.is_contiguous()):
         return None
-    out = epilogues.dropout(input, p)
+    out = functional.dropout(input, p)
     return input.copy_(out) if inplace else out
 
 

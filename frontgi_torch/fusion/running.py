@@ -40,8 +40,7 @@ def _run_epilogue(
     norm = left.pop(0) if left[0].kind in ("norm", "layer_norm") else None
     act = left.pop(0) if left and left[0].kind in ACTIVATIONS else None
     tail = epilogues.Tail(act.kind, act.number) if act else epilogues.Tail()
-    drops = left and left[0].kind == "dropout" and (inside := scope.current()) and inside.dropout
-    if drops and epilogues.can_drop(x):
+    if left and left[0].kind == "dropout" and epilogues.can_drop(x):
         tail = tail._replace(p=left.pop(0).number)
     has_batch_norm = norm is not None and norm.kind == "norm"
     work = "dropout" if tail.p else "batch norm" if has_batch_norm else "other"

@@ -110,13 +110,6 @@ def current() -> Optional[Scope]:
     return scope if is_open and scope.reaches_here() else None
 
 
-def wants_torchs_draws(x: torch.Tensor) -> bool:
-    """Whether dropout within a layer must draw what the peer's would, as in a plain CPU call."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or not x.is_cpu:
-        return False
-    return (scope := current()) is None or not scope.dropout
-
-
 def shared_graph(
     given: Any, sources: int, targets: Optional[int], weighted: bool, reverse: bool, picks: bool
 ) -> Graph:

@@ -26,6 +26,9 @@ _INDEX_TYPES = (torch.int32, torch.int64)
 #: A GPU sorts fewer edges than this in less time than its queue takes to refill after a wait.
 LEAST_EDGES_WORTH_A_WAIT = 1 << 20
 
+#: The oldest conversion makes way for any further one.
+MOST_KEPT = 64
+
 
 class _Kept(NamedTuple):
     owner: Any  # a weak reference, so that the graphs of a dynamic model do not pile up
@@ -58,7 +61,10 @@ class SharedGraphs:
         return key, kept if kept is not None and kept.owner() is owner else None
 
     def _keep(self, key: Any, owner: Any, evidence: Any, parts: Any) -> None:
-        self._kept = {k: other for k, other in self._kept.items() if other.owner() is not None}
+        kept = self._kept
+        if len(kept) >= MOST_KEPT:
+            del kept[next(iter(kept))]
+        self._kept = {k: other for k, other in kept.items() if other.owner() is not None}
         self._kept[key] = _Kept(weakref.ref(owner), evidence, parts)
 
     def _once(self, owner: Any, how: Any, ids: list[Tensor], make: Callable[[], Any]) -> Any:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import internals, ops
-from frontgi_torch.graph.checks import differs
+from frontgi_torch.graph import matrices
+from frontgi_torch.graph.checks import differs, is_present
 from frontgi_torch.ops.cuda import may_wait
 from frontgi_torch.ops.huge_pages import is_eager
 from frontgi_torch.ops.tasks import both_with_tasks
@@ -46,7 +47,7 @@ class Graph(NamedTuple):
 
     rowptr: Tensor  # [targets + 1]: where each target's edges begin
     col: Tensor  # [edges]: their sources
-    edge_id: Tensor  # [edges]: their columns in edge_index; absent for adj_t
+    edge_id: Tensor  # [edges]: their places in edge_index or adj_t; absent for a CSR adj_t
     value: Tensor  # [edges]: their values in adj_t; absent for edge_index
     t_rowptr: Tensor  # the same by source, for backward
     t_col: Tensor
@@ -202,12 +203,18 @@ def _from_edge_index(
 def _from_adj_t(adj_t: Tensor) -> Graph:
     if adj_t.dim() != 2 or adj_t.dense_dim() != 0:
         raise ValueError(f"adj_t must be a matrix of numbers, but its shape is {list(adj_t.shape)}")
-    if adj_t.layout != torch.sparse_csr:
-        adj_t = adj_t.to_sparse().coalesce().to_sparse_csr()
-    col = adj_t.col_indices()
+    rowptr, col, place, value = matrices.by_target(adj_t)
     absent = col.new_empty(0)
     sources = col.new_empty((adj_t.size(1), 0))
-    return Graph(adj_t.crow_indices(), col, absent, adj_t.values(), absent, absent, absent, sources)
+    return Graph(rowptr, col, place, value, absent, absent, absent, sources)
+
+
+def coalesced(graph: Graph) -> Graph:
+    """A matrix's repeated entries as one, which is how PyG leaves them when it adds loops."""
+    sources = graph.sources.size(0)
+    if not is_matrix(graph) or matrices.is_canonical(graph.rowptr, graph.col, sources):
+        return graph
+    return _from_adj_t(matrices.merged(graph.rowptr, graph.col, graph.value, sources))
 
 
 def with_transpose(graph: Graph) -> Graph:
@@ -234,7 +241,7 @@ def _prepared(graph: Graph) -> Graph:
 
 def is_matrix(graph: Graph) -> bool:
     """Whether it was made from ``adj_t``, whose rules for weights and loops differ."""
-    return graph.value.numel() > 0
+    return is_present(graph.value)
 
 
 def original_form(graph: GraphLike) -> Tensor:

@@ -30,6 +30,12 @@ def require_all(holds: Tensor, message: str) -> None:
     _raise_unless(holds.all(), message)
 
 
+def _is_known(holds: bool) -> bool:
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # it takes a while to import
+
+    return guard_or_false(holds)
+
+
 def differs(first: Optional[int], second: Optional[int], message: str) -> bool:
     """Whether two counts are both known and differ. A trace raises ``message`` by itself instead."""
     if first is None or second is None:
@@ -38,4 +44,31 @@ def differs(first: Optional[int], second: Optional[int], message: str) -> bool:
         if isinstance(first == second, Tensor):  # as sizes are in a trace
             keep_check(first == second, message)
             return False
+        if torch.compiler.is_compiling():
+            if _is_known(first != second):
+                return True
+            internals.check_size(first == second)  # where it depends on the data
+            return False
     return first != second
+
+
+def is_surely(first: int, second: int) -> bool:
+    """Whether two counts are equal. One that depends on the data is taken not to be."""
+    if not torch.jit.is_scripting():
+        if torch.compiler.is_compiling():
+            return _is_known(first == second)
+    return first == second
+
+
+def is_present(part: Tensor) -> bool:
+    """For the parts of a graph, which are empty if they are absent."""
+    return not is_surely(part.numel(), 0)
+
+
+def require_tensors(**arguments: object) -> None:
+    """Each may also be None."""
+    for name, value in arguments.items():
+        if not (value is None or isinstance(value, Tensor)):
+            is_array = type(value).__module__ == "numpy"
+            advice = f"; pass torch.from_numpy({name})" if is_array else ""
+            raise TypeError(f"{name} must be a tensor, but it is {type(value).__name__}{advice}")

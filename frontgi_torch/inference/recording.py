@@ -128,13 +128,13 @@ class Recording:
         rows: Any,
         bias: Any,
         factors: Any,
-        p: float,
+        dropout: Any,
         shown: Any,
     ) -> Tensor:
         """Stands in for ``attention.attend``. ``rows`` are the query, which may be None, key and value."""
         if shown is not None:
             self.refuse("it asks for attention weights, which have a row for each edge")
-        if p != 0:
+        if dropout is not None:
             self.refuse("it drops attention weights, which is random")
         graph = {"rowptr": edges.rowptr, "col": edges.col, "bias": bias, "factors": factors}
         kept, recipe = self._hop_over(

@@ -8,6 +8,7 @@ from torch_geometric.nn.aggr.fused import FusedAggregation
 
 from frontgi_torch import messaging
 from frontgi_torch.fusion import gate
+from frontgi_torch.ops.standard import row_lengths
 
 REDUCTIONS = {
     aggr.SumAggregation: "sum",
@@ -63,4 +64,4 @@ def combined(module: Any, outs: list[Tensor], rowptr: Tensor) -> Tensor:
     if inner is module:
         return out
     averages = module.avg_deg_lin, module.avg_deg_log
-    return messaging.degree_scaled(out, rowptr.diff(), module.scaler, averages)
+    return messaging.degree_scaled(out, row_lengths(rowptr), module.scaler, averages)

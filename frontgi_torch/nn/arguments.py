@@ -4,7 +4,7 @@ Each isinstance on a Union has a function to itself: inside a larger condition, 
 code that saves but does not load.
 """
 
-from typing import Optional, Tuple, Union
+from typing import Any, Optional, Tuple, Union
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 from frontgi_torch.graph import Graph, GraphLike, GraphTuple, is_matrix, original_form
-from frontgi_torch.graph.checks import differs
+from frontgi_torch.graph.checks import differs, is_surely
 
 #: PyG's ``Adj``, or a Graph.
 Adjacency = Union[Tensor, SparseTensor, GraphTuple]
@@ -43,6 +43,27 @@ def has_values(graph: GraphLike) -> bool:
     return is_matrix(Graph(*graph))
 
 
+def is_rectangular(graph: Any) -> bool:
+    """By the counts that it carries."""
+    if isinstance(graph, EdgeIndex):
+        counts = graph.sparse_size()
+    elif isinstance(graph, Tensor):
+        counts = (None, None) if graph.layout == torch.strided else graph.shape[:2]
+    else:
+        made = Graph(*graph)
+        counts = (None, None) if torch.jit.is_tracing() else (made.num_sources, made.num_targets)
+    return None not in counts and counts[0] != counts[1]
+
+
+def is_coo(graph: Any) -> bool:
+    return isinstance(graph, Tensor) and graph.layout == torch.sparse_coo
+
+
+def entries_of(adj_t: Any) -> Tensor:
+    """Those of a COO matrix as an edge list, in the order in which they are stored."""
+    return EdgeIndex(adj_t._indices().flip(0).contiguous(), sparse_size=tuple(adj_t.shape[::-1]))
+
+
 def native_form(graph: Adjacency) -> GraphLike:
     assert not isinstance(graph, SparseTensor)
     return graph
@@ -64,7 +85,7 @@ pyg_form = _either_form if WITH_TORCH_SPARSE else tensor_form
 
 def is_broadcast(edge_attr: Tensor, graph: Adjacency) -> bool:
     """Whether PyG would spread a single row of it over the edges."""
-    if edge_attr.dim() == 0 or edge_attr.size(0) != 1:
+    if edge_attr.dim() == 0 or not is_surely(edge_attr.size(0), 1):
         return False
     if is_sparse_tensor(graph) or has_values(native_form(graph)):
         return True

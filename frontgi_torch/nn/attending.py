@@ -11,16 +11,17 @@ from torch_geometric.utils import scatter
 
 from frontgi_torch import attention as maths
 from frontgi_torch import functional
-from frontgi_torch.attention import Attention, Shown
+from frontgi_torch.attention import Attention, Dropout, Shown
 from frontgi_torch.functional import Edges
-from frontgi_torch.fusion import gate, scope
-from frontgi_torch.graph import Graph, is_matrix
-from frontgi_torch.graph.checks import differs
+from frontgi_torch.fusion import gate
+from frontgi_torch.graph import Graph, coalesced, is_matrix
+from frontgi_torch.graph.checks import differs, is_present
 from frontgi_torch.nn import arguments, pyg_internals
 from frontgi_torch.nn.aggregators import why_not_aggregator
 from frontgi_torch.nn.arguments import Adjacency
 from frontgi_torch.nn.drop_in import DropIn
 from frontgi_torch.ops.edges import real_dtype
+from frontgi_torch.ops.spared import spared
 
 #: The edges that were attended over, and a weight for each edge and head.
 Weights = Tuple[Tensor, Tensor]
@@ -37,6 +38,14 @@ class Attending(DropIn):
     def _multiplies_by_adj_t(self) -> bool:
         """Attention takes only a matrix's edges, and not its values."""
         return True
+
+    @property
+    def _adds_loops(self) -> bool:
+        return getattr(self, "add_self_loops", False)
+
+    @property
+    def _sends_each_entry(self) -> bool:  # type: ignore[override]
+        return not self._adds_loops
 
     @property
     def _outputs(self) -> int:
@@ -85,12 +94,9 @@ class Attending(DropIn):
     def _graph_for(
         self, edge_index: Adjacency, x: Tensor, targets: Optional[int], needs_order: bool
     ) -> Graph:
-        if not torch.jit.is_scripting():
-            needs_order = needs_order or self._draws_as_pyg(x)
-        return self._graph(edge_index, x.size(0), targets, needs_order)
-
-    def _draws_as_pyg(self, x: Tensor) -> bool:
-        return self.training and self.dropout > 0 and scope.wants_torchs_draws(x)
+        needs_order = needs_order or (self.training and self.dropout > 0)
+        graph = self._graph(edge_index, x.size(0), targets, needs_order)
+        return coalesced(graph) if self._adds_loops else graph
 
     def _in_csr_order(self, graph: Graph, edge_attr: Tensor) -> Tensor:
         edges = graph.col.size(0)
@@ -99,15 +105,14 @@ class Attending(DropIn):
                 f"edge_attr has {edge_attr.size(0)} rows, but there are {edges} edges"
             )
         rows = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
-        return rows if is_matrix(graph) else rows.index_select(0, graph.edge_id)
+        return rows.index_select(0, graph.edge_id) if is_present(graph.edge_id) else spared(rows)
 
     def _with_edges(self, attention: Attention, by_slot: Tensor) -> Attention:
         depth = self.lin_edge.weight.size(1)
         if differs(by_slot.size(1), depth, "edge_attr must have edge_dim columns"):
             raise RuntimeError(f"edge_attr has {by_slot.size(1)} columns, but edge_dim is {depth}")
-        # PyG's backward may not read this weight, so it may change before ours does.
         kind, heads, loops, slope, vectors = attention[:5]
-        return Attention(kind, heads, loops, slope, vectors, by_slot, self.lin_edge.weight.clone())
+        return Attention(kind, heads, loops, slope, vectors, by_slot, spared(self.lin_edge.weight))
 
     def _attend(
         self,
@@ -125,33 +130,26 @@ class Attending(DropIn):
         If it ``returns`` them, also the slots in PyG's order, and their weights.
         """
         edges = Edges(graph.rowptr, graph.col, graph.t_rowptr, graph.t_col, graph.t_position)
-        p = float(self.dropout) if self.training else 0.0
-        factors: Optional[Tensor] = None
+        loops = maths.loop_count(graph) if attention.loops else None
+        dropout: Optional[Dropout] = None
         shown: Optional[Shown] = None
         order = graph.edge_id
         if returns:
-            loops = maths.loop_count(graph) if attention.loops else None
             order = maths.slots_in_order(edges, graph.edge_id, loops)
             shown = Shown(order, functional.promoted(value.new_empty(0), like))
-        if not torch.jit.is_scripting():
-            if self._draws_as_pyg(value):
-                factors, p = self._pygs_dropout(graph, attention.loops, value), 0.0
+        if self.training and self.dropout != 0:
+            kind = functional.promoted(value.new_empty(0), like)
+            dropout = maths.dropout_in_peers_order(
+                float(self.dropout), graph, loops, is_matrix(graph), kind
+            )
         joins = self.concat or self.heads == 1
         out, weights = maths.attend(
-            attention, edges, query, key, value, bias if joins else None, factors, p, shown
+            attention, edges, query, key, value, bias if joins else None, None, dropout, shown
         )
         if not joins:
             out = out.view(out.size(0), self.heads, self.out_channels).mean(1)
             out = out if bias is None else out + bias
         return functional.promoted(functional.promoted(out, like), bias), (order, weights)
-
-    def _pygs_dropout(self, graph: Graph, adds_loops: bool, like: Tensor) -> Tensor:
-        edges, loops = Edges(graph.rowptr, graph.col), maths.loop_count(graph) * adds_loops
-        order = maths.slots_in_order(edges, graph.edge_id, loops if adds_loops else None)
-        if is_matrix(graph) and adds_loops:  # PyG sorts them in
-            source, target = maths.slot_ends(edges, loops)[:, order]
-            order = order[(target * graph.num_sources + source).argsort()]
-        return maths.torchs_dropout(order, graph.num_edges + loops, self.heads, self.dropout, like)
 
     def _as_returned(
         self, edge_index: Adjacency, graph: Graph, adds_loops: bool, by_slot: Weights
@@ -200,7 +198,8 @@ class AddingLoops(Attending):
                 index = target.masked_fill(is_loop[:, 0], targets)
                 filled = scatter(rows, index, 0, targets + 1, fill)[:loops]
         elif isinstance(fill, Tensor):
-            filled = fill.to(rows).expand(loops, rows.size(1))
+            by_node = fill.unsqueeze(1) if edge_attr.dim() == 1 and fill.dim() == 1 else fill
+            filled = by_node.to(rows).expand(loops, rows.size(1))
         else:
             filled = rows.new_full((loops, rows.size(1)), 1 if fill is None else fill)
         return torch.cat([rows, filled.to(rows.dtype)])

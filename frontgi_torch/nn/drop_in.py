@@ -13,6 +13,7 @@ from frontgi_torch.fusion import gate, notes, scope
 from frontgi_torch.fusion.layer import DROP_INS, Layer
 from frontgi_torch.fusion.scope import shared_graph
 from frontgi_torch.graph import Graph, as_graph, require_graph_like
+from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.nn import arguments, propagating, pyg_internals
 from frontgi_torch.nn.aggregators import REDUCTIONS, why_not_aggregator
 from frontgi_torch.nn.arguments import Adjacency, Features
@@ -34,6 +35,10 @@ class DropIn(Layer, MessagePassing):
     _usual_node_dim: ClassVar[int] = -2
     #: Whether backward needs to know where each transposed edge came from, whatever the call.
     _needs_positions: ClassVar[bool] = False
+    #: Whether it needs ``x`` to be a matrix, and a list of edges that run with the flow.
+    _takes_only_edge_lists: ClassVar[bool] = False
+    #: Whether each entry of an uncoalesced ``adj_t`` sends a message, where a product would merge them.
+    _sends_each_entry: ClassVar[bool] = False
     #: Whether ``x`` may be sparse.
     _takes_sparse_features: ClassVar[bool] = False
 
@@ -53,6 +58,8 @@ class DropIn(Layer, MessagePassing):
 
     def _call_peer(self, *args: Any) -> Tensor:
         layer = self
+        if not self._keeps_pygs_forward():
+            notes.add_unless_any(self, self._handed_over("no kernel takes these arguments"))
         if self._inherits_a_patch():  # our class has a propagate of its own, which would hide it
             layer = object.__new__(self._peer)
             object.__setattr__(layer, "__dict__", self.__dict__)
@@ -142,12 +149,22 @@ class DropIn(Layer, MessagePassing):
                 arguments.native_form(graph)
             )
 
+    def _needs_square(self) -> bool:
+        """Whether its maths takes the targets for the sources."""
+        return not self._takes_pairs
+
     def _why_not_graph(self, graph: Any) -> str:
         if isinstance(graph, SparseTensor):
             return "the graph is a SparseTensor"
         require_graph_like(graph)
+        if self._needs_square() and arguments.is_rectangular(graph):
+            return "the graph has other targets than sources"
+        if self._takes_only_edge_lists and self.flow != "source_to_target":
+            return "its flow is reversed"
         if not arguments.has_values(graph):
             return ""
+        if self._takes_only_edge_lists:
+            return "the graph is a matrix"
         if isinstance(graph, Tensor) and graph.dim() != 2:
             return "adj_t has vectors for values"
         return (
@@ -166,6 +183,8 @@ class DropIn(Layer, MessagePassing):
                 return f"x {why}"
         if x.dim() < 2 or self.node_dim not in (-2, x.dim() - 2):
             return "the nodes are not on the last axis but one"
+        if self._takes_only_edge_lists and x.dim() != 2:
+            return "x is not a matrix"
         if root is not None and (
             gate.why_not_tensor(root) or root.dtype != x.dtype or root.shape[:-2] != x.shape[:-2]
             or root.dim() < 2
@@ -192,6 +211,8 @@ class DropIn(Layer, MessagePassing):
     ) -> Graph:
         reverse = self.flow == "target_to_source"
         if not torch.jit.is_scripting():
+            if self._sends_each_entry and arguments.is_coo(edge_index):
+                edge_index = arguments.entries_of(edge_index)
             picks = self._needs_positions or self._reduce in ("max", "min")
             return shared_graph(edge_index, sources, targets, weighted, reverse, picks)
         return as_graph(arguments.native_form(edge_index), sources, targets, weighted, reverse)
@@ -210,6 +231,10 @@ class DropIn(Layer, MessagePassing):
         return source, root, self._plain_edges(graph, edge_weight)
 
     def _plain_edges(self, graph: Graph, edge_weight: Optional[Tensor]) -> Edges:
-        if edge_weight is not None and not torch.jit.is_tracing() and edge_weight.numel() == 1:
+        if (
+            edge_weight is not None
+            and not torch.jit.is_tracing()
+            and is_surely(edge_weight.numel(), 1)
+        ):
             edge_weight = edge_weight.flatten().expand_as(graph.col)  # PyG broadcasts a single one
         return functional.plain_edges(graph, self._reduce, edge_weight)

@@ -17,13 +17,15 @@ from frontgi_torch.graph import plain_tensor
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, Batch, BothFeatures, split_batch, split_points
 from frontgi_torch.nn.drop_in import DropIn
+from frontgi_torch.ops.spared import without_unread
 
-#: So few channels may be raw coordinates, far from the origin. They are also cheap on every edge.
-_MOST_COORDINATES = 8
+#: So few channels are cheaper on every edge than a gathered product is.
+_MOST_ON_EDGES = 8
 
 
 class OverDifferences(DropIn):
     _takes_pairs = True
+    _takes_only_edge_lists = True
 
     def _network_parts(self) -> dict[str, Any]:
         return {"nn": self.nn}
@@ -42,38 +44,31 @@ class OverDifferences(DropIn):
     def _reduced_per_node(
         self, source: Tensor, target: Tensor, edge_index: Tensor
     ) -> Optional[Tensor]:
-        """``A x_i + B (x_j - x_i)`` is ``(A - B) x_i + B x_j``."""
+        """``A x_i + B (x_j - x_i)`` is ``(A - B) x_i + B x_j``, and otherwise ``A x_i`` is per node."""
         steps, width = running.active(self._steps()), source.size(1)
         first = edge_networks.first_linear(steps, source, 2 * width)
         if first is None or target.size(1) != width:
             return None
-        collapses = edge_networks.collapses(
-            steps[1:], edge_index.size(1), self._reduce, first.weight.size(0)
-        )
-        of_centre, of_offset = first.weight.split(width, 1)
-        dtype = functional.linear(source[:0].detach(), Dense(of_offset.detach())).dtype
-        # Rounding the two ends' products must not lose much more than rounding x has.
-        needs_digits = width <= _MOST_COORDINATES or dtype.itemsize == 2
-        if needs_digits and not collapses:
+        rest, count, (senders, receivers) = steps[1:], edge_index.size(1), edge_index.unbind()
+        collapses = edge_networks.collapses(rest, source, count, self._reduce, len(first.weight))
+        if width <= _MOST_ON_EDGES and not collapses:
             return None
 
         graph = self._graph(edge_index, source.size(0), target.size(0), False)
-        source, target = map(edge_networks.without_unused, (source, target), edge_index.unbind())
-        if needs_digits:
-            at_target = edge_networks.in_float64(target, of_centre.double() - of_offset)
+        if collapses:
+            of_centre, of_offset = first.weight.double().split(width, 1)
+            at_target = edge_networks.in_float64(target, receivers, of_centre - of_offset)
             ends = Ends(
-                edge_networks.in_float64(source, of_offset),
+                edge_networks.in_float64(source, senders, of_offset),
                 at_target if first.bias is None else at_target + first.bias,
             )
-        else:
-            ends = Ends(
-                functional.linear(source, Dense(of_offset)),
-                functional.linear(target, Dense(of_centre - of_offset, first.bias)),
-            )
-        if collapses:
-            return edge_networks.per_node(steps[1:], ends, graph, self._reduce, dtype)
-        messages = running.run(steps[1:], edge_networks.on_edges(ends, edge_index))
-        return functional.scatter(messages, edge_index[1], target, self._reduce)
+            dtype = edge_networks.product_dtype(source)
+            return edge_networks.per_node(rest, ends, graph, self._reduce, dtype)
+        of_centre, of_offset = first.weight.split(width, 1)
+        centre = functional.linear(without_unread(target, receivers), Dense(of_centre, first.bias))
+        offset = edge_networks.differences(source, target, edge_index)
+        rows = functional.gather(centre, receivers, functional.linear(offset, Dense(of_offset)))
+        return functional.scatter(running.run(rest, rows), receivers, target, self._reduce)
 
 
 class EdgeConv(OverDifferences, pyg.EdgeConv):
@@ -85,7 +80,7 @@ class EdgeConv(OverDifferences, pyg.EdgeConv):
         source, queries = split_points(x)
         target = source if queries is None else queries
         if not torch.jit.is_scripting():
-            if self._hands_over(x, edge_index) or not self._is_plain_edge_call(source, edge_index):
+            if self._hands_over(x, edge_index):
                 return self._peer_forward(x, arguments.pyg_form(edge_index))
         elif not (self._scripts_kernels and self._is_plain_edge_call(source, edge_index)):
             return self._peer_forward(x, arguments.pyg_form(edge_index))

@@ -17,6 +17,7 @@ from frontgi_torch.nn.arguments import Adjacency, Features, pyg_form, tensor_for
 from frontgi_torch.nn.drop_in import DropIn
 from frontgi_torch.nn.peer_forward import PeerForward
 from frontgi_torch.ops import Message
+from frontgi_torch.ops.spared import spared
 
 
 def _is_a_row_per_edge(edge_attr: Optional[Tensor], x: Tensor, graph: Adjacency) -> bool:
@@ -105,6 +106,7 @@ class CFConv(DropIn, schnet.CFConv):
         if cutoff.requires_grad:  # as for forces
             filters = filters * cutoff.unsqueeze(1)
         else:
+            filters = spared(filters) if filters is edge_attr else filters
             scale = messaging.in_csr_order(graph, cutoff)
         if self._fuses_linears:
             x = functional.linear(x, Dense(self.lin1.weight, self.lin1.bias))

@@ -63,6 +63,10 @@ class GATConv(AddingLoops, pyg.GATConv):
             if self._hands_call_over(x, edge_index, edge_attr, returns):
                 return self._call_peer(x, pyg_form(edge_index), edge_attr, size, returns)
             returns = returns or None
+        elif returns is not None:  # a scripted call goes by the type
+            assert returns, (
+                "in a scripted call, leave return_attention_weights out in place of False"
+            )
 
         source, root = arguments.split_pair(x)
         targets = arguments.count_targets(arguments.native_form(edge_index), source, root, size)

@@ -53,6 +53,10 @@ class GATv2Conv(AddingLoops, pyg.GATv2Conv):
             if self._hands_call_over(x, edge_index, edge_attr, returns):
                 return self._call_peer(x, pyg_form(edge_index), edge_attr, returns)
             returns = returns or None
+        elif returns is not None:  # a scripted call goes by the type
+            assert returns, (
+                "in a scripted call, leave return_attention_weights out in place of False"
+            )
 
         source, root = arguments.split_pair(x)
         assert root is not None, "x must have the targets' features too"

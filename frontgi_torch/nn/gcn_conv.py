@@ -23,6 +23,9 @@ class GCNConv(Caching, pyg.GCNConv):
     _weights = {"bias": ("out_channels",)}
     _takes_sparse_features = True
 
+    def _needs_square(self) -> bool:
+        return self.normalize
+
     def forward(self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         if not torch.jit.is_scripting() or self._scripts_peer:
             if self._hands_over(x, edge_index, edge_weight):

@@ -13,6 +13,7 @@ from torch_geometric.utils import one_hot
 from frontgi_torch import functional, hops
 from frontgi_torch.functional import Dense
 from frontgi_torch.fusion import caches, gate, scope
+from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.normalising import LINEAR, CachedEdges, Caching, Normalising
 
@@ -85,7 +86,9 @@ class GCN2Conv(Caching, pyg.GCN2Conv):
 
         alpha, beta = float(self.alpha), float(self.beta)
         edges = hops.times(self._edges(x, edge_index, edge_weight), 1 - alpha, x)
-        start = x_0 if x_0.size(0) == x.size(0) else x_0[: x.size(0)].expand(x.size(-2), -1)
+        targets = edges.rowptr.size(0) - 1
+        rows = targets if x.dim() == 2 else x.size(0)  # PyG cuts it by the result's first axis
+        start = x_0 if is_surely(x_0.size(0), rows) else x_0[:rows].expand(targets, -1)
         dense = Dense(hops.beside_identity(self.weight1, beta))
         if self.weight2 is None:
             return functional.linear(hops.hop(x, edges, start, alpha), dense)
@@ -178,7 +181,7 @@ class ARMAConv(Normalising, pyg.ARMAConv):
 def _by_stacks(x: Tensor, weight: Tensor) -> Tensor:
     """``x.unsqueeze(-3) @ weight`` as one product, laid out as a hop will read it."""
     out = functional.linear(x, Dense(weight.transpose(1, 2).flatten(0, 1)))
-    return torch.unflatten(out, -1, (weight.size(0), weight.size(2))).transpose(-3, -2)
+    return out.view(list(out.shape[:-1]) + [weight.size(0), weight.size(2)]).transpose(-3, -2)
 
 
 class GatedGraphConv(Normalising, pyg.GatedGraphConv):

@@ -10,9 +10,18 @@ from torch_geometric.typing import OptTensor
 from frontgi_torch import functional
 from frontgi_torch.functional import Edges
 from frontgi_torch.fusion import caches
-from frontgi_torch.graph import GraphLike, is_matrix, original_form, plain_tensor, with_transpose
+from frontgi_torch.graph import (
+    Graph,
+    GraphLike,
+    coalesced,
+    is_matrix,
+    original_form,
+    plain_tensor,
+    with_transpose,
+)
 from frontgi_torch.nn.arguments import Adjacency
 from frontgi_torch.nn.drop_in import DropIn
+from frontgi_torch.ops.spared import records_gradients
 
 #: The reductions that commute with a weight, and with a sum of hops.
 LINEAR = ("sum", "mean")
@@ -26,15 +35,21 @@ CachedEdges = Tuple[
 class Normalising(DropIn):
     _functions: ClassVar[tuple[str, ...]] = ("gcn_norm",)
 
+    def _normalised(
+        self, graph: Graph, edge_weight: OptTensor, loops: bool, improved: bool, like: Tensor
+    ) -> Edges:
+        graph = coalesced(graph) if loops and self._reduce != "sum" else graph
+        return functional.gcn_edges(graph, edge_weight, loops, improved, self._reduce, like.dtype)
+
     def _for_hops(
         self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor, normalize: bool, loops: bool
     ) -> Edges:
         """One conversion, one transpose and one normalisation, for any number of hops."""
         graph = self._graph(edge_index, x.size(-2), x.size(-2), edge_weight is not None)
-        graph = with_transpose(graph) if functional.records_gradients() else graph
+        graph = with_transpose(graph) if records_gradients() else graph
         if not normalize:
             return self._plain_edges(graph, edge_weight)
-        return functional.gcn_edges(graph, edge_weight, loops, False, self._reduce, x.dtype)
+        return self._normalised(graph, edge_weight, loops, False, x)
 
 
 class Caching(Normalising):
@@ -78,9 +93,7 @@ class Caching(Normalising):
         else:
             graph = self._graph(edge_index, nodes, nodes, weighted)
             graph = with_transpose(graph) if self.cached else graph
-            edges = functional.gcn_edges(
-                graph, edge_weight, self.add_self_loops, self._improves, self._reduce, x.dtype
-            )
+            edges = self._normalised(graph, edge_weight, self.add_self_loops, self._improves, x)
             if not self.cached:
                 return edges
             if not torch.jit.is_scripting():

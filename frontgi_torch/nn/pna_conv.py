@@ -9,7 +9,7 @@ from frontgi_torch import attention, functional, messaging
 from frontgi_torch.functional import Dense
 from frontgi_torch.fusion import gate, network, running
 from frontgi_torch.graph import Graph
-from frontgi_torch.nn import aggregators, arguments
+from frontgi_torch.nn import aggregators
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.drop_in import DropIn
 from frontgi_torch.ops import Message, standard
@@ -30,6 +30,7 @@ class PNAConv(DropIn, pyg.PNAConv):
     _reductions = ()
     _usual_node_dim = 0
     _needs_positions = True
+    _takes_only_edge_lists = True
 
     def _why_not_aggregator(self) -> str:
         return aggregators.why_not_statistics(self.aggr_module)
@@ -42,16 +43,13 @@ class PNAConv(DropIn, pyg.PNAConv):
 
     def forward(self, x: Tensor, edge_index: Adjacency, edge_attr: OptTensor = None) -> Tensor:
         if not torch.jit.is_scripting():
-            why = self._why_not_graph(edge_index) or self._why_not_features(x, None)
-            if not self._decide(why):  # only then may its weights be read
-                why = self._why_not_call(x, edge_index, edge_attr)
+            if not self._hands_over(x, edge_index):  # only then may its weights be read
+                why = self._why_not_call(edge_attr)
                 if not (why and self._decide(why)):
                     return self._on_kernels(x, edge_index, edge_attr)
         return self._peer_forward(x, pyg_form(edge_index), edge_attr)
 
-    def _why_not_call(self, x: Tensor, edge_index: Any, edge_attr: Any) -> str:
-        if x.dim() != 2 or arguments.has_values(edge_index) or self.flow != "source_to_target":
-            return "x is not a matrix, the graph is one, or its flow is reversed"
+    def _why_not_call(self, edge_attr: Any) -> str:
         parts = 2 if edge_attr is None else 3
         if any(tower[0].weight.shape != (self.F_in, parts * self.F_in) for tower in self.pre_nns):
             return "its pre_nns do not fit its input"
@@ -59,10 +57,10 @@ class PNAConv(DropIn, pyg.PNAConv):
 
     def _on_kernels(self, x: Tensor, edge_index: Any, edge_attr: OptTensor) -> Tensor:
         graph = self._graph(edge_index, x.size(0), x.size(0), edge_attr is not None)
-        own = torch.unflatten(x, 1, (-1, self.F_in)).expand(-1, self.towers, -1)
+        own = standard.split_columns(x, x.size(1) // self.F_in).expand(-1, self.towers, -1)
         names = aggregators.statistics_of(self.aggr_module)
         outs = self._statistics(x, graph, edge_attr, names)
-        shaped = [torch.unflatten(out, 1, (self.towers, self.F_in)) for out in outs]
+        shaped = [standard.split_columns(out, self.towers) for out in outs]
         out = torch.cat([own, aggregators.combined(self.aggr_module, shaped, graph.rowptr)], -1)
         towers = [_run(*tower) for tower in zip(self.post_nns, out.unbind(1), strict=True)]
         return _run(self.lin, towers[0] if self.towers == 1 else torch.cat(towers, 1))
@@ -94,6 +92,7 @@ class PNAConv(DropIn, pyg.PNAConv):
         source, target = standard.ends(graph.rowptr, graph.col)
         sent = functional.gather(at_source, source) + functional.gather(at_target, target)
         sent = sent if by_edge is None else sent + messaging.in_csr_order(graph, by_edge)
-        parts = zip(self.pre_nns, sent.chunk(self.towers, 1), strict=True)
+        # A tower may change its part in place.
+        parts = zip(self.pre_nns, map(torch.clone, sent.chunk(self.towers, 1)), strict=True)
         sent = torch.cat([_run(tower[1:], part) for tower, part in parts], 1)
         return messaging.reduced(sent, attention.from_own_rows(edges), Message(), names)

@@ -8,12 +8,13 @@ from torch_geometric.utils import add_self_loops, remove_self_loops
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense
 from frontgi_torch.fusion import edge_networks, gate, network, running
-from frontgi_torch.fusion.edge_networks import Ends, without_unused
+from frontgi_torch.fusion.edge_networks import Ends
 from frontgi_torch.graph import plain_tensor
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, BothFeatures
 from frontgi_torch.nn.drop_in import DropIn
 from frontgi_torch.ops import standard
+from frontgi_torch.ops.spared import without_unread
 
 
 class PointNetConv(DropIn, pyg.PointNetConv):
@@ -24,6 +25,7 @@ class PointNetConv(DropIn, pyg.PointNetConv):
 
     # propagate_type: (x: PairOptTensor, pos: PairTensor)
     _takes_pairs = True
+    _takes_only_edge_lists = True
     _functions = ("add_self_loops", "remove_self_loops")
 
     def _network_parts(self) -> dict[str, Any]:
@@ -40,7 +42,7 @@ class PointNetConv(DropIn, pyg.PointNetConv):
                 features, of_targets = x if isinstance(x, tuple) else (x, None)
                 source, target = (pos, pos) if isinstance(pos, Tensor) else pos
                 fits = target is not None and _fits(features, source) and _fits(of_targets, target)
-                if fits and self._is_plain_edge_call(source, edge_index):
+                if not self._decide("" if fits else "x and pos differ in kind or in their rows"):
                     edges = plain_tensor(arguments.tensor_form(edge_index))
                     out = self._reduced(features, source, target, edges)
                     return running.run(network.steps_of(self.global_nn, "global_nn"), out)
@@ -59,16 +61,19 @@ class PointNetConv(DropIn, pyg.PointNetConv):
             graph = self._graph(edge_index, source.size(0), target.size(0), False)
             of_x, of_offset = first.weight[:, :width], first.weight[:, width:]
             if x is not None:
-                sent = functional.linear(without_unused(x, edge_index[0]), Dense(of_x))
+                sent = functional.linear(without_unread(x, edge_index[0]), Dense(of_x))
             whole, steps, dense = steps, steps[1:], Dense(of_offset, first.bias)
-            if edge_networks.collapses(steps, edge_index.size(1), self._reduce, len(of_offset)):
-                sides = map(without_unused, (source, target), edge_index.unbind())
-                at_source, at_target = (edge_networks.in_float64(side, of_offset) for side in sides)
+            if edge_networks.collapses(
+                steps, source, edge_index.size(1), self._reduce, len(of_offset)
+            ):
+                wide = of_offset.double()
+                at_source = edge_networks.in_float64(source, edge_index[0], wide)
+                at_target = edge_networks.in_float64(target, edge_index[1], wide)
                 ends = Ends(
                     at_source if sent is None else at_source + sent,
                     -at_target if first.bias is None else first.bias - at_target,
                 )
-                dtype = functional.linear(source[:0].detach(), Dense(of_offset.detach())).dtype
+                dtype = edge_networks.product_dtype(source)
                 return edge_networks.per_node(steps, ends, graph, self._reduce, dtype)
 
         rows = functional.gather(source, edge_index[0]) - functional.gather(target, edge_index[1])

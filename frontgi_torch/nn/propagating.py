@@ -19,6 +19,7 @@ from frontgi_torch.nn import aggregators, pyg_internals
 from frontgi_torch.nn.deferred import Deferred, Form
 from frontgi_torch.ops import ACTIVATIONS, Message
 from frontgi_torch.ops.difference_sum import difference_sum
+from frontgi_torch.ops.spared import spared
 
 _REPLACED = ("aggregate", "_check_input", "_collect", "_lift", "_index_select", "_set_size")
 _FUNCTIONS = [
@@ -137,7 +138,7 @@ def _why_not_call(layer: Any, edge_index: Any, features: list[Any]) -> str:
 
 
 def _propagate(
-    layer: Any, general: Callable[..., Any], edge_index: Any, *args: Any, **kwargs: Any
+    layer: Any, general: Callable[..., Any], /, edge_index: Any, *args: Any, **kwargs: Any
 ) -> Any:
     notes.begin_call(layer)
     why = gate.why_not_now() or why_not_layer(layer)
@@ -207,7 +208,7 @@ def _aggregated(
         outs = _of_differences(rows, root.flatten(1), messaging.structure_of(graph), names)
     else:
         outs = _of_messages(rows, graph, form, names)
-    shaped = [out.view(out.size(0), *sent.shape[1:]) for out in outs]
+    shaped = [functional.reshaped(out, [out.size(0), *sent.shape[1:]]) for out in outs]
     return scope.resumed(aggregators.combined, layer.aggr_module, shaped, graph.rowptr)
 
 
@@ -233,12 +234,12 @@ def _of_messages(x: Tensor, graph: Graph, form: Form, names: list[str]) -> list[
         edge, scale = edge * scale[:, None], None
     if edge is not None and edge.size(1) < x.size(1):
         if is_product and {*names} <= {"sum", "mean"}:
-            sums = ops.head_sum(functional.spared(x), messaging.in_csr_order(graph, edge), edges)
+            sums = ops.head_sum(spared(x), messaging.in_csr_order(graph, edge), edges)
             count = messaging.degrees(edges, x).clamp(min=1)
             return [sums if name == "sum" else (sums / count).to(x.dtype) for name in names]
         edge = edge.repeat_interleave(x.size(1) // edge.size(1), 1)
     message = Message(
-        None if edge is None else edge.to(x.dtype),
+        None if edge is None else spared(edge.to(x.dtype)),
         None if edge is None else messaging.given_order(graph),
         form.multiplies,
         activation=form.activation,

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from frontgi_torch import functional
 from frontgi_torch.fusion import gate, scope
+from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.ops import cuda
 
 #: The most nodes that a GPU groups in one launch, which itself skips the sort if they are in order.
@@ -21,6 +22,8 @@ def _has_kernel(x: Tensor, batch: Tensor, least: int) -> bool:
             return False
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             least = 0  # a captured program must not depend on the node count
+        if not torch.jit.is_tracing() and is_surely(batch.numel(), 1):  # PyG broadcasts it
+            return False
     ordinary = x.is_floating_point() and x.dim() >= 2 and batch.dim() == 1
     return ordinary and (least == 0 or x.numel() >= least)
 

@@ -3,7 +3,7 @@ from typing import Any, Tuple, Union
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
-from torch_geometric.typing import OptTensor
+from torch_geometric.typing import WITH_TORCH_SPARSE, OptTensor
 
 from frontgi_torch import functional, relations
 from frontgi_torch.functional import Dense
@@ -11,12 +11,24 @@ from frontgi_torch.fusion import gate
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.drop_in import DropIn
+from frontgi_torch.ops.spared import is_plain_call
+
+#: The features or ids of all nodes, or of the sources and of the targets. None stands for all ids.
+Sides = Union[OptTensor, Tuple[OptTensor, Tensor]]
+
+
+def _split(x: Sides) -> Tuple[OptTensor, OptTensor]:
+    if isinstance(x, Tensor):
+        return x, None
+    if x is None:
+        return None, None
+    return x[0], x[1]
 
 
 class RGCNConv(DropIn, pyg.RGCNConv):
     """:class:`torch_geometric.nn.RGCNConv`, whose time and memory follow the edges.
 
-    Its sizes depend on the edges' types, so a traced or compiled layer runs PyG's code.
+    A scripted, traced or exported layer takes one relation at a time. A compiled one runs PyG's code.
     """
 
     # propagate_type: (x: Tensor, edge_type_ptr: OptTensor)
@@ -25,21 +37,38 @@ class RGCNConv(DropIn, pyg.RGCNConv):
     _takes_pairs = True
     _usual_node_dim = 0
 
-    def forward(
-        self,
-        x: Union[OptTensor, Tuple[OptTensor, Tensor]],
-        edge_index: Adjacency,
-        edge_type: OptTensor = None,
-    ) -> Tensor:
+    def __prepare_scriptable__(self) -> "RGCNConv":
+        # PyG's code can be scripted once a call of it has set this.
+        if getattr(self, "_use_segment_matmul_heuristic_output", None) is None:
+            self._use_segment_matmul_heuristic_output = False
+        return self
+
+    @property
+    def _scripts_peer(self) -> bool:
+        return WITH_TORCH_SPARSE or not self._scripts_kernels
+
+    def forward(self, x: Sides, edge_index: Adjacency, edge_type: OptTensor = None) -> Tensor:
+        source, root = _split(x)
+        if source is None:
+            source = torch.arange(self.in_channels_l, device=self.weight.device)
+        if root is None:
+            root = source
         if not torch.jit.is_scripting():
-            if not (torch.jit.is_tracing() or torch.compiler.is_compiling()):
-                source, root = x if isinstance(x, tuple) else (x, x)
-                if source is None:
-                    source = torch.arange(self.in_channels_l, device=self.weight.device)
-                root = source if root is None else root
-                if not self._decide(self._why_not_call(source, root, edge_index, edge_type)):
-                    return self._on_kernels(source, root, edge_index, edge_type)
-        return self._peer_forward(x, pyg_form(edge_index), edge_type)
+            is_compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+            if is_compiled or self._decide(self._why_not_call(source, root, edge_index, edge_type)):
+                return self._peer_forward(x, pyg_form(edge_index), edge_type)
+            if is_plain_call():
+                return self._completed(self._by_pairs(source, root, edge_index, edge_type), root)
+        elif self._scripts_peer:
+            if not self._scripts_kernels or arguments.is_sparse_tensor(edge_index):
+                return self._peer_forward(x, pyg_form(edge_index), edge_type)
+        assert edge_type is not None, "edge_type must be given"
+        edges, weight = (
+            arguments.tensor_form(edge_index),
+            relations.mixed(self.weight, self._shares()),
+        )
+        out = relations.one_at_a_time(source, root, edges, edge_type, weight, self._reduce)
+        return self._completed(out, root)
 
     def _why_not_layer(self) -> str:
         if why := super()._why_not_layer():
@@ -67,15 +96,20 @@ class RGCNConv(DropIn, pyg.RGCNConv):
             else "x is not a vector of ids"
         )
 
-    def _on_kernels(self, x: Tensor, root: Tensor, edge_index: Any, edge_type: Any) -> Tensor:
+    def _shares(self) -> OptTensor:
+        return None if self.num_bases is None else self.comp
+
+    def _by_pairs(self, x: Tensor, root: Tensor, edge_index: Any, edge_type: Any) -> Tensor:
         graph = self._graph(edge_index, len(x), len(root), True)
         pairs = relations.pairs_of(graph, edge_type, self.num_relations, self._reduce, None)
-        shares = None if self.num_bases is None else self.comp
         if not x.is_floating_point():
-            out = relations.looked_up(x, graph, pairs, self.weight, shares)
-            out = out if self.root is None else out + self.root[root]
-        else:
-            out = relations.multiplied(x, graph, pairs, relations.mixed(self.weight, shares))
-            out = out if self.root is None else out + functional.linear(root, Dense(self.root.t()))
-        out = out.to(torch.promote_types(out.dtype, torch.get_default_dtype()))  # PyG adds to zeros
-        return out if self.bias is None else out + self.bias
+            return relations.looked_up(x, graph, pairs, self.weight, self._shares())
+        return relations.multiplied(x, graph, pairs, relations.mixed(self.weight, self._shares()))
+
+    def _completed(self, out: Tensor, root: Tensor) -> Tensor:
+        weight, bias = self.root, self.bias
+        if weight is not None:
+            has_ids = not root.is_floating_point()
+            out = out + (weight[root] if has_ids else functional.linear(root, Dense(weight.t())))
+        out = functional.promoted(out, torch.zeros(0))  # PyG adds to zeros
+        return out if bias is None else out + bias

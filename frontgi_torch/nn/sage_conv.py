@@ -7,6 +7,7 @@ from torch_geometric.typing import Size
 
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense
+from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, Features, pyg_form
 from frontgi_torch.nn.drop_in import DropIn
 
@@ -23,6 +24,9 @@ class SAGEConv(DropIn, pyg.SAGEConv):
             if self._hands_over(x, edge_index):
                 return self._peer_forward(x, pyg_form(edge_index), size)
 
+        if not torch.jit.is_scripting():
+            if not self.root_weight and arguments.has_values(edge_index):
+                x = (arguments.split_pair(x)[0], None)  # the matrix counts the targets
         source, root, edges = self._neighbourhood(x, edge_index, None, size)
         if self._fuses_linears:
             if self.project and hasattr(self, "lin"):

@@ -9,16 +9,15 @@ from frontgi_torch.functional import Dense
 from frontgi_torch.fusion import caches
 from frontgi_torch.graph import with_transpose
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
-from frontgi_torch.nn.drop_in import DropIn
+from frontgi_torch.nn.normalising import Normalising
 
 
-class SGConv(DropIn, pyg.SGConv):
+class SGConv(Normalising, pyg.SGConv):
     """:class:`torch_geometric.nn.SGConv`, which aggregates and multiplies in one pass."""
 
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
     _cached_x: Optional[Tensor]
     _linears = {"lin": True}
-    _functions = ("gcn_norm",)
 
     def forward(
         self, x: Tensor, edge_index: Adjacency, edge_weight: Optional[Tensor] = None
@@ -40,9 +39,7 @@ class SGConv(DropIn, pyg.SGConv):
             training = torch.is_grad_enabled() and not torch.jit.is_tracing()
             if self.K > 1 and training and (x.requires_grad or self.out_channels < x.size(-1)):
                 graph = with_transpose(graph)  # once, rather than in the backward of each hop
-            edges = functional.gcn_edges(
-                graph, edge_weight, self.add_self_loops, False, self._reduce, x.dtype
-            )
+            edges = self._normalised(graph, edge_weight, self.add_self_loops, False, x)
             if edge_weight is not None and x.dtype == torch.float16:  # PyG's hops have more range
                 x = x.to(torch.promote_types(x.dtype, edge_weight.dtype))
             if self._fuses_linears:

@@ -105,8 +105,8 @@ class TransformerConv(Attending, pyg.TransformerConv):
     def _beta(self, out: Tensor, skip: Tensor) -> Tensor:
         if self._fuses_linears:
             of_out, of_skip, of_difference = self.lin_beta.weight.chunk(3, 1)
-            dense = Dense(of_out + of_difference, self.lin_beta.bias)
-            return linear(out, dense, skip, of_skip - of_difference)
+            own = linear(out, Dense(of_out, self.lin_beta.bias), skip, of_skip)
+            return own + linear(out - skip, Dense(of_difference))
         else:
             return self.lin_beta(torch.cat([out, skip, out - skip], -1))
 

@@ -1,5 +1,6 @@
 """Typed wrappers of the native operators. Importing this registers their fakes and derivatives."""
 
+from frontgi_torch.ops import flops  # noqa: F401
 from frontgi_torch.ops.activations import ACTIVATIONS
 from frontgi_torch.ops.aggregate import aggregate
 from frontgi_torch.ops.aggregate_update import aggregate_update

@@ -19,6 +19,7 @@ from frontgi_torch.ops.edges import (
 from frontgi_torch.ops.messages import scale_rows, standard_reduction
 from frontgi_torch.ops.pick_winners import pick_winners
 from frontgi_torch.ops.rules import define
+from frontgi_torch.ops.spared import without_unread
 from frontgi_torch.ops.update import column_sums
 
 
@@ -60,7 +61,10 @@ def _split(call: Any) -> Optional[Tensor]:
     scaled = call.source_scale is not None or call.target_scale is not None
     if is_linear(call) and not (scaled and has_varying_factors(call)):
         return None
-    x = scale_rows(call.x, call.source_scale)
+    x = call.x
+    if varies(call.source_scale) and call.loop_weight is None:
+        x = without_unread(x, call.col)
+    x = scale_rows(x, call.source_scale)
     unscaled = edges_of_call(call)._replace(source_scale=None, target_scale=None)
     out = aggregate(x, unscaled) if is_linear(call) else pick_winners(x, unscaled)[0]
     out = scale_rows(out, call.target_scale).to(call.x.dtype)

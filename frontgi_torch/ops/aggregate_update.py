@@ -24,6 +24,7 @@ from frontgi_torch.ops.update import (
     Dense,
     column_sums,
     dense_of_call,
+    from_used_rows,
     standard_update,
     update,
     weight_gradient,
@@ -97,12 +98,14 @@ def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> G
     grad = pulled_back(grad, out, call.activation)
     back = adjoint(edges_of_call(call), call.x)
     if has_one_pass(call, grad, needs):
-        return in_one_pass(call, grad, needs, None, back)
+        found = in_one_pass(call, grad, needs, None, back)
+        if not call.spare_x or found["weight"].isfinite().all():
+            return found
     pulled = aggregate(grad, back, root_scale=call.root_scale)
     root = (None, None) if call.root_weight is None else (grad, call.root_weight.t())
     rules = {
         "x": lambda: update(pulled, Dense(call.weight.t()), *root),
-        "weight": lambda: weight_gradient(pulled, call.x),
+        "weight": lambda: (from_used_rows if call.spare_x else weight_gradient)(pulled, call.x),
         "root_weight": lambda: weight_gradient(grad, call.x),
         "bias": lambda: column_sums(grad),
     }

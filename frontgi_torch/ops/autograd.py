@@ -93,7 +93,11 @@ def node(
 
     if internals.MISSING:
         return _refuse_derivatives
-    methods = {"forward": staticmethod(run_forward), "backward": staticmethod(run_backward)}
+    methods = {
+        "forward": staticmethod(run_forward),
+        "backward": staticmethod(run_backward),
+        **internals.FOR_COMPILED_AUTOGRAD,
+    }
     function: Any = type(f"frontgi_{name}", (internals.SingleLevelFunction,), methods)
 
     def apply(*args: Any) -> Any:

@@ -45,5 +45,5 @@ define(
     fake=lambda call: call.at_target.new_empty(call.at_target.shape),
     decompose=_decompose,
     backward=_backward,
-    unread=lambda call, needs: () if "edge_weight" in needs else ("at_target", "at_source"),
+    unread=lambda call, needs: ("out", *("at_target", "at_source") * ("edge_weight" not in needs)),
 )

@@ -1,29 +1,45 @@
-"""Dropout's draws in standard operators: the hash of ``csrc/epilogue/dropout_simd.h``."""
+"""The epilogue with the draws of torch's dropout, on either device. All of it can be scripted."""
+
+from typing import Optional
 
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops import standard
-
-_LOW = 2**32 - 1
-
-
-def _signed(constant: int) -> int:
-    return constant - 2**64 * (constant >= 2**63)
+from frontgi_torch import internals
+from frontgi_torch.ops import cuda, dropout_mask, gpu_dropout
+from frontgi_torch.ops.epilogue import Norm, epilogue
+from frontgi_torch.ops.gpu_epilogue import Running, gpu_epilogue
+from frontgi_torch.ops.spared import is_plain_call
 
 
-def _folded(bits: Tensor, shift: int) -> Tensor:
-    """``bits ^ bits >> shift`` for unsigned bits, which torch would shift as signed."""
-    return bits ^ (bits >> shift) & (2 ** (64 - shift) - 1)
+def draws_on_cpu(x: Tensor) -> bool:
+    """Whether a mask of bits can serve it. Torch draws in the order of a tensor's memory."""
+    return (
+        is_plain_call()
+        and type(x) in (Tensor, torch.nn.Parameter)
+        and x.is_cpu
+        and not cuda.is_on_gpu(x)
+        and x.dtype in (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+        and x.layout == torch.strided
+        and not x.is_nested
+        and x.is_contiguous()
+        and not (internals.MISSING or internals.in_transform())
+    )
 
 
-def dropout_factors(like: Tensor, p: float, seed: Tensor) -> Tensor:
-    """0 or ``1 / (1 - p)`` for each element of a matrix."""
-    key = seed + (standard.positions(like.size(0), like)[:, None] + 1) * _signed(0x9E3779B97F4A7C15)
-    key = _folded(key, 30) * _signed(0xBF58476D1CE4E5B9)
-    key = _folded(_folded(key, 27) * _signed(0x94D049BB133111EB), 31)
-    bits = (standard.positions(like.size(1), like) + key) * 0x9E3779B1 & _LOW
-    bits = (bits ^ bits >> 16 ^ key >> 32) * 0x85EBCA6B & _LOW
-    bits = (bits ^ bits >> 15) * 0xC2B2AE35 & _LOW
-    kept = bits >= min(int(p * 2**32), _LOW)
-    return torch.mul(kept.to(like.dtype), 1 / (1 - p) if p < 1 else 0)
+def epilogue_with_dropout(
+    x: Tensor, norm: Norm, activation: str, alpha: float, p: float, residual: Optional[Tensor]
+) -> Tensor:
+    """Of a contiguous matrix. Where no kernel can draw the mask, torch's own dropout follows the rest."""
+    if p == 0:
+        return epilogue(x, norm, activation, alpha, residual)[0]
+    if not torch.jit.is_scripting():
+        if 0 < p < 1 and draws_on_cpu(x):
+            kept = dropout_mask.next_mask(x.numel(), p)
+            return epilogue(x, norm, activation, alpha, residual, p, kept)[0]
+        if 0 < p < 1 and cuda.is_eager_on_gpu(x) and gpu_dropout.can_draw(x):
+            if norm.mean is None:
+                out = gpu_epilogue(x, None, norm, Running(), activation, alpha, p)
+                return out if residual is None else out + residual
+    out = torch.nn.functional.dropout(epilogue(x, norm, activation, alpha, None)[0], p)
+    return out if residual is None else out + residual

@@ -5,6 +5,7 @@ from typing import Any, Collection, Optional
 import torch
 from torch import Tensor
 
+from frontgi_torch.ops import standard
 from frontgi_torch.ops.autograd import Gradients, total
 from frontgi_torch.ops.edges import Edges, edges_of_call, real_dtype
 from frontgi_torch.ops.head_sum import head_sum, head_sum_by_source
@@ -49,7 +50,7 @@ def _decompose(call: Any) -> Tensor:
     else:
         before = _gate_input(call, slots, call.at_target, call.at_source)
         terms = leaked(before, before, call.slope) * call.attention.to(before.dtype)
-    return torch.unflatten(terms, 1, (call.heads, -1)).sum(2)
+    return standard.split_columns(terms, call.heads).sum(2)
 
 
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
@@ -104,7 +105,7 @@ def _gates(call: Any, slots: SpelledOut, at_target: Tensor, at_source: Tensor) -
 def _decompose_gated_sum(call: Any) -> tuple[Tensor, Tensor]:
     slots = SpelledOut.of(call, call.x)
     sums = slots.summed(_gates(call, slots, call.own, call.x))
-    return (sums * call.attention).to(call.x.dtype), sums * call.own
+    return (sums * call.attention).to(call.x.dtype), sums * call.own.where(sums != 0, 0)
 
 
 def _decompose_gate_gradients(call: Any) -> tuple[Tensor, Tensor]:

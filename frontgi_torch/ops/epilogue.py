@@ -8,7 +8,8 @@ from torch import Tensor
 from frontgi_torch.ops import standard
 from frontgi_torch.ops.activations import activated, activation_named
 from frontgi_torch.ops.autograd import Gradients, total
-from frontgi_torch.ops.dropout import dropout_factors
+from frontgi_torch.ops.dropout_hash import kept_by_hash
+from frontgi_torch.ops.dropout_mask import unpacked
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.library import native
 from frontgi_torch.ops.rules import define
@@ -32,16 +33,33 @@ class Norm(NamedTuple):
 
 
 def epilogue(
-    x: Tensor, norm: Norm, activation: str, alpha: float, p: float, residual: Optional[Tensor]
+    x: Tensor,
+    norm: Norm,
+    activation: str,
+    alpha: float,
+    residual: Optional[Tensor],
+    p: float = 0.0,
+    kept: Optional[Tensor] = None,
 ) -> Tuple[Tensor, Tensor]:
-    """``dropout(activation(norm(x))) + residual``, and the columns' mean above their variance."""
-    # As a tensor from torch's generator, the seed is drawn afresh in any captured program.
-    seed = torch.randint(1 << 62, [], device=x.device) if p > 0 else None
+    """``dropout(activation(norm(x))) + residual``, and the columns' mean above their variance.
+
+    ``kept`` is dropout's mask of bits.
+    """
     out, _, moments = torch.ops.frontgi.epilogue(
         x, norm.mean, norm.variance, norm.kind, norm.weight, norm.bias, norm.eps,
-        activation, alpha, p, seed, residual,
+        activation, alpha, p, None, residual, kept,
     )  # fmt: skip
     return out, moments
+
+
+def _dropped(call: Any, rows: Tensor) -> Tensor:
+    if call.p == 0:
+        return rows
+    if call.kept is None:
+        kept = kept_by_hash(rows, call.p, call.seed)
+    else:
+        kept = unpacked(call.kept, rows.numel()).view(rows.shape)
+    return rows * torch.mul(kept.to(rows.dtype), 1 / (1 - call.p) if call.p < 1 else 0)
 
 
 def what_backward_reads(call: Any) -> str:
@@ -81,23 +99,19 @@ def _decompose(call: Any) -> tuple[Tensor, Tensor, Tensor]:
     fixed = None if call.mean is None else torch.stack([call.mean, call.variance]).to(x.dtype)
     normed, _, moments = _normed(call, x, fixed)
     z, words = _affine(call, normed).to(x.dtype), _sign_words(call, x.size(1))
-    out = activated(z, call.activation, call.alpha)
-    if call.p > 0:
-        out = out * dropout_factors(out, call.p, call.seed)
+    out = _dropped(call, activated(z, call.activation, call.alpha))
 
     signs = x.new_empty(x.size(0), 0, dtype=torch.int16)
     if what_backward_reads(call) == "signs":
         passes = ~(z <= 0) if call.activation == "relu" else z > 0
         bits = torch.nn.functional.pad(passes.long(), (0, words * SIGNS_PER_WORD - x.size(1)))
         places = 2 ** standard.positions(SIGNS_PER_WORD, x)
-        signs = (torch.unflatten(bits, 1, (words, SIGNS_PER_WORD)) * places).sum(2).short()
+        signs = (standard.split_columns(bits, words) * places).sum(2).short()
     return total(out, call.residual).to(call.x.dtype, copy=True), signs, moments.detach()
 
 
 def _decompose_backward(call: Any) -> tuple[Tensor, Tensor]:
-    inner = call.grad.to(real_dtype(call.grad.dtype))
-    if call.p > 0:
-        inner = inner * dropout_factors(inner, call.p, call.seed)
+    inner = _dropped(call, call.grad.to(real_dtype(call.grad.dtype)))
     if what_backward_reads(call) == "all":
         normed, inverse, _ = _normed(call, call.x.to(inner.dtype), call.moments)
         z = _affine(call, normed).to(inner.dtype)
@@ -123,7 +137,7 @@ def _backward(call: Any, out: Any, grads: Any, needs: Collection[str]) -> Gradie
         x = call.x if what_backward_reads(call) == "all" else None
         found["x"], of_affine = native.epilogue_backward(
             grad, x, out[1], out[2].detach(), call.norm, call.weight, call.bias, call.eps,
-            call.activation, call.alpha, call.p, call.seed,
+            call.activation, call.alpha, call.p, call.seed, call.kept,
         )  # fmt: skip
         if call.norm != "none":
             found["weight"], found["bias"] = of_affine.unbind()

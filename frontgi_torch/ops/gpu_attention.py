@@ -112,14 +112,12 @@ def attend(
     value: Tensor,
     bias: Optional[Tensor],
     p: float,
+    kept: Optional[Tensor],
     by_weights: Callable[..., tuple[Tensor, Tensor]],
 ) -> Tensor:
-    """``by_weights`` is the same attention in three operators, whose dropout has the same mask."""
+    """``kept`` is dropout's mask by slot. ``by_weights`` is the same attention in three operators."""
     kind, heads, loops, slope = attention[:4]
-    targets, kept, vectors = edges.rowptr.size(0) - 1, None, None
-    if p > 0:
-        slots = edges.col.size(0) + (min(targets, len(key)) if loops else 0)
-        kept = torch.native_dropout(key.new_empty(slots, heads, dtype=torch.float32), p, True)[1]
+    targets, vectors = edges.rowptr.size(0) - 1, None
     if kind != "dot":
         used = attention.vectors[: 1 + (kind == "additive")]
         vectors = torch.stack(used).flatten(1) if len(used) > 1 else used[0].reshape(1, -1)
@@ -131,7 +129,7 @@ def attend(
         whole = bare._replace(vectors=[] if vectors is None else list(vectors))
         query = None if query is None else query[:targets]
         value = key if value is None else value
-        return by_weights(whole, edges, query, key, value, None, factors, 0.0, None)[0]
+        return by_weights(whole, edges, query, key, value, None, factors, None, None)[0]
 
     options = (kind, heads, loops, slope, 1 / (1 - p))
     rows = (key, query, value if kind == "dot" else None)

@@ -20,7 +20,7 @@ if not CPU_LIBRARY.exists():
 torch.ops.load_library(CPU_LIBRARY)
 
 native = torch.ops.frontgi
-REGISTRY = torch.library.Library("frontgi", "IMPL")
+REGISTRY = torch.library.Library("frontgi", "FRAGMENT")
 
 
 @cache

@@ -15,10 +15,17 @@ from frontgi_torch.ops.rules import define
 
 
 def farthest_points(
-    x: Tensor, row_splits: Optional[Tensor], ratio: float, start: Optional[Tensor]
+    x: Tensor,
+    row_splits: Optional[Tensor],
+    ratio: float,
+    start: Optional[Tensor],
+    ratios: Optional[Tensor] = None,
 ) -> Tensor:
-    """Each cloud's picks in order. ``start`` says how far along each cloud the first is, from 0 to 1."""
-    return torch.ops.frontgi.farthest_points(x, row_splits, ratio, start)
+    """Each cloud's picks in order. ``start`` says how far along each cloud the first is, from 0 to 1.
+
+    ``ratios`` has a ratio for each cloud, and takes the place of ``ratio``.
+    """
+    return torch.ops.frontgi.farthest_points(x, row_splits, ratio, start, ratios)
 
 
 def claim_balls(
@@ -38,7 +45,7 @@ def periodic_edges(
 def _fake_picks(call: Any) -> Tensor:
     points = call.x.size(0)
     count: int | torch.SymInt
-    if call.row_splits is None and isinstance(points, int):
+    if call.row_splits is None and call.ratios is None and isinstance(points, int):
         product = c_float(c_float(points).value * c_float(call.ratio).value).value
         count = min(math.ceil(product), points)
     else:  # no symbolic size rounds as float32 does

@@ -32,9 +32,14 @@ class Message(NamedTuple):
     scale: Optional[Tensor] = None
 
 
-def reduce_messages(x: Tensor, edges: Edges, message: Message, statistics: bool) -> Tensor:
-    """Each target's sum. With ``statistics``, its sum, sum of squares, max and min, side by side."""
-    return torch.ops.frontgi.reduce_messages(x, *edges[:5], *message, statistics)[0]
+def reduce_messages(
+    x: Tensor, edges: Edges, message: Message, statistics: bool, shift: Optional[Tensor] = None
+) -> Tensor:
+    """Each target's sum. With ``statistics``, its sum, sum of squares, max and min, side by side.
+
+    For those, each message may gain its target's row of ``shift``.
+    """
+    return torch.ops.frontgi.reduce_messages(x, *edges[:5], *message, statistics, shift)[0]
 
 
 def _edge_rows(call: Any, slots: SpelledOut, dtype: torch.dtype) -> Optional[Tensor]:
@@ -62,6 +67,7 @@ def _decompose(call: Any) -> tuple[Tensor, Tensor]:
     sent = _scaled(call, slots, activated(before, call.activation, call.alpha))
     if not call.statistics:
         return slots.summed(sent).to(call.x.dtype), call.col.new_empty(slots.targets, 0).int()
+    sent = sent if call.shift is None else sent + slots.at_targets(call.shift)
     most, least = (standard.first_maxima(s, slots.target, slots.targets) for s in (sent, -sent))
     places = torch.cat([most[1], least[1]], 1)
     out = torch.cat([slots.summed(sent), slots.summed(sent * sent), most[0], -least[0]], 1)
@@ -75,13 +81,23 @@ def _split(call: Any) -> Any:
     return _decompose(call) if varies(call.scale) or (projects and not plain_relu) else None
 
 
+def _shifts_gradient(call: Any, out: Tensor, grad: Tensor) -> Tensor:
+    of_sum, of_squares, of_max, of_min = grad.chunk(4, 1)
+    count = standard.row_lengths(call.rowptr)[:, None]
+    sums = out[:, : call.x.size(1)]
+    along_squares = 2 * of_squares * sums.where(sums.isfinite() | (of_squares != 0), 0)
+    return (of_sum * count + along_squares + of_max + of_min).where(count > 0, 0)
+
+
 def _backward(call: Any, out: Any, grads: Any, needs: Collection[str]) -> Gradients:
     grad, x, found = grads[0], call.x, {}
     if {"x", "edge"} & {*needs}:
-        winner, message = out[1] if call.statistics else None, call[6:-1]
+        winner, message = out[1] if call.statistics else None, call[6:-2]
         found["x"], found["edge"] = native.reduce_messages_backward(
-            grad, winner, x, *transpose_of_call(call, x), *message, "edge" in needs
+            grad, winner, x, *transpose_of_call(call, x), *message, "edge" in needs, call.shift
         )
+    if "shift" in needs:
+        found["shift"] = _shifts_gradient(call, out[0], grad)
     if {"edge_attr", "edge_weight"} & {*needs}:
         # A ReLU is the gate of attention, with a slope of 0 and nothing from the target.
         nothing = x.new_zeros(1, x.size(1)).expand_as(grad)
@@ -105,7 +121,14 @@ def _fake(call: Any) -> tuple[Tensor, Tensor]:
     return x.new_empty(targets, width), winner
 
 
-define("reduce_messages", fake=_fake, decompose=_decompose, backward=_backward, split=_split)
+define(
+    "reduce_messages",
+    fake=_fake,
+    decompose=_decompose,
+    backward=_backward,
+    unread=lambda call, needs: () if "shift" in needs else ("out",),
+    split=_split,
+)
 
 
 def _decompose_backward(call: Any) -> tuple[Tensor, Tensor]:
@@ -115,6 +138,7 @@ def _decompose_backward(call: Any) -> tuple[Tensor, Tensor]:
     if call.winner is not None:
         grad, of_squares, *of_extremes = grad.chunk(4, 1)
         sent = _scaled(call, slots, activated(before, call.activation, call.alpha))
+        sent = sent if call.shift is None else sent + slots.at_sources(call.shift)
         won = (call.winner.index_select(0, slots.source) == slot[:, None]).chunk(2, 1)
         routed = (part.where(wins, 0) for part, wins in zip(of_extremes, won, strict=True))
         grad = total(

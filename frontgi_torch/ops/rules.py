@@ -18,7 +18,8 @@ from frontgi_torch.ops.page_pool import pooled
 
 Rule = Callable[[Any], Any]
 
-_DEVICES_WITHOUT_KERNELS = ("XPU", "XLA", "HPU", "Lazy")
+# Under ROCm, torch has no CUDA, but calls its GPUs by that name.
+_DEVICES_WITHOUT_KERNELS = ("XPU", "XLA", "HPU", "Lazy", *["CUDA"] * (torch.version.cuda is None))
 
 #: By operator, for tests and for checking a device.
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}

@@ -66,7 +66,7 @@ class SpelledOut(NamedTuple):
 
 def by_head(weights: Tensor, values: Tensor) -> Tensor:
     """Each head's channels times that head's weight."""
-    heads = torch.unflatten(values, 1, (weights.size(1), -1))
+    heads = standard.split_columns(values, weights.size(1))
     return (heads * weights.to(values.dtype)[:, :, None]).flatten(1)
 
 

@@ -17,6 +17,15 @@ def at_most(size: Any, limit: int) -> Any:
     return size.clamp(max=limit) if isinstance(size, Tensor) else torch.sym_min(size, limit)
 
 
+def row_lengths(rowptr: Tensor) -> Tensor:
+    return rowptr[1:] - rowptr[:-1]
+
+
+def split_columns(matrix: Tensor, parts: int) -> Tensor:
+    """``[rows, parts, columns of a part]``. The older ONNX exporter freezes the rows of ``unflatten``."""
+    return matrix.view(matrix.size(0), parts, matrix.size(1) // parts)
+
+
 def diagonal_of(square: Tensor) -> Tensor:
     return positions(square.size(0), square)[:, None] == positions(square.size(1), square)
 

@@ -35,14 +35,16 @@ def update(
     root: Optional[Tensor] = None,
     root_weight: Optional[Tensor] = None,
     spare_x: bool = False,
+    ignores_unread: bool = False,
 ) -> Tensor:
     """Applies ``dense``, adding ``root @ root_weight.T`` before its activation.
 
     ``spare_x`` is for a product that the peer takes only after aggregating, so that its backward
     never reads ``x``. Then ``x`` may change before ours too, and may hold NaN in an unused row.
+    ``ignores_unread`` gives only the second, where the peer reads ``x`` for another product.
     """
     return torch.ops.frontgi.update(
-        x, dense.weight, root, root_weight, dense.bias, dense.activation, spare_x
+        x, dense.weight, root, root_weight, dense.bias, dense.activation, spare_x, ignores_unread
     )
 
 
@@ -79,7 +81,7 @@ def dense_of_call(call: Any) -> Dense:
     return Dense(call.weight, call.bias, call.activation)
 
 
-def _from_used_rows(grad: Tensor, x: Tensor) -> Tensor:
+def from_used_rows(grad: Tensor, x: Tensor) -> Tensor:
     """The weight's gradient, to which a row without a gradient adds nothing, whatever it holds."""
     # A row that is not finite would show in the product. Asking a GPU would wait for it.
     may_ask = x.is_cpu and not cuda.is_on_gpu(x) and is_eager(grad)
@@ -91,15 +93,16 @@ def _from_used_rows(grad: Tensor, x: Tensor) -> Tensor:
 
 
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
+    is_careful = call.spare_x or call.ignores_unread
     if call.root is None and has_one_pass(call, grad, needs):
         found = in_one_pass(call, grad, needs, out, None)
-        if not call.spare_x or found["weight"].isfinite().all():
+        if not is_careful or found["weight"].isfinite().all():
             return found
     grad = pulled_back(grad, out, call.activation)
     rules = {
         "x": lambda: update(grad, Dense(call.weight.t())),
         "root": lambda: update(grad, Dense(call.root_weight.t())),
-        "weight": lambda: (_from_used_rows if call.spare_x else weight_gradient)(grad, call.x),
+        "weight": lambda: (from_used_rows if is_careful else weight_gradient)(grad, call.x),
         "root_weight": lambda: weight_gradient(grad, call.root),
         "bias": lambda: column_sums(grad),
     }

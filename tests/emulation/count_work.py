@@ -94,7 +94,7 @@ def epilogue():
     norm = frontgi_torch.ops.Norm("batch", *torch.ones(2, 16, requires_grad=True))
 
     def step():
-        out = frontgi_torch.ops.epilogue(x, norm, "relu", 0.0, 0.5, None)[0]
+        out = frontgi_torch.ops.epilogue(x, norm, "relu", 0.0, None)[0]
         torch.autograd.grad(out, x, out)
 
     return work_of(step)
