@@ -216,8 +216,9 @@ def attend(
         p = 0.0 if dropout is None else dropout.p
         if factors is None and shown is None and one_pass.fits(attention, query, key, value, p):
             kept = None if dropout is None else drawn_by_torch(dropout, attention.heads) > 0
-            rows = (query, key, value)
-            return one_pass.attend(attention, edges, *rows, bias, p, kept, _by_weights), key
+            return one_pass.attend(
+                attention, edges, query, key, value, bias, p, kept, _by_weights
+            ), key
     return _by_weights(attention, edges, query, key, value, bias, factors, dropout, shown)
 
 

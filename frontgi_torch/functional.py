@@ -242,7 +242,7 @@ def epilogue(
     if residual is not None:
         residual = _as_matrix(residual.expand_as(x))
     return reshaped(
-        epilogue_with_dropout(_as_matrix(x), norm, activation, alpha, p, residual), x.shape
+        epilogue_with_dropout(_as_matrix(x), norm, activation, alpha, p, residual), list(x.shape)
     )
 
 
