@@ -5,7 +5,7 @@ say which version to install.
 """
 
 import pkgutil
-from typing import Any, Optional
+from typing import Any
 
 import torch
 
@@ -50,7 +50,14 @@ is_legacy_batched = _private("torch._C:_functorch.is_legacy_batchedtensor")
 count_function_modes = _private("torch._C:_len_torch_function_stack")
 function_modes = _private("torch.overrides:_get_current_function_mode_stack")
 has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook")
-DispatchMode = _private("torch.utils._python_dispatch:TorchDispatchMode")
+_dispatch_mode = _private("torch._C:_get_dispatch_mode")
+_FAKE = _private("torch._C:_TorchDispatchModeKey.FAKE")
+
+# For a captured program's calls.
+is_symbolic_tracing = _private("torch.fx._symbolic_trace:is_fx_symbolic_tracing")
+frame_callback = _private("torch._C:_dynamo.eval_frame.get_eval_frame_callback")
+without_autocast = _private("torch._C:_DisableAutocast")
+leaves_of = _private("torch.utils._pytree:tree_leaves")
 
 # For comparing dropout's draws without touching the default generator.
 dropout_with_generator = _private("torch:_fused_dropout")
@@ -89,9 +96,17 @@ def in_forward_mode() -> bool:
     return torch.autograd.forward_ad._current_level >= 0
 
 
+def has_fake_mode() -> bool:
+    return not MISSING and _dispatch_mode(_FAKE) is not None
+
+
 def version_of(tensor: torch.Tensor) -> int:
     """It rises when torch changes the tensor in place, except in inference mode."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+def versions_of(tensors: Any, places: list[int]) -> list[int]:
+    return [tensors[at]._version for at in places]
 
 
 def arguments_of(op: Any) -> list[Any]:
@@ -102,14 +117,3 @@ def arguments_of(op: Any) -> list[Any]:
 def add_tag(op: Any, tag: Any) -> None:
     """The stable ABI takes no tags before torch 2.12. The compiler reads them from Python."""
     op._tags = [*op.tags, tag]
-
-
-def checkpointed_in(frame: Any) -> Optional[tuple[Any, str]]:
-    """Where a frame of ``torch.utils.checkpoint`` keeps the function that backward will run."""
-    if frame.f_globals.get("__name__") != "torch.utils.checkpoint":
-        return None
-    names = frame.f_locals
-    if hasattr(names.get("ctx"), "run_function"):
-        return names["ctx"], "run_function"
-    state = getattr(getattr(names.get("gen"), "gi_frame", None), "f_locals", {}).get("new_frame")
-    return (state, "recompute_fn") if hasattr(state, "recompute_fn") else None

@@ -15,7 +15,7 @@ from torch import Tensor
 
 import frontgi_torch
 from frontgi_torch import Graph, functional, internals, ops
-from frontgi_torch.attention import Attention, attend
+from frontgi_torch.functional.attention import Attention, attend
 from frontgi_torch.ops import Dense, Norm, cuda
 from frontgi_torch.ops.rules import DECOMPOSITIONS
 

@@ -5,7 +5,7 @@ from torch_geometric import transforms
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from frontgi_torch.neighbours import knn_graph, radius_graph
+from frontgi_torch.points.neighbours import knn_graph, radius_graph
 
 __all__ = ["KNNGraph", "RadiusGraph"]
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from brute_force import brute_edges
 
-from frontgi_torch.fusion.epilogues import LEAST, LEAST_ON_GPU
+from frontgi_torch.functional.epilogues import LEAST, LEAST_ON_GPU
 from frontgi_torch.ops.library import native
 
 INSTRUCTION_SETS = native._instruction_sets()[1:]
@@ -152,9 +152,9 @@ def reference_search(monkeypatch):
 @pytest.fixture
 def no_size_is_too_small(monkeypatch):
     """Small tensors then take the kernels that only large ones otherwise do."""
-    monkeypatch.setattr("frontgi_torch.fusion.epilogues.LEAST", dict.fromkeys(LEAST, 1))
+    monkeypatch.setattr("frontgi_torch.functional.epilogues.LEAST", dict.fromkeys(LEAST, 1))
     monkeypatch.setattr(
-        "frontgi_torch.fusion.epilogues.LEAST_ON_GPU", dict.fromkeys(LEAST_ON_GPU, 1)
+        "frontgi_torch.functional.epilogues.LEAST_ON_GPU", dict.fromkeys(LEAST_ON_GPU, 1)
     )
-    monkeypatch.setattr("frontgi_torch.functional.LEAST_PADDED", 1)
-    monkeypatch.setattr("frontgi_torch.fusion.shared_graphs.LEAST_EDGES_WORTH_A_WAIT", 1)
+    monkeypatch.setattr("frontgi_torch.functional.layers.LEAST_PADDED", 1)
+    monkeypatch.setattr("frontgi_torch.graph.shared.LEAST_EDGES_WORTH_A_WAIT", 1)

@@ -54,7 +54,7 @@ def test_without_the_library_layers_hand_over_and_the_status_says_why(spoil, rea
     spoil(tmp_path / "frontgi_torch/libfrontgi_cuda.so")
     code = """
 import torch, frontgi_torch.__main__
-from frontgi_torch.fusion import gate
+from frontgi_torch.drop_ins import gate
 print(frontgi_torch.__main__.cuda_state())
 with torch._subclasses.FakeTensorMode():
     print(gate.why_not_tensor(torch.empty(1, device="cuda:0")))

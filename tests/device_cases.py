@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import frontgi_torch
 from frontgi_torch import Graph, functional, ops
-from frontgi_torch.attention import Attention, attend
+from frontgi_torch.functional.attention import Attention, attend
 from frontgi_torch.ops import Dense
 from frontgi_torch.ops.library import native
 

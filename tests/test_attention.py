@@ -7,8 +7,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.measure import switched
-from frontgi_torch import attention, ops
-from frontgi_torch.attention import Attention
+from frontgi_torch import ops
+from frontgi_torch.functional import attention
+from frontgi_torch.functional.attention import Attention
 from frontgi_torch.ops.edges import real_dtype
 
 KINDS = ["additive", "gated", "dot"]

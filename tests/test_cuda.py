@@ -16,7 +16,7 @@ from test_process import LAYERS, forward_and_backward
 
 import frontgi_torch
 from frontgi_torch import Graph, ops
-from frontgi_torch.fusion import epilogues
+from frontgi_torch.functional import epilogues
 
 pytestmark = pytest.mark.cuda_only
 

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import frontgi_torch
 from frontgi_torch import ops
-from frontgi_torch.attention import Attention, attend
+from frontgi_torch.functional.attention import Attention, attend
 from frontgi_torch.ops import Dense
 from frontgi_torch.ops.edge_dot import edge_dot
 from frontgi_torch.ops.library import native

@@ -95,7 +95,7 @@ def test_backward_keeps_one_bit_for_each_element():
 @pytest.mark.parametrize("width", [1, 3, 8, 25, 70])
 def test_rows_of_a_mask_are_gathered(width):
     mask, rows = dropout_mask.next_mask(50 * width, 0.5), torch.randint(50, (9001,))
-    found = dropout_mask.unpacked(dropout_mask.gather_rows(mask, 50, width, rows), 9001 * width)
+    found = dropout_mask.unpacked(dropout_mask.gather_rows(mask, width, rows), 9001 * width)
     assert torch.equal(found, dropout_mask.unpacked(mask, 50 * width).view(50, -1)[rows].flatten())
 
 

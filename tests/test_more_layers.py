@@ -16,7 +16,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 import frontgi_torch.nn
 from benchmarks.peers import import_dgl, our_dgl_layers
 from frontgi_torch import Graph, convert, infer
-from frontgi_torch.fusion.layer import DROP_INS
+from frontgi_torch.drop_ins.layer import DROP_INS
 from frontgi_torch.ops import cuda
 
 HOPS = ("lgc", "appnp", "gcn2", "ssg", "arma", "gated", "labels", "tag", "cheb", "mixhop")

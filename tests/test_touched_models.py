@@ -14,7 +14,7 @@ from touches import TOUCHES
 
 import frontgi_torch.nn as ours
 from frontgi_torch import conversion_report, convert
-from frontgi_torch.fusion.layer import DROP_INS
+from frontgi_torch.drop_ins.layer import DROP_INS
 
 pytestmark = pytest.mark.usefixtures("reference_search")
 

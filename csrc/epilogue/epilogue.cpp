@@ -109,7 +109,11 @@ void epilogue(const Cpu& cpu, const Epilogue<T>& job, Matrix<Real<T>> moments,
   }
   if (out.rows == 0 || out.width == 0) return;
   Team team = team_for(cpu, job, out.rows, out.width);
-  if (job.norm == Norm::kBatch) find_moments(cpu, team, job.x, moments);
+  if (job.norm == Norm::kBatch) {
+    find_moments(cpu, team, job.x, moments);
+    for (int64_t column = 0; column < out.width; ++column)
+      job.running.keep(column, moments[0][column], moments[1][column], out.rows);
+  }
   const PaddedRows<Real<T>> room(job.norm == Norm::kNone ? 0 : 4, out.width);
   const ForwardTask<T> task{job, column_terms(job, moments.read_only(), room), residual, out,
                             signs};
@@ -146,7 +150,7 @@ void epilogue_backward(const Cpu& cpu, const Epilogue<T>& job, Matrix<const Real
       for (int64_t column = 0; column < width; ++column) total[column] += sums[column];
     }
     for (int64_t column = 0; column < width; ++column) {
-      (part == 0 ? of.weight : of.bias)[column] = total[column];
+      if (R* const wanted = part == 0 ? of.weight : of.bias) wanted[column] = total[column];
       means[part][column] = total[column] / std::max<int64_t>(grad.rows, 1);
     }
   }

@@ -30,6 +30,16 @@ struct RunningMoments {
   R *mean = nullptr, *variance = nullptr;
   int64_t* batches = nullptr;
   R momentum = 0;
+
+  // Each column is reported once.
+  FRONTGI_HOST_DEVICE void keep(int64_t column, R found_mean, double found_variance,
+                                double rows) const {
+    if (batches && column == 0) ++*batches;
+    if (!mean) return;
+    mean[column] = (1 - momentum) * mean[column] + momentum * found_mean;
+    variance[column] =
+        (1 - momentum) * variance[column] + momentum * R(found_variance * rows / (rows - 1));
+  }
 };
 
 //   out = dropout(activation(norm(x + offset) * weight + bias)) + residual
@@ -50,10 +60,11 @@ struct Epilogue {
   // Only the CPU takes this, in place of the seed. dropout/mask.h has its layout.
   const uint8_t* kept = nullptr;
 
+  RunningMoments<R> running = {};
+
   // Only a GPU takes these.
   const R* offset = nullptr;
   TorchDraws torchs = {};
-  RunningMoments<R> running = {};
 };
 
 // Those that are not wanted are absent, but the CPU always gives that of x.

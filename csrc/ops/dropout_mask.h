@@ -55,12 +55,12 @@ inline void unpack_mask_op(Tensor mask, Tensor out) {
 }
 
 inline constexpr char kGatherMaskRowsSchema[] =
-    "_gather_mask_rows(Tensor mask, int mask_rows, int width, Tensor rows) -> Tensor";
+    "_gather_mask_rows(Tensor mask, int width, Tensor rows) -> Tensor";
 
-inline Tensor gather_mask_rows_op(Tensor mask, int64_t mask_rows, int64_t width, Tensor rows) {
-  require_node_count("mask_rows", mask_rows);
+inline Tensor gather_mask_rows_op(Tensor mask, int64_t width, Tensor rows) {
   require_node_count("width", width);
-  mask = checked_mask("mask", mask, mask_rows * width);
+  mask = checked_mask("mask", mask, 8 * std::max<int64_t>(mask.numel() - mask_bytes(0), 0));
+  const int64_t mask_rows = 8 * (mask.numel() - mask_bytes(0)) / std::max<int64_t>(width, 1);
   rows = id_vector("rows", rows, mask);
   const Tensor out = allocate(mask, {mask_bytes(rows.size(0) * width)}, ScalarType::Byte);
   gather_mask_rows(calling_thread(), pointer<const uint8_t>(mask), mask_rows, width, ids(rows),

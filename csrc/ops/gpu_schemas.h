@@ -1,4 +1,4 @@
-// The private operators that only a GPU has. Their kernels are in cuda/ops.
+// The private operators whose GPU kernels are in cuda/ops. The CPU has only the first.
 #pragma once
 
 namespace frontgi::ops {
@@ -13,21 +13,6 @@ inline constexpr char kConvertGraphSchema[] =
 // A copy with 32-bit indices and its tasks. The second result is empty if `col` will do as it is.
 inline constexpr char kWithTasksSchema[] =
     "_with_tasks(Tensor rowptr, Tensor col, int sources, int longest_row) -> (Tensor, Tensor)";
-
-// The epilogue with an offset, running moments and torch's draws, as TorchDraws lists them.
-#define FRONTGI_GPU_EPILOGUE_SCHEMA                                                     \
-  "Tensor? offset, Tensor? weight, Tensor? bias, str norm, float eps, str activation, " \
-  "float alpha, float p, int[] draws"
-
-inline constexpr char kGpuEpilogueSchema[] =
-    "_epilogue(Tensor x, " FRONTGI_GPU_EPILOGUE_SCHEMA
-    ", Tensor(a!)? mean, Tensor(b!)? variance, Tensor(c!)? batches, float momentum)"
-    " -> (Tensor out, Tensor signs, Tensor moments)";
-
-// Gives the gradient of x, and then those of whichever of offset, weight and bias are given.
-inline constexpr char kGpuEpilogueBackwardSchema[] =
-    "_epilogue_backward(Tensor grad, Tensor? x, Tensor signs, Tensor "
-    "moments, " FRONTGI_GPU_EPILOGUE_SCHEMA ") -> Tensor[]";
 
 inline constexpr char kColumnSumsSchema[] = "_column_sums(Tensor x) -> Tensor";
 
@@ -52,8 +37,8 @@ inline constexpr char kGravNetBackwardSchema[] =
     "_gravnet_backward(Tensor grad, Tensor winner, Tensor h, Tensor index, Tensor distance)"
     " -> (Tensor of_h, Tensor of_distance)";
 
-inline constexpr const char* kGpuSchemas[] = {
-    kConvertGraphSchema, kWithTasksSchema, kGpuEpilogueSchema,    kGpuEpilogueBackwardSchema,
-    kColumnSumsSchema,   kAttendSchema,    kAttendBackwardSchema, kGravNetBackwardSchema};
+inline constexpr const char* kGpuSchemas[] = {kConvertGraphSchema,   kWithTasksSchema,
+                                              kColumnSumsSchema,     kAttendSchema,
+                                              kAttendBackwardSchema, kGravNetBackwardSchema};
 
 }  // namespace frontgi::ops

@@ -18,6 +18,7 @@
 #include "ops/points.h"
 #include "ops/reduce_messages.h"
 #include "ops/select_knn.h"
+#include "ops/training_epilogue.h"
 #include "ops/update.h"
 #include "ops/winners.h"
 
@@ -57,6 +58,8 @@ std::vector<Operator> operators() {
       {kAggregateUpdateSchema, guarded<aggregate_update_op<Device>>},
       {kEpilogueSchema, FRONTGI_BOX(&epilogue_op<Device>)},
       {kEpilogueBackwardSchema, FRONTGI_BOX(&epilogue_backward_op<Device>)},
+      {kTrainingEpilogueSchema, FRONTGI_BOX(&training_epilogue_op<Device>)},
+      {kTrainingEpilogueBackwardSchema, FRONTGI_BOX(&training_epilogue_backward_op<Device>)},
       {kEdgeScoresSchema, FRONTGI_BOX(&edge_scores_op<Device>)},
       {kEdgeSoftmaxSchema, FRONTGI_BOX(&edge_softmax_op<Device>)},
       {kEdgeSoftmaxBackwardSchema, FRONTGI_BOX(&edge_softmax_backward_op<Device>)},

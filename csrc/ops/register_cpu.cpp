@@ -8,6 +8,7 @@
 #include "knn/select_knn.h"
 #include "message/message.h"
 #include "ops/bfs.h"
+#include "ops/convert_graph.h"
 #include "ops/cpu_device.h"
 #include "ops/dropout_mask.h"
 #include "ops/gpu_schemas.h"
@@ -38,23 +39,12 @@ Tensor in_huge_pages(Tensor like) {
   return allocate(like, like.sizes().vec(), like.scalar_type());
 }
 
-// Whether an index tensor still holds what an int32 copy of it does.
-bool same_ids(Tensor now, Tensor copy) {
-  require(now.is_cpu(), "now must be on the CPU");
-  now = id_vector("now", now, now);
-  copy = id_vector("copy", copy, now);
-  require(copy.scalar_type() == ScalarType::Int, "copy must be int32");
-  return now.size(0) == copy.size(0) &&
-         are_equal(calling_thread(), ids(now), pointer<const int32_t>(copy), now.size(0));
-}
-
 // They have no CUDA kernel, and no saved program refers to them.
 std::vector<Operator> private_operators() {
   return {
       {"_instruction_sets() -> str[]", FRONTGI_BOX(&instruction_sets)},
       {"_cache_domains() -> str[]", FRONTGI_BOX(&cache_domains)},
       {"_in_huge_pages(Tensor like) -> Tensor", FRONTGI_BOX(&in_huge_pages)},
-      {"_same_ids(Tensor now, Tensor copy) -> bool", FRONTGI_BOX(&same_ids)},
       {kDrawMaskSchema, FRONTGI_BOX(&draw_mask_op)},
       {kUnpackMaskSchema, FRONTGI_BOX(&unpack_mask_op)},
       {kGatherMaskRowsSchema, FRONTGI_BOX(&gather_mask_rows_op)},
@@ -87,6 +77,16 @@ STABLE_TORCH_LIBRARY(frontgi, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(frontgi, CPU, library) {
+  for (const Operator& op : operators<CpuDevice>()) library.impl(op.name().c_str(), op.kernel);
+  library.impl("_convert_graph", FRONTGI_BOX(&cpu_convert_graph_op));
+}
+
+// The same kernels again, with nothing of Python's in front of them, for captured programs.
+STABLE_TORCH_LIBRARY(frontgi_direct, library) {
+  for (const Operator& op : operators<CpuDevice>()) library.def(op.schema);
+}
+
+STABLE_TORCH_LIBRARY_IMPL(frontgi_direct, CPU, library) {
   for (const Operator& op : operators<CpuDevice>()) library.impl(op.name().c_str(), op.kernel);
 }
 

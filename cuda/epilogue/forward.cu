@@ -54,18 +54,6 @@ FRONTGI_INLINE ColumnSums<2, Columns> sum_deviations(const Forward<T>& pass,
   return sums;
 }
 
-template <class R>
-FRONTGI_INLINE void keep_running(const RunningMoments<R>& running, int32_t column, R mean,
-                                 double variance, double rows) {
-  const auto blend = [&](R& kept, R found) {
-    kept = (1 - running.momentum) * kept + running.momentum * found;
-  };
-  if (running.batches && column == 0) ++*running.batches;
-  if (!running.mean) return;
-  blend(running.mean[column], mean);
-  blend(running.variance[column], variance * rows / (rows - 1));
-}
-
 // Sets the columns' terms. False if this launch only sums.
 template <class T, int Columns, Form F>
 FRONTGI_INLINE bool find_terms(const Forward<T>& pass, OwnColumns<T, Columns, F>& own) {
@@ -91,7 +79,7 @@ FRONTGI_INLINE bool find_terms(const Forward<T>& pass, OwnColumns<T, Columns, F>
       mean = widen(job.x[0][column]) + shift;
       variance = relu(sums.of[1][c] * share - shift * shift);
       if (reports)
-        keep_running(job.running, column, mean + own.term(job.offset, c, 0), variance, tiling.rows);
+        job.running.keep(column, mean + own.term(job.offset, c, 0), variance, tiling.rows);
     }
     if (reports) pass.moments[0][column] = mean, pass.moments[1][column] = variance;
     own.set_terms(c, mean, variance);

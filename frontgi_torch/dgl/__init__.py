@@ -12,7 +12,7 @@ from frontgi_torch.dgl.readout import AvgPooling, MaxPooling, SumPooling
 from frontgi_torch.dgl.rel_graph_conv import RelGraphConv
 from frontgi_torch.dgl.sage_conv import SAGEConv
 from frontgi_torch.dgl.sg_conv import SGConv
-from frontgi_torch.docstrings import add_peers_help
+from frontgi_torch.drop_ins.docstrings import add_peers_help
 
 __all__ = [
     "APPNPConv",

@@ -6,14 +6,14 @@ import dgl
 import torch
 from torch import Tensor, nn
 
-from frontgi_torch import attention as maths
-from frontgi_torch import functional
-from frontgi_torch.attention import Attention, Dropout, Shown
 from frontgi_torch.dgl import structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.dgl.structure import Features
+from frontgi_torch.drop_ins import gate
 from frontgi_torch.functional import Edges
-from frontgi_torch.fusion import gate
+from frontgi_torch.functional import attention as maths
+from frontgi_torch.functional.attention import Attention, Dropout, Shown
+from frontgi_torch.functional.layers import promoted, reshaped
 from frontgi_torch.graph import Graph, GraphLike
 from frontgi_torch.ops.standard import row_lengths, split_columns
 
@@ -77,19 +77,18 @@ class Attending(DropIn):
         factors = None if edge_weight is None else edge_weight.unsqueeze(1)
         dropout: Optional[Dropout] = None
         if self.attn_drop.training and self.attn_drop.p > 0:
-            p = float(self.attn_drop.p)
-            dropout = maths.dropout_in_peers_order(p, graph, None, False, key.new_empty(0))
+            dropout = Dropout(float(self.attn_drop.p), graph.edge_id, False, key.new_empty(0))
         shown: Optional[Shown] = None
         if returns:
             shown = Shown(maths.slots_in_order(edges, graph.edge_id, None), key.new_empty(0, 0, 0))
         out, weights = maths.attend(
             attention, edges, query, key, key, bias, factors, dropout, shown
         )
-        return functional.promoted(out, bias), weights
+        return promoted(out, bias), weights
 
     def _completed(self, out: Tensor, own: Tensor) -> Tensor:
         """``[nodes, heads, channels]``, with the residual of ``own`` and the activation."""
-        out = functional.reshaped(out, [out.size(0), self._num_heads, self._out_feats])
+        out = reshaped(out, [out.size(0), self._num_heads, self._out_feats])
         if self.res_fc is not None:
             residual = self.res_fc(own) if torch.jit.is_scripting() else self._run(self.res_fc, own)
             out = out + split_columns(residual, residual.size(1) // self._out_feats)

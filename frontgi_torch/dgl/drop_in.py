@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.dgl import structure
-from frontgi_torch.fusion import gate, network, notes, running, scope
-from frontgi_torch.fusion.layer import Layer
+from frontgi_torch.drop_ins import gate, network, notes, running
+from frontgi_torch.drop_ins.layer import Layer
 from frontgi_torch.graph import is_matrix, original_form
 
 
@@ -91,4 +91,4 @@ class DropIn(Layer):
                 graph = dgl.graph(tuple(ends), num_nodes=made.num_sources)
             else:
                 graph = dgl.create_block(tuple(ends), made.num_sources, made.num_targets)
-        return scope.resumed(self._peer.forward, self, graph, feat, *rest, **weights)
+        return self._peer.forward(self._itself(), graph, feat, *rest, **weights)

@@ -4,12 +4,12 @@ import dgl.nn
 import torch
 from torch import Tensor
 
-from frontgi_torch.attention import Attention
 from frontgi_torch.dgl import structure
 from frontgi_torch.dgl.attending import Attending
 from frontgi_torch.dgl.structure import Features
+from frontgi_torch.drop_ins.layer import overload
 from frontgi_torch.functional import Dense, linear
-from frontgi_torch.fusion.layer import overload
+from frontgi_torch.functional.attention import Attention
 from frontgi_torch.graph import GraphLike
 
 _VECTOR = (1, "_num_heads", "_out_feats")

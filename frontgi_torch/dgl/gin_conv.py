@@ -8,7 +8,7 @@ from frontgi_torch import functional
 from frontgi_torch.dgl import messages, structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.dgl.structure import Features
-from frontgi_torch.fusion import running
+from frontgi_torch.drop_ins import running
 from frontgi_torch.graph import GraphLike
 
 

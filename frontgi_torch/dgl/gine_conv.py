@@ -5,11 +5,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from frontgi_torch import messaging
 from frontgi_torch.dgl import structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.dgl.structure import Features
-from frontgi_torch.fusion import gate, running
+from frontgi_torch.drop_ins import gate, running
+from frontgi_torch.functional import messaging
 from frontgi_torch.graph import GraphLike
 
 

@@ -10,6 +10,7 @@ from frontgi_torch.dgl import messages, structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.dgl.structure import Features
 from frontgi_torch.functional import Dense
+from frontgi_torch.functional.layers import promoted
 from frontgi_torch.graph import GraphLike
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.standard import row_lengths
@@ -71,9 +72,7 @@ class GraphConv(DropIn, dgl.nn.GraphConv):
             )
             out = out @ weight if weight is not None and not first else out
             out, fused = out if bias is None else out + bias, "none"
-        out = functional.promoted(
-            functional.promoted(out, None if target_scale is None else x), bias
-        )
+        out = promoted(promoted(out, None if target_scale is None else x), bias)
         if self._has_activation:
             if fused == "none":
                 out = (

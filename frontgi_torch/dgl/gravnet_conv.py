@@ -6,9 +6,10 @@ from torch import Tensor
 from torch.nn import Linear
 
 from frontgi_torch import functional, ops
+from frontgi_torch.drop_ins import gate
+from frontgi_torch.drop_ins.layer import Layer
 from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import gate
-from frontgi_torch.fusion.layer import Layer
+from frontgi_torch.functional.layers import learned_neighbours
 
 
 class GravNetConv(Layer):
@@ -50,12 +51,12 @@ class GravNetConv(Layer):
             if fused:
                 h = functional.linear(feat, Dense(self.lin_h.weight, self.lin_h.bias))
                 space = functional.linear(feat, Dense(self.lin_s.weight, self.lin_s.bias))
-                index, distance = functional.learned_neighbours(space, self.k, row_splits)
+                index, distance = learned_neighbours(space, self.k, row_splits)
                 dense = Dense(self.lin_out2.weight, self.lin_out2.bias)
                 gathered = ops.gravnet_reduce(h, index, distance)
                 return functional.linear(gathered, dense, feat, self.lin_out1.weight)
         h = self.lin_h(feat)
-        index, distance = functional.learned_neighbours(self.lin_s(feat), self.k, row_splits)
+        index, distance = learned_neighbours(self.lin_s(feat), self.k, row_splits)
         return self.lin_out1(feat) + self.lin_out2(ops.gravnet_reduce(h, index, distance))
 
     def _handed_over(self, why: str) -> str:

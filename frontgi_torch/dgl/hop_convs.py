@@ -6,11 +6,11 @@ import dgl.nn
 import torch
 from torch import Tensor, nn
 
-from frontgi_torch import functional, hops, messaging
+from frontgi_torch import functional
 from frontgi_torch.dgl import messages, structure
 from frontgi_torch.dgl.drop_in import DropIn
-from frontgi_torch.functional import Edges
-from frontgi_torch.fusion import gate
+from frontgi_torch.drop_ins import gate
+from frontgi_torch.functional import Edges, hops, messaging
 from frontgi_torch.graph import GraphLike
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.spared import spared

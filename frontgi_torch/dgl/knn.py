@@ -10,8 +10,8 @@ from dgl import DGLError, DGLGraph
 from dgl.base import DGLWarning
 from torch import Tensor
 
-from frontgi_torch import neighbours
 from frontgi_torch.dgl.drop_in import DropIn
+from frontgi_torch.points import neighbours
 
 _ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
 
@@ -79,7 +79,7 @@ class KNNGraph(DropIn, dgl.nn.KNNGraph):
         exclude_self: bool = False,
     ) -> DGLGraph:
         if self._is_patched():
-            return self._peer.forward(self, x, algorithm, dist, exclude_self)
+            return self._peer.forward(self._itself(), x, algorithm, dist, exclude_self)
         return knn_graph(x, self.k, algorithm, dist, exclude_self)
 
 
@@ -95,5 +95,5 @@ class SegmentedKNNGraph(DropIn, dgl.nn.SegmentedKNNGraph):
         exclude_self: bool = False,
     ) -> DGLGraph:
         if self._is_patched():
-            return self._peer.forward(self, x, segs, algorithm, dist, exclude_self)
+            return self._peer.forward(self._itself(), x, segs, algorithm, dist, exclude_self)
         return segmented_knn_graph(x, self.k, segs, algorithm, dist, exclude_self)

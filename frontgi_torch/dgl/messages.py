@@ -9,6 +9,7 @@ from torch import Tensor
 from frontgi_torch import functional, ops
 from frontgi_torch.dgl import structure
 from frontgi_torch.functional import Edges
+from frontgi_torch.functional.layers import reshaped
 from frontgi_torch.graph import Graph
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.standard import row_lengths
@@ -70,7 +71,7 @@ def reduce_neighbours(x: Tensor, edges: Edges) -> Tensor:
             edges.rowptr, each, None, None, None, edges.reduce, None, None, edges.target_scale
         )
     out = functional.propagate(x.unsqueeze(-1).flatten(1), edges)
-    out = functional.reshaped(out, [out.size(0)] + list(x.shape[1:]))
+    out = reshaped(out, [out.size(0)] + list(x.shape[1:]))
     return out.masked_fill(out.isinf(), 0) if edges.reduce == "max" else out
 
 

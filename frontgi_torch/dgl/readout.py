@@ -9,6 +9,7 @@ from torch import Tensor
 
 from frontgi_torch import functional
 from frontgi_torch.dgl.drop_in import DropIn
+from frontgi_torch.functional.layers import reshaped
 from frontgi_torch.ops import cuda
 
 
@@ -27,7 +28,7 @@ def _pooled(layer: Any, graph: Any, feat: Tensor, reduce: str) -> Tensor:
     out = functional.readout(
         feat.unsqueeze(-1).flatten(1), batch, reduce, len(counts), cuda.is_eager_on_gpu(batch)
     )
-    out = functional.reshaped(out, [len(counts), *feat.shape[1:]])
+    out = reshaped(out, [len(counts), *feat.shape[1:]])
     return out.masked_fill(out.isinf(), 0) if reduce == "max" else out
 
 

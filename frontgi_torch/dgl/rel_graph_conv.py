@@ -4,18 +4,21 @@ import dgl.nn
 import torch
 from torch import Tensor
 
-from frontgi_torch import functional, relations
+from frontgi_torch import functional
 from frontgi_torch.dgl import structure
 from frontgi_torch.dgl.drop_in import DropIn
-from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import gate
-from frontgi_torch.ops.spared import is_plain_call
+from frontgi_torch.drop_ins import gate
+from frontgi_torch.functional import Dense, relations
+from frontgi_torch.ops.tracing import is_plain_call
 
 
 class RelGraphConv(DropIn, dgl.nn.RelGraphConv):
     """:class:`dgl.nn.RelGraphConv`, whose time and memory follow the edges. It is for eager calls."""
 
     _stages = ("message",)
+
+    def _can_be_captured(self) -> bool:
+        return False
 
     def _why_not_layer(self) -> str:
         typed = self.linear_r

@@ -8,8 +8,9 @@ from frontgi_torch import functional
 from frontgi_torch.dgl import messages, structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.dgl.structure import Features
+from frontgi_torch.drop_ins import gate
 from frontgi_torch.functional import Dense, Edges
-from frontgi_torch.fusion import gate
+from frontgi_torch.functional.layers import promoted
 from frontgi_torch.graph import Graph, GraphLike
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.standard import row_lengths
@@ -63,8 +64,8 @@ class SAGEConv(DropIn, dgl.nn.SAGEConv):
                 out = functional.gin(
                     x, edges, [dense], share, structure.target_rows(graph, x, root)
                 )
-                out = functional.promoted(out, x if first else None)
-                return functional.promoted(out, bias), dense.activation
+                out = promoted(out, x if first else None)
+                return promoted(out, bias), dense.activation
         if first:
             x, root = self.fc_neigh(x), None if root is None else self.fc_neigh(root)
         own = x[: share.size(0)] if root is None else root

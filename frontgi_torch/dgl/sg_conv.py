@@ -7,8 +7,8 @@ from torch import Tensor
 from frontgi_torch import functional
 from frontgi_torch.dgl import messages, structure
 from frontgi_torch.dgl.drop_in import DropIn
+from frontgi_torch.drop_ins import caches
 from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import caches
 from frontgi_torch.graph import GraphLike
 from frontgi_torch.ops.standard import row_lengths
 

@@ -6,10 +6,11 @@ import torch
 from dgl import DGLError, DGLGraph
 from torch import Tensor
 
-from frontgi_torch.fusion.scope import shared_graph
 from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
 from frontgi_torch.graph.checks import differs, is_present, keep_check
+from frontgi_torch.graph.shared import shared_graph
 from frontgi_torch.ops.standard import row_lengths
+from frontgi_torch.ops.tracing import is_compiling
 
 #: The sources' features, or those of the sources and of the targets.
 Features = Union[Tensor, Tuple[Tensor, Tensor]]
@@ -104,7 +105,7 @@ def out_degrees(graph: Graph) -> Tensor:
 
 def require_all(holds: Tensor, message: str) -> None:
     if not torch.jit.is_scripting():
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if is_compiling() or torch.jit.is_tracing():
             return keep_check(holds.all(), message)
     if not bool(holds.all()):
         raise DGLError(message)

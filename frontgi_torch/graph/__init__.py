@@ -12,6 +12,7 @@ from frontgi_torch.graph.checks import differs, is_present
 from frontgi_torch.ops.cuda import may_wait
 from frontgi_torch.ops.huge_pages import is_eager
 from frontgi_torch.ops.tasks import both_with_tasks
+from frontgi_torch.ops.tracing import is_compiling
 
 ADVICE = (
     "Only frontgi_torch's layers take a prepared Graph. "
@@ -21,7 +22,7 @@ ADVICE = (
 
 def _is_called_by_a_peer() -> bool:
     """PyG's layers would take the first two fields for the rows of an edge_index."""
-    if torch.compiler.is_compiling():
+    if is_compiling():
         return False
     caller = sys._getframe(2).f_globals.get("__name__", "")
     return caller.startswith(("torch_geometric.nn.", "torch_geometric.utils."))

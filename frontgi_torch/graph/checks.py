@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import internals
+from frontgi_torch.ops.tracing import is_compiling, is_known
 
 
 def _raise_unless(holds: Tensor, message: str) -> Tensor:
@@ -16,7 +17,7 @@ def _raise_unless(holds: Tensor, message: str) -> Tensor:
 
 def keep_check(holds: Tensor, message: str) -> None:
     """Makes the program that is being traced or compiled raise where ``holds`` is false."""
-    if torch.compiler.is_compiling():
+    if is_compiling():
         internals.assert_async(holds, message)
     elif not torch.onnx.is_in_onnx_export():
         torch.jit.script(_raise_unless)(holds, message)
@@ -25,15 +26,9 @@ def keep_check(holds: Tensor, message: str) -> None:
 def require_all(holds: Tensor, message: str) -> None:
     """Raises unless every entry is true, in a captured program too."""
     if not torch.jit.is_scripting():
-        if torch.jit.is_tracing() or torch.compiler.is_compiling():
+        if torch.jit.is_tracing() or is_compiling():
             return keep_check(holds.all(), message)
     _raise_unless(holds.all(), message)
-
-
-def _is_known(holds: bool) -> bool:
-    from torch.fx.experimental.symbolic_shapes import guard_or_false  # it takes a while to import
-
-    return guard_or_false(holds)
 
 
 def differs(first: Optional[int], second: Optional[int], message: str) -> bool:
@@ -44,8 +39,8 @@ def differs(first: Optional[int], second: Optional[int], message: str) -> bool:
         if isinstance(first == second, Tensor):  # as sizes are in a trace
             keep_check(first == second, message)
             return False
-        if torch.compiler.is_compiling():
-            if _is_known(first != second):
+        if is_compiling():
+            if is_known(first != second):
                 return True
             internals.check_size(first == second)  # where it depends on the data
             return False
@@ -55,8 +50,8 @@ def differs(first: Optional[int], second: Optional[int], message: str) -> bool:
 def is_surely(first: int, second: int) -> bool:
     """Whether two counts are equal. One that depends on the data is taken not to be."""
     if not torch.jit.is_scripting():
-        if torch.compiler.is_compiling():
-            return _is_known(first == second)
+        if is_compiling():
+            return is_known(first == second)
     return first == second
 
 

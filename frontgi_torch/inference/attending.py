@@ -10,8 +10,8 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch import attention as maths
-from frontgi_torch.attention import Attention
+from frontgi_torch.functional import attention as maths
+from frontgi_torch.functional.attention import Attention
 from frontgi_torch.inference import blocks
 from frontgi_torch.ops import Edges, standard
 from frontgi_torch.ops.autograd import total

@@ -5,7 +5,8 @@ from typing import Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch import ops, traversal
+from frontgi_torch import ops
+from frontgi_torch.graph import traversal
 from frontgi_torch.ops import Edges
 
 # The index tensors that are alive while a block's edges are renumbered.

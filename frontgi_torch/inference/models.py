@@ -9,7 +9,7 @@ from typing import Any, Optional
 import torch
 from torch import Tensor, nn
 
-from frontgi_torch.conversion import conversion_report
+from frontgi_torch.capture import conversion_report
 from frontgi_torch.graph.any_form import is_dgl_graph
 from frontgi_torch.inference.internals import uncompiled
 

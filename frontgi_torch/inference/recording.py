@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops
-from frontgi_torch.attention import Attention
+from frontgi_torch.functional.attention import Attention
 from frontgi_torch.inference import internals, row_wise
 from frontgi_torch.inference.attending import AttentionHop
 from frontgi_torch.inference.stand_in import StandIn, stand_in

@@ -5,9 +5,7 @@ from typing import Any
 
 import torch_geometric.nn
 
-from frontgi_torch.clouds import fps, knn_interpolate, nearest
-from frontgi_torch.docstrings import add_peers_help
-from frontgi_torch.neighbours import knn, knn_graph, radius, radius_graph
+from frontgi_torch.drop_ins.docstrings import add_peers_help
 from frontgi_torch.nn.dynamic_edge_conv import DynamicEdgeConv, EdgeConv
 from frontgi_torch.nn.edge_convs import CFConv, GINEConv
 from frontgi_torch.nn.gat_conv import GATConv
@@ -35,6 +33,8 @@ from frontgi_torch.nn.search_modules import Distance, RadiusInteractionGraph
 from frontgi_torch.nn.sg_conv import SGConv
 from frontgi_torch.nn.stock_models import GAT, GCN, GIN, MLP, BatchNorm, GraphSAGE, Linear
 from frontgi_torch.nn.transformer_conv import TransformerConv
+from frontgi_torch.points.clouds import fps, knn_interpolate, nearest
+from frontgi_torch.points.neighbours import knn, knn_graph, radius, radius_graph
 
 __all__ = [
     "APPNP",

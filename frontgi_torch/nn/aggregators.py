@@ -6,8 +6,8 @@ from torch import Tensor
 from torch_geometric.nn import aggr
 from torch_geometric.nn.aggr.fused import FusedAggregation
 
-from frontgi_torch import messaging
-from frontgi_torch.fusion import gate
+from frontgi_torch.drop_ins import gate
+from frontgi_torch.functional import messaging
 from frontgi_torch.ops.standard import row_lengths
 
 REDUCTIONS = {

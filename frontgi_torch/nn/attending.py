@@ -9,11 +9,12 @@ from torch_geometric import EdgeIndex
 from torch_geometric.nn import aggr
 from torch_geometric.utils import scatter
 
-from frontgi_torch import attention as maths
 from frontgi_torch import functional
-from frontgi_torch.attention import Attention, Dropout, Shown
+from frontgi_torch.drop_ins import gate
 from frontgi_torch.functional import Edges
-from frontgi_torch.fusion import gate
+from frontgi_torch.functional import attention as maths
+from frontgi_torch.functional.attention import Attention, Dropout, Shown
+from frontgi_torch.functional.layers import promoted
 from frontgi_torch.graph import Graph, coalesced, is_matrix
 from frontgi_torch.graph.checks import differs, is_present
 from frontgi_torch.nn import arguments, pyg_internals
@@ -130,18 +131,16 @@ class Attending(DropIn):
         If it ``returns`` them, also the slots in PyG's order, and their weights.
         """
         edges = Edges(graph.rowptr, graph.col, graph.t_rowptr, graph.t_col, graph.t_position)
-        loops = maths.loop_count(graph) if attention.loops else None
         dropout: Optional[Dropout] = None
         shown: Optional[Shown] = None
         order = graph.edge_id
         if returns:
+            loops = maths.loop_count(graph) if attention.loops else None
             order = maths.slots_in_order(edges, graph.edge_id, loops)
-            shown = Shown(order, functional.promoted(value.new_empty(0), like))
+            shown = Shown(order, promoted(value.new_empty(0), like))
         if self.training and self.dropout != 0:
-            kind = functional.promoted(value.new_empty(0), like)
-            dropout = maths.dropout_in_peers_order(
-                float(self.dropout), graph, loops, is_matrix(graph), kind
-            )
+            kind = promoted(value.new_empty(0), like)
+            dropout = Dropout(float(self.dropout), graph.edge_id, is_matrix(graph), kind)
         joins = self.concat or self.heads == 1
         out, weights = maths.attend(
             attention, edges, query, key, value, bias if joins else None, None, dropout, shown
@@ -149,7 +148,7 @@ class Attending(DropIn):
         if not joins:
             out = out.view(out.size(0), self.heads, self.out_channels).mean(1)
             out = out if bias is None else out + bias
-        return functional.promoted(functional.promoted(out, like), bias), (order, weights)
+        return promoted(promoted(out, like), bias), (order, weights)
 
     def _as_returned(
         self, edge_index: Adjacency, graph: Graph, adds_loops: bool, by_slot: Weights

@@ -8,14 +8,14 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import WITH_TORCH_SPARSE, Adj, SparseTensor
 
 from frontgi_torch import functional
+from frontgi_torch.drop_ins import gate, notes
+from frontgi_torch.drop_ins.layer import DROP_INS, Layer
 from frontgi_torch.functional import Edges
-from frontgi_torch.fusion import gate, notes, scope
-from frontgi_torch.fusion.layer import DROP_INS, Layer
-from frontgi_torch.fusion.scope import shared_graph
 from frontgi_torch.graph import Graph, as_graph, require_graph_like
 from frontgi_torch.graph.checks import is_surely
+from frontgi_torch.graph.shared import shared_graph
 from frontgi_torch.nn import arguments, propagating, pyg_internals
-from frontgi_torch.nn.aggregators import REDUCTIONS, why_not_aggregator
+from frontgi_torch.nn.aggregators import REDUCTIONS, why_not_aggregator, why_not_statistics
 from frontgi_torch.nn.arguments import Adjacency, Features
 from frontgi_torch.nn.peer_forward import PeerForward
 
@@ -57,34 +57,40 @@ class DropIn(Layer, MessagePassing):
         pyg_internals.generate_propagate(self, self._peer)
 
     def _call_peer(self, *args: Any) -> Tensor:
-        layer = self
-        if not self._keeps_pygs_forward():
-            notes.add_unless_any(self, self._handed_over("no kernel takes these arguments"))
-        if self._inherits_a_patch():  # our class has a propagate of its own, which would hide it
+        layer = self._itself()
+        if self._keeps_pygs_forward():
+            return self._peer.forward(propagating.twin_of(layer, self._peer), *args)
+        notes.add_unless_any(self, self._handed_over("no kernel takes these arguments"))
+        if layer is self and self._inherits_a_patch():  # our class's own propagate would hide it
             layer = object.__new__(self._peer)
             object.__setattr__(layer, "__dict__", self.__dict__)
-        elif self._keeps_pygs_forward():
-            layer = propagating.twin_of(self)
-        return scope.resumed(self._peer.forward, layer, *args)
+        return self._peer.forward(layer, *args)
 
     def _lacks_a_forward(self) -> bool:
         """Whether it has an option that our ``forward`` leaves out."""
         return bool(self._reductions) and self._reduce not in self._reductions
 
     def _keeps_pygs_forward(self) -> bool:
-        if (
-            not self._lacks_a_forward()
-            or torch.compiler.is_dynamo_compiling()
-            or gate.is_proxy(self)
-        ):
+        """Whether that option is all that keeps our ``forward`` from it."""
+        if not self._lacks_a_forward() or torch.compiler.is_dynamo_compiling():
             return False
-        return not (self._inherits_a_patch() or propagating.why_not_layer(self))
+        return not (
+            self._inherits_a_patch()
+            or gate.why_not_now()
+            or pyg_internals.why_watched(self)
+            or Layer._why_not_layer(self)
+            or why_not_statistics(self.aggr_module)
+        )
 
     def _decide(self, why_not_call: str) -> bool:
-        return self._keeps_pygs_forward() or super()._decide(why_not_call)
+        if self._keeps_pygs_forward():
+            notes.begin_call(self)
+            return True
+        return super()._decide(why_not_call)
 
     def _status(self) -> str:
-        return propagating.status(self) if self._keeps_pygs_forward() else super()._status()
+        is_fast = self._keeps_pygs_forward() and not notes.of_last_call(self)
+        return "swapped" if is_fast else super()._status()
 
     def _inherits_a_patch(self) -> bool:
         is_ours = gate.class_of(self) is DROP_INS[self._peer]

@@ -10,9 +10,10 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import PairTensor
 
 from frontgi_torch import functional, ops
+from frontgi_torch.drop_ins import edge_networks, running
+from frontgi_torch.drop_ins.edge_networks import Ends
 from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import edge_networks, running
-from frontgi_torch.fusion.edge_networks import Ends
+from frontgi_torch.functional.layers import searchable
 from frontgi_torch.graph import plain_tensor
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, Batch, BothFeatures, split_batch, split_points
@@ -29,6 +30,9 @@ class OverDifferences(DropIn):
 
     def _network_parts(self) -> dict[str, Any]:
         return {"nn": self.nn}
+
+    def _can_be_captured(self) -> bool:
+        return not edge_networks.keeps_statistics(self._read_network())
 
     def _reduced(self, source: Tensor, target: Tensor, edge_index: Tensor) -> Tensor:
         if not torch.jit.is_scripting():
@@ -117,8 +121,8 @@ class DynamicEdgeConv(OverDifferences, pyg.DynamicEdgeConv):
         target = source if queries is None else queries
         # The messages are made from x itself, and so pass on whatever is not finite.
         edge_index = ops.neighbour_edges(
-            functional.searchable(source.detach()),
-            None if queries is None else functional.searchable(queries.detach()),
+            searchable(source.detach()),
+            None if queries is None else searchable(queries.detach()),
             source_batch,
             None if queries is None else target_batch,
             self.k,

@@ -9,15 +9,17 @@ from torch import Tensor
 from torch_geometric.nn.models import schnet
 from torch_geometric.typing import OptTensor, Size
 
-from frontgi_torch import functional, messaging
-from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import gate, running
+from frontgi_torch import functional
+from frontgi_torch.drop_ins import gate, running
+from frontgi_torch.functional import Dense, messaging
+from frontgi_torch.functional.layers import promoted
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, Features, pyg_form, tensor_form
 from frontgi_torch.nn.drop_in import DropIn
 from frontgi_torch.nn.peer_forward import PeerForward
 from frontgi_torch.ops import Message
 from frontgi_torch.ops.spared import spared
+from frontgi_torch.ops.tracing import is_compiling
 
 
 def _is_a_row_per_edge(edge_attr: Optional[Tensor], x: Tensor, graph: Adjacency) -> bool:
@@ -27,7 +29,7 @@ def _is_a_row_per_edge(edge_attr: Optional[Tensor], x: Tensor, graph: Adjacency)
     if not torch.jit.is_scripting():
         if gate.why_not_tensor(edge_attr):
             return False
-        if torch.jit.is_tracing() or torch.compiler.is_compiling():
+        if torch.jit.is_tracing() or is_compiling():
             return True
     return not arguments.is_broadcast(edge_attr, graph)
 
@@ -112,7 +114,7 @@ class CFConv(DropIn, schnet.CFConv):
             x = functional.linear(x, Dense(self.lin1.weight, self.lin1.bias))
         else:
             x = self.lin1(x)
-        x = functional.promoted(x, filters)
+        x = promoted(x, filters)
         message = Message(
             filters.to(x.dtype), messaging.given_order(graph), True, None, None, "none", 0.0, scale
         )

@@ -7,6 +7,7 @@ from torch_geometric.typing import OptPairTensor, OptTensor, SparseTensor
 
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense
+from frontgi_torch.functional.layers import multiplies_in_float16, promoted
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.normalising import CachedEdges, Caching
 
@@ -35,8 +36,8 @@ class GCNConv(Caching, pyg.GCNConv):
         # Under autocast, PyG's edge weights and bias promote the product.
         factor = x if edge_weight is None and self.normalize else edge_weight
         if self._fuses_linears:
-            if x.layout == torch.strided and not functional.multiplies_in_float16(x):
+            if x.layout == torch.strided and not multiplies_in_float16(x):
                 out = functional.gcn(x, edges, Dense(self.lin.weight, bias))
-                return functional.promoted(functional.promoted(out, factor), bias)
-        out = functional.promoted(self.lin(x), factor)
-        return functional.promoted(functional.propagate(out, edges, bias=bias), bias)
+                return promoted(promoted(out, factor), bias)
+        out = promoted(self.lin(x), factor)
+        return promoted(functional.propagate(out, edges, bias=bias), bias)

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_geometric.typing import Size
 
 from frontgi_torch import functional
-from frontgi_torch.fusion import running
+from frontgi_torch.drop_ins import running
 from frontgi_torch.nn.arguments import Adjacency, Features, pyg_form
 from frontgi_torch.nn.drop_in import DropIn
 

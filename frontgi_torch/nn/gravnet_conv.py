@@ -7,8 +7,9 @@ from torch_geometric.nn import MessagePassing, aggr
 from torch_geometric.typing import PairTensor
 
 from frontgi_torch import functional, ops
+from frontgi_torch.drop_ins import gate
 from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import gate
+from frontgi_torch.functional.layers import learned_neighbours
 from frontgi_torch.nn.aggregators import why_not_aggregator
 from frontgi_torch.nn.arguments import Batch, split_batch, split_points
 from frontgi_torch.nn.drop_in import DropIn
@@ -78,7 +79,7 @@ class GravNetConv(DropIn, pyg.GravNetConv):
                 h = functional.linear(source, Dense(self.lin_h.weight, self.lin_h.bias))
                 to_space = Dense(self.lin_s.weight, self.lin_s.bias)
                 queries = None if target is None else functional.linear(target, to_space)
-                index, distance = functional.learned_neighbours(
+                index, distance = learned_neighbours(
                     functional.linear(source, to_space),
                     self.k,
                     row_splits,
@@ -91,7 +92,7 @@ class GravNetConv(DropIn, pyg.GravNetConv):
                 return functional.linear(gathered, dense, root, self.lin_out1.weight)
 
         h, space = self.lin_h(source), self.lin_s(source)
-        index, distance = functional.learned_neighbours(
+        index, distance = learned_neighbours(
             space,
             self.k,
             row_splits,

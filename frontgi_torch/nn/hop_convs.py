@@ -10,9 +10,10 @@ from torch import Tensor
 from torch_geometric.typing import OptPairTensor, OptTensor, SparseTensor
 from torch_geometric.utils import one_hot
 
-from frontgi_torch import functional, hops
-from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import caches, gate, scope
+from frontgi_torch import functional
+from frontgi_torch.drop_ins import caches, gate
+from frontgi_torch.functional import Dense, hops
+from frontgi_torch.functional.layers import promoted
 from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.normalising import LINEAR, CachedEdges, Caching, Normalising
@@ -29,7 +30,7 @@ class LGConv(Normalising, pyg.LGConv):
                 return self._peer_forward(x, pyg_form(edge_index), edge_weight)
 
         edges = self._for_hops(x, edge_index, edge_weight, self.normalize, False)
-        return functional.promoted(functional.propagate(x, edges), edge_weight)
+        return promoted(functional.propagate(x, edges), edge_weight)
 
 
 class APPNP(Caching, pyg.APPNP):
@@ -56,9 +57,7 @@ class APPNP(Caching, pyg.APPNP):
                 return self._peer_forward(x, pyg_form(edge_index), edge_weight)
 
         edges = self._edges_for_hops(x, edge_index, edge_weight)
-        return functional.promoted(
-            hops.teleporting(x, edges, self.K, float(self.alpha)), edge_weight
-        )
+        return promoted(hops.teleporting(x, edges, self.K, float(self.alpha)), edge_weight)
 
 
 class GCN2Conv(Caching, pyg.GCN2Conv):
@@ -164,13 +163,9 @@ class ARMAConv(Normalising, pyg.ARMAConv):
             if torch.jit.is_scripting():
                 root = F.dropout(x, float(self.dropout), self.training)
             else:
-                root = scope.resumed(
-                    F.dropout, x.unsqueeze(-3), p=self.dropout, training=self.training
-                )
+                root = F.dropout(x.unsqueeze(-3), p=self.dropout, training=self.training)
                 root = root.squeeze(-3)
-            out = functional.promoted(
-                hops.hop(out, edges, _by_stacks(root, self.root_weight[own])), x
-            )
+            out = promoted(hops.hop(out, edges, _by_stacks(root, self.root_weight[own])), x)
             if self.bias is not None:
                 out = out + self.bias[own]
             if self._has_activation:
@@ -204,7 +199,7 @@ class GatedGraphConv(Normalising, pyg.GatedGraphConv):
             x = F.pad(x, (0, self.out_channels - x.size(-1)))
         edges = self._for_hops(x, edge_index, edge_weight, False, False)
         for weight in self.weight.unbind():
-            gathered = functional.promoted(functional.gcn(x, edges, Dense(weight.t())), edge_weight)
+            gathered = promoted(functional.gcn(x, edges, Dense(weight.t())), edge_weight)
             x = self.rnn(gathered, x)
         return x
 

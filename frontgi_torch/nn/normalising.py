@@ -8,8 +8,8 @@ from torch_geometric.nn.conv import gcn_conv
 from torch_geometric.typing import OptTensor
 
 from frontgi_torch import functional
+from frontgi_torch.drop_ins import caches
 from frontgi_torch.functional import Edges
-from frontgi_torch.fusion import caches
 from frontgi_torch.graph import (
     Graph,
     GraphLike,
@@ -21,7 +21,7 @@ from frontgi_torch.graph import (
 )
 from frontgi_torch.nn.arguments import Adjacency
 from frontgi_torch.nn.drop_in import DropIn
-from frontgi_torch.ops.spared import records_gradients
+from frontgi_torch.ops.tracing import records_gradients
 
 #: The reductions that commute with a weight, and with a sum of hops.
 LINEAR = ("sum", "mean")
@@ -61,15 +61,17 @@ class Caching(Normalising):
     def _improves(self) -> bool:
         return getattr(self, "improved", False)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # PyG's cache is the one that counts. Whoever changes it, or how it is read, ours is made again.
-        if name in ("_cached_edge_index", "aggr_module", "flow"):
+    def _forget_stale_edges(self) -> None:
+        """PyG's cache is the one that counts. Whoever changes it, or how it is read, ours is made again."""
+        made_from: Any = self.__dict__.get("_cached_from", (None,) * 4)
+        theirs = self._cached_edge_index or (False, False)
+        is_same = made_from[0] is theirs[0] and made_from[1] is theirs[1]
+        if not (is_same and made_from[2:] == (self._reduce, self.flow)):
             self._cached_edges = None
-        super().__setattr__(name, value)
 
-    def _finish_conversion(self) -> None:
-        super()._finish_conversion()
-        self._cached_edges = None
+    def __prepare_scriptable__(self) -> "Caching":
+        self._forget_stale_edges()
+        return self
 
     def _edges_for_hops(self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor) -> Edges:
         if self.normalize and (self.cached or self._cached_edge_index is not None):
@@ -81,7 +83,13 @@ class Caching(Normalising):
         if not self.normalize:
             return self._plain_edges(self._graph(edge_index, nodes, None, weighted), edge_weight)
 
-        cache, normalised = self._cached_edges, self._cached_edge_index
+        cache: Optional[CachedEdges] = None
+        normalised = self._cached_edge_index
+        if torch.jit.is_scripting():
+            cache = self._cached_edges
+        elif normalised is not None:
+            self._forget_stale_edges()
+            cache = self._cached_edges
         if cache is not None:
             caches.require_nodes(cache[0].size(0) - 1, nodes)
             if not caches.cannot_train(cache[0]):
@@ -100,6 +108,8 @@ class Caching(Normalising):
                 self._fill_pyg_cache(x, graph if is_matrix(graph) else edge_index, edge_weight)
         edges = caches.copied(edges)
         self._cached_edges = edges
+        if not torch.jit.is_scripting():
+            self._cached_from = (*self._cached_edge_index, self._reduce, self.flow)
         return edges
 
     def _fill_pyg_cache(self, x: Tensor, graph: GraphLike, edge_weight: OptTensor) -> None:

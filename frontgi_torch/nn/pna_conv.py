@@ -5,9 +5,9 @@ import torch_geometric.nn as pyg
 from torch import Tensor, nn
 from torch_geometric.typing import OptTensor
 
-from frontgi_torch import attention, functional, messaging
-from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import gate, network, running
+from frontgi_torch import functional
+from frontgi_torch.drop_ins import gate, network, running
+from frontgi_torch.functional import Dense, attention, messaging
 from frontgi_torch.graph import Graph
 from frontgi_torch.nn import aggregators
 from frontgi_torch.nn.arguments import Adjacency, pyg_form

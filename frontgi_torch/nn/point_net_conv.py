@@ -6,9 +6,9 @@ from torch import Tensor
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from frontgi_torch import functional
+from frontgi_torch.drop_ins import edge_networks, gate, network, running
+from frontgi_torch.drop_ins.edge_networks import Ends
 from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import edge_networks, gate, network, running
-from frontgi_torch.fusion.edge_networks import Ends
 from frontgi_torch.graph import plain_tensor
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, BothFeatures
@@ -30,6 +30,9 @@ class PointNetConv(DropIn, pyg.PointNetConv):
 
     def _network_parts(self) -> dict[str, Any]:
         return {"local_nn": self.local_nn}
+
+    def _can_be_captured(self) -> bool:
+        return not edge_networks.keeps_statistics(self._read_network())
 
     def forward(
         self,

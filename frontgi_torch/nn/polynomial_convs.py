@@ -7,9 +7,10 @@ import torch_geometric.nn as pyg
 from torch import Tensor, nn
 from torch_geometric.typing import OptTensor
 
-from frontgi_torch import functional, hops
-from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import gate
+from frontgi_torch import functional
+from frontgi_torch.drop_ins import gate
+from frontgi_torch.functional import Dense, hops
+from frontgi_torch.functional.layers import promoted
 from frontgi_torch.nn.arguments import Adjacency, pyg_form, tensor_form
 from frontgi_torch.nn.normalising import LINEAR, Normalising
 
@@ -60,9 +61,7 @@ class TAGConv(Polynomial, pyg.TAGConv):
                 return self._peer_forward(x, pyg_form(edge_index), edge_weight)
 
         edges = self._for_hops(x, edge_index, edge_weight, self.normalize, False)
-        return functional.promoted(
-            hops.polynomial(x, edges, self._matrices(), self.bias), self.bias
-        )
+        return promoted(hops.polynomial(x, edges, self._matrices(), self.bias), self.bias)
 
 
 class ChebConv(Polynomial, pyg.ChebConv):
@@ -96,7 +95,7 @@ class ChebConv(Polynomial, pyg.ChebConv):
             batch=batch,
         )
         edges = self._for_hops(x, laplacian, weights, False, False)
-        return functional.promoted(hops.chebyshev(x, edges, self._matrices(), self.bias), self.bias)
+        return promoted(hops.chebyshev(x, edges, self._matrices(), self.bias), self.bias)
 
 
 class MixHopConv(Polynomial, pyg.MixHopConv):

@@ -7,9 +7,10 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 
 from frontgi_torch import functional
-from frontgi_torch.fusion import gate, scope
+from frontgi_torch.drop_ins import gate
 from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.ops import cuda
+from frontgi_torch.ops.tracing import is_compiling
 
 #: The most nodes that a GPU groups in one launch, which itself skips the sort if they are in order.
 MOST_IN_ONE_LAUNCH = 1 << 15
@@ -20,7 +21,7 @@ def _has_kernel(x: Tensor, batch: Tensor, least: int) -> bool:
     if not torch.jit.is_scripting():
         if gate.why_not_tensor(x) or gate.why_not_now() or type(batch) not in gate.PLAIN_TENSORS:
             return False
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if is_compiling() or torch.jit.is_tracing():
             least = 0  # a captured program must not depend on the node count
         if not torch.jit.is_tracing() and is_surely(batch.numel(), 1):  # PyG broadcasts it
             return False
@@ -31,13 +32,9 @@ def _has_kernel(x: Tensor, batch: Tensor, least: int) -> bool:
 def _pooled(x: Tensor, batch: Tensor, reduce: str, size: Optional[int]) -> Tensor:
     """Without ``size`` the host waits for the GPU anyway, and learns at once if ``batch`` is sorted."""
     if not torch.jit.is_scripting():
-        if cuda.is_eager_on_gpu(batch) and len(batch) > MOST_IN_ONE_LAUNCH:
-            if size is None or scope.take_wait(batch):
-                highest, descends = torch.stack(
-                    [batch.max(), (batch[1:] < batch[:-1]).any()]
-                ).tolist()
-                size = highest + 1 if size is None else size
-                return functional.readout(x, batch, reduce, size, not descends)
+        if size is None and cuda.is_eager_on_gpu(batch) and len(batch) > MOST_IN_ONE_LAUNCH:
+            highest, descends = torch.stack([batch.max(), (batch[1:] < batch[:-1]).any()]).tolist()
+            return functional.readout(x, batch, reduce, highest + 1, not descends)
     return functional.readout(x, batch, reduce, size)
 
 

@@ -5,13 +5,14 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import WITH_TORCH_SPARSE, OptTensor
 
-from frontgi_torch import functional, relations
-from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import gate
+from frontgi_torch import functional
+from frontgi_torch.drop_ins import gate
+from frontgi_torch.functional import Dense, relations
+from frontgi_torch.functional.layers import promoted
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.drop_in import DropIn
-from frontgi_torch.ops.spared import is_plain_call
+from frontgi_torch.ops.tracing import is_compiling, is_plain_call
 
 #: The features or ids of all nodes, or of the sources and of the targets. None stands for all ids.
 Sides = Union[OptTensor, Tuple[OptTensor, Tensor]]
@@ -54,7 +55,7 @@ class RGCNConv(DropIn, pyg.RGCNConv):
         if root is None:
             root = source
         if not torch.jit.is_scripting():
-            is_compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+            is_compiled = is_compiling() and not torch.compiler.is_exporting()
             if is_compiled or self._decide(self._why_not_call(source, root, edge_index, edge_type)):
                 return self._peer_forward(x, pyg_form(edge_index), edge_type)
             if is_plain_call():
@@ -69,6 +70,9 @@ class RGCNConv(DropIn, pyg.RGCNConv):
         )
         out = relations.one_at_a_time(source, root, edges, edge_type, weight, self._reduce)
         return self._completed(out, root)
+
+    def _can_be_captured(self) -> bool:
+        return False
 
     def _why_not_layer(self) -> str:
         if why := super()._why_not_layer():
@@ -111,5 +115,5 @@ class RGCNConv(DropIn, pyg.RGCNConv):
         if weight is not None:
             has_ids = not root.is_floating_point()
             out = out + (weight[root] if has_ids else functional.linear(root, Dense(weight.t())))
-        out = functional.promoted(out, torch.zeros(0))  # PyG adds to zeros
+        out = promoted(out, torch.zeros(0))  # PyG adds to zeros
         return out if bias is None else out + bias

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.models import schnet, visnet
 
-from frontgi_torch.fusion.layer import Layer
-from frontgi_torch.neighbours import radius_graph
+from frontgi_torch.drop_ins.layer import Layer
+from frontgi_torch.points.neighbours import radius_graph
 
 
 class Searching(Layer):
@@ -24,7 +24,7 @@ class RadiusInteractionGraph(Searching, schnet.RadiusInteractionGraph):
     def forward(self, pos: Tensor, batch: Tensor) -> Tuple[Tensor, Tensor]:
         if not torch.jit.is_scripting():
             if self._is_patched():
-                return self._peer.forward(self, pos, batch)
+                return self._peer.forward(self._itself(), pos, batch)
         edge_index = radius_graph(pos, float(self.cutoff), batch, False, self.max_num_neighbors)
         return edge_index, torch.linalg.vector_norm(pos[edge_index[0]] - pos[edge_index[1]], dim=-1)
 
@@ -35,7 +35,7 @@ class Distance(Searching, visnet.Distance):
     def forward(self, pos: Tensor, batch: Tensor) -> Tuple[Tensor, Tensor, Tensor]:
         if not torch.jit.is_scripting():
             if self._is_patched():
-                return self._peer.forward(self, pos, batch)
+                return self._peer.forward(self._itself(), pos, batch)
         loops = self.add_self_loops
         edge_index = radius_graph(pos, float(self.cutoff), batch, loops, self.max_num_neighbors)
         vectors, is_loop = pos[edge_index[0]] - pos[edge_index[1]], edge_index[0] == edge_index[1]

@@ -5,8 +5,8 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 
 from frontgi_torch import functional
+from frontgi_torch.drop_ins import caches
 from frontgi_torch.functional import Dense
-from frontgi_torch.fusion import caches
 from frontgi_torch.graph import with_transpose
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.normalising import Normalising

@@ -5,9 +5,9 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from frontgi_torch.attention import Attention
+from frontgi_torch.drop_ins.layer import overload
 from frontgi_torch.functional import Dense, linear
-from frontgi_torch.fusion.layer import overload
+from frontgi_torch.functional.attention import Attention
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, BothFeatures, pyg_form
 from frontgi_torch.nn.attending import Attending, Weights

@@ -97,7 +97,7 @@ def _split(call: Any) -> Optional[Tensor]:
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
     grad = pulled_back(grad, out, call.activation)
     back = adjoint(edges_of_call(call), call.x)
-    if has_one_pass(call, grad, needs):
+    if has_one_pass(call, grad, needs, call.spare_x):
         found = in_one_pass(call, grad, needs, None, back)
         if not call.spare_x or found["weight"].isfinite().all():
             return found

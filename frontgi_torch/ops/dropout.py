@@ -7,19 +7,19 @@ from torch import Tensor
 
 from frontgi_torch import internals
 from frontgi_torch.ops import cuda, dropout_mask, gpu_dropout
+from frontgi_torch.ops.edges import FLOATS
 from frontgi_torch.ops.epilogue import Norm, epilogue
-from frontgi_torch.ops.gpu_epilogue import Running, gpu_epilogue
-from frontgi_torch.ops.spared import is_plain_call
+from frontgi_torch.ops.tracing import is_lowering, is_plain_call
+from frontgi_torch.ops.training_epilogue import Running, training_epilogue
 
 
 def draws_on_cpu(x: Tensor) -> bool:
     """Whether a mask of bits can serve it. Torch draws in the order of a tensor's memory."""
     return (
-        is_plain_call()
-        and type(x) in (Tensor, torch.nn.Parameter)
+        ((is_plain_call() and type(x) in (Tensor, torch.nn.Parameter)) or is_lowering())
         and x.is_cpu
         and not cuda.is_on_gpu(x)
-        and x.dtype in (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+        and x.dtype in FLOATS
         and x.layout == torch.strided
         and not x.is_nested
         and x.is_contiguous()
@@ -39,7 +39,6 @@ def epilogue_with_dropout(
             return epilogue(x, norm, activation, alpha, residual, p, kept)[0]
         if 0 < p < 1 and cuda.is_eager_on_gpu(x) and gpu_dropout.can_draw(x):
             if norm.mean is None:
-                out = gpu_epilogue(x, None, norm, Running(), activation, alpha, p)
-                return out if residual is None else out + residual
+                return training_epilogue(x, None, norm, Running(), activation, alpha, p, residual)
     out = torch.nn.functional.dropout(epilogue(x, norm, activation, alpha, None)[0], p)
     return out if residual is None else out + residual

@@ -80,5 +80,12 @@ def next_mask(bits: int, p: float) -> Tensor:
     return native._next_mask.default(bits, 1 - p)
 
 
-def gather_rows(mask: Tensor, mask_rows: int, width: int, rows: Tensor) -> Tensor:
-    return native._gather_mask_rows.default(mask, mask_rows, width, rows)
+def gather_rows(mask: Tensor, width: int, rows: Tensor) -> Tensor:
+    return native._gather_mask_rows.default(mask, width, rows)
+
+
+torch.library.register_fake(
+    "frontgi::_gather_mask_rows",
+    lambda mask, width, rows: mask.new_empty(mask_bytes(rows.size(0) * width)),
+    lib=REGISTRY,
+)

@@ -12,6 +12,8 @@ from frontgi_torch.ops.build_csr import transpose_csr
 from frontgi_torch.ops.huge_pages import is_eager
 from frontgi_torch.ops.library import native
 
+FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+
 
 class Edges(NamedTuple):
     """How each target combines its neighbours.

@@ -162,7 +162,7 @@ def _pair_of_rows(like: Tensor, present: bool) -> Tensor:
     return like.new_empty(2 * present, like.size(1), dtype=real_dtype(like.dtype))
 
 
-def _fake(call: Any) -> tuple[Tensor, Tensor, Tensor]:
+def fake_results(call: Any) -> tuple[Tensor, Tensor, Tensor]:
     rows, width = call.x.shape
     signs = call.x.new_empty(rows, _sign_words(call, width), dtype=torch.int16)
     return (
@@ -174,7 +174,7 @@ def _fake(call: Any) -> tuple[Tensor, Tensor, Tensor]:
 
 define(
     "epilogue",
-    fake=_fake,
+    fake=fake_results,
     decompose=_decompose,
     backward=_backward,
     unread=_unread,

@@ -41,7 +41,7 @@ def factors(like: Tensor, p: float, draws: list[int]) -> Tensor:
     """0 or ``1 / (1 - p)`` for each element of a matrix."""
     ones = torch.ones(like.size(1), dtype=torch.float32, device=like.device).expand(like.shape)
     nothing = (None, None, None)
-    arguments = (*nothing, "none", 0.0, "none", 0.0, p, draws, *nothing, 0.0)
+    arguments = (*nothing, "none", 0.0, "none", 0.0, p, draws, None, *nothing, 0.0, None)
     return on_gpu(native._epilogue.default, ones, *arguments)[0]
 
 

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from frontgi_torch import internals
 from frontgi_torch.ops.library import native
+from frontgi_torch.ops.tracing import is_compiling
 
 # glibc maps anything larger afresh, and recycles the rest.
 FRESH_BYTES = 32 << 20
@@ -14,7 +15,7 @@ def is_eager(tensor: Tensor) -> bool:
     """Whether it is an ordinary tensor, and nothing is tracing or transforming the program."""
     return not (
         internals.MISSING
-        or torch.compiler.is_compiling()
+        or is_compiling()
         or torch.jit.is_tracing()
         or type(tensor) is not Tensor
         or internals.in_transform()

@@ -12,23 +12,15 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.ops import standard
-
-
-def is_plain_call() -> bool:
-    """Whether the program is running, and not being traced or compiled."""
-    if not torch.jit.is_scripting():
-        return not (torch.jit.is_tracing() or torch.compiler.is_compiling())
-    return True
-
-
-def records_gradients() -> bool:
-    """In a plain call. A captured program must not depend on the gradient mode."""
-    return is_plain_call() and torch.is_grad_enabled()
+from frontgi_torch.ops.tracing import is_lowering, is_plain_call
 
 
 def spared(tensor: Tensor) -> Tensor:
     """A copy, if backward may follow."""
-    return tensor.clone() if torch.is_grad_enabled() or not is_plain_call() else tensor
+    if not torch.jit.is_scripting():
+        if not (is_plain_call() or is_lowering()):  # a saved program may yet be trained
+            return tensor.clone()
+    return tensor.clone() if torch.is_grad_enabled() else tensor
 
 
 def without_unread(rows: Tensor, index: Tensor) -> Tensor:

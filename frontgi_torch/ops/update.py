@@ -94,7 +94,7 @@ def from_used_rows(grad: Tensor, x: Tensor) -> Tensor:
 
 def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> Gradients:
     is_careful = call.spare_x or call.ignores_unread
-    if call.root is None and has_one_pass(call, grad, needs):
+    if call.root is None and has_one_pass(call, grad, needs, is_careful):
         found = in_one_pass(call, grad, needs, out, None)
         if not is_careful or found["weight"].isfinite().all():
             return found

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.graph import Graph
+from frontgi_torch.graph.traversal import bfs, pagerank
 from frontgi_torch.ops.library import native
 from frontgi_torch.planning.explain import explain, explain_bfs, explain_pagerank, layer_call
 from frontgi_torch.planning.explanation import Explanation
 from frontgi_torch.planning.machine import HEADINGS, Machine
-from frontgi_torch.traversal import bfs, pagerank
 
 # Nodes, mean degree, how far a neighbour may be, and the layers' widths. Between them they are small
 # and large, near and scattered, and bound by rows, edges, memory and the GEMM.

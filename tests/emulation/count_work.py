@@ -13,7 +13,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import frontgi_torch
 from emulation import emulated, library, take_events
-from frontgi_torch.fusion import shared_graphs
+from frontgi_torch.graph import shared as shared_graphs
 
 
 def launches_a_kernel(name):

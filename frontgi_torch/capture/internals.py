@@ -1,0 +1,88 @@
+"""Every private name of torch that capture needs. Each is looked up when a model is captured, and if
+one is missing, the model runs eagerly."""
+
+import contextlib
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType
+from typing import Any
+
+import torch
+
+_find = pkgutil.resolve_name
+
+#: Dynamo's settings while it reads a model. They keep it from assuming what a user may change.
+_SETTINGS = {
+    "skip_nnmodule_hook_guards": False,
+    "skip_fsdp_guards": False,
+    "trace_numpy": False,
+    "specialize_float": True,
+    "capture_scalar_outputs": True,
+    "capture_dynamic_output_shape_ops": True,
+    "optimize_ddp": False,
+    "suppress_errors": False,
+    "recompile_limit": 64,
+}
+
+
+@contextlib.contextmanager
+def reading(leaves: Iterable[Callable[..., Any]]) -> Iterator[None]:
+    """Within it, Dynamo records a call of one of ``leaves``, and does not read that function."""
+    allowed = _find("torch._dynamo.trace_rules:_allowed_callable_ids")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_find("torch._dynamo.convert_frame:compile_lock"))
+        stack.enter_context(_find("torch._dynamo:config").patch(_SETTINGS))
+        stack.enter_context(_find("torch.fx.experimental:_config").patch(use_duck_shape=False))
+        for leaf in leaves:
+            allowed.add(id(leaf))
+            stack.callback(allowed.remove, id(leaf))
+        yield
+
+
+def without_compiling(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs what has been compiled for it if that fits the call, and otherwise the function itself."""
+    return _find("torch._dynamo:run")(function)
+
+
+def graph_being_read() -> Any:
+    return _find("torch._dynamo.symbolic_convert:InstructionTranslator").current_tx().output.graph
+
+
+def code_read() -> list[CodeType]:
+    return _find("torch._guards:TracingContext").get().traced_code
+
+
+def tracing_with(fake: Any) -> contextlib.ExitStack:
+    """The modes under which torch's own compiler traces such tensors."""
+    stack = contextlib.ExitStack()
+    stack.enter_context(fake.fake_mode)
+    stack.enter_context(_find("torch._dispatch.python:enable_python_dispatcher")())
+    return stack
+
+
+def define_script(source: str) -> Any:
+    unit = _find("torch._C:CompilationUnit")()
+    unit.define(source, {"torch": torch}.get)
+    return unit
+
+
+def schema_of(op: Any) -> Any:
+    return op._schema
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._is_view()
+
+
+def share_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return _find("torch._C:_is_alias_of")(first, second)
+
+
+def keeps_graph() -> bool:
+    """Within backward: whether it may be run again."""
+    return _find("torch._C:_autograd._get_current_graph_task_keep_graph")()
+
+
+def hint(size: Any) -> int:
+    """A symbolic size in the call that is being read, without assuming that it stays."""
+    return size if isinstance(size, int) else size.node.hint or 0

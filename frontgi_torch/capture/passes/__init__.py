@@ -1,0 +1,12 @@
+"""Rewrites of a captured graph. Each is exact up to rounding, and keeps the order of its effects."""
+
+from torch import fx
+
+from frontgi_torch.capture.passes import chains, conversions, messages
+
+
+def rewrite(module: fx.GraphModule) -> None:
+    for each in (messages, conversions, chains):
+        each.rewrite(module.graph)
+    module.graph.lint()
+    module.recompile()

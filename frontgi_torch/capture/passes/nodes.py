@@ -1,0 +1,90 @@
+"""What the passes ask about a node."""
+
+from collections.abc import Iterator
+from typing import Any, Optional
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx
+
+from frontgi_torch import internals
+
+
+def value_of(node: Any) -> Any:
+    """Its fake result, or the constant itself."""
+    if not isinstance(node, fx.Node):
+        return node
+    return node.meta["val"] if "val" in node.meta else node.meta.get("example_value")
+
+
+def was_changed(node: Any) -> bool:
+    """Whether anything in the graph changes this tensor in place, or a view of it."""
+    value = value_of(node)
+    return isinstance(value, Tensor) and (value.is_inference() or internals.version_of(value) > 0)
+
+
+def between(first: fx.Node, last: fx.Node) -> Iterator[fx.Node]:
+    while (first := first.next) is not last:
+        yield first
+
+
+def is_arithmetic_on_sizes(node: fx.Node) -> bool:
+    value = value_of(node)
+    parts = value if isinstance(value, tuple) else [value]
+    return node.op == "placeholder" or all(isinstance(p, (int, torch.SymInt)) for p in parts)
+
+
+def is_switch(node: fx.Node) -> bool:
+    """Of the gradient mode, of autocast or the like."""
+    name = getattr(node.target, "__name__", "")
+    return name.lstrip("_").startswith(("set_", "enter_", "exit_"))
+
+
+def arguments_of(node: fx.Node, **defaults: Any) -> Optional[dict[str, Any]]:
+    """By the names and defaults of its parameters, or None if it has any other."""
+    if len(node.args) > len(defaults) or not set(node.kwargs) <= set(defaults):
+        return None
+    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
+
+
+_RELUS = (F.relu, torch.relu, "relu", torch.relu_, "relu_")
+
+
+def activation_of(node: fx.Node) -> Optional[tuple[Any, str, float, bool]]:
+    """Its input, its name and parameter for the kernels, and whether it works in place."""
+    target, found = node.target, None
+    if target in _RELUS or target is F.silu:
+        name, found = (
+            "silu" if target is F.silu else "relu",
+            arguments_of(node, input=None, inplace=False),
+        )
+    elif target is F.leaky_relu:
+        name, found = (
+            "leaky_relu",
+            arguments_of(node, input=None, negative_slope=0.01, inplace=False),
+        )
+    elif target is F.elu:
+        name, found = "elu", arguments_of(node, input=None, alpha=1.0, inplace=False)
+    elif target is F.gelu:
+        found = arguments_of(node, input=None, approximate="none")
+        name = "gelu_tanh" if found and found["approximate"] == "tanh" else "gelu"
+    if found is None:
+        return None
+    alpha = found.get("negative_slope", found.get("alpha", 0.0))
+    in_place = bool(found.get("inplace")) or target in _RELUS[3:]
+    return (found["input"], name, float(alpha), in_place) if type(alpha) in (int, float) else None
+
+
+def insert(graph: fx.Graph, function: Any, args: Any, value: Any) -> fx.Node:
+    """At the graph's point of insertion."""
+    op = "call_method" if isinstance(function, str) else "call_function"
+    node = graph.create_node(op, function, args)
+    node.meta["example_value"] = value
+    return node
+
+
+def erase_unused(graph: fx.Graph, nodes: list[fx.Node]) -> None:
+    """For nodes without effects, from the last to the first."""
+    for node in sorted(set(nodes), reverse=True):
+        if not node.users:
+            graph.erase_node(node)

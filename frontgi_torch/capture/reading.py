@@ -1,0 +1,275 @@
+"""Has Dynamo read a module's ``forward`` as one graph, or not at all.
+
+A graph break would leave Dynamo's marks on code that the user's own ``torch.compile`` shares. So it
+reads from an entry function that belongs to this module alone. Nothing runs while it reads, so a
+failure has no side effects.
+"""
+
+import logging
+import operator
+import threading
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from types import FunctionType
+from typing import Any, Optional
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx, nn
+
+from frontgi_torch.capture import internals, passes
+from frontgi_torch.capture.program import Program
+from frontgi_torch.drop_ins import notes
+from frontgi_torch.functional import attention, dense, hops, layers, messaging
+from frontgi_torch.graph import shared
+from frontgi_torch.ops import spared
+from frontgi_torch.ops.tracing import thread
+
+#: Dynamo records calls of these, so that they still choose their operators by the sizes of each call.
+LEAVES = (
+    *(shared.shared_graph, shared.shared_norm, spared.spared, dense.run, dense.aggregate_into),
+    *(layers.propagate, layers.linear, layers.gcn, layers.sgc, layers.sage, layers.gin),
+    *(layers.readout, layers.promoted, attention.attend, messaging.reduced, hops.teleporting),
+)
+
+#: A model with more calls than this has a long loop, which is too slow to read.
+MOST_NODES = 1500
+
+#: What a call gives if no program fits it.
+MISS = object()
+
+# Where these ask whether they are being compiled, both answers give the same values.
+_MAY_ASK_IF_COMPILING = ("torch_geometric", "frontgi_torch", "torch/nn/modules/module.py")
+
+
+class Refusal(Exception):
+    """Its text is the end of a sentence. It ``lasts`` unless another call might be captured."""
+
+    def __init__(self, why: str, lasts: bool = True) -> None:
+        super().__init__(why)
+        self.lasts = lasts
+
+
+class _Reading(threading.local):
+    #: Makes what Dynamo will call, from the rewritten graph.
+    finish: Optional[Callable[[fx.GraphModule], Any]] = None
+    refusal: Optional[Refusal] = None
+    #: The converted modules whose calls it has read.
+    met: list[nn.Module]
+
+
+_reading = _Reading()
+
+
+def _refuse(why: str) -> None:
+    _reading.refusal = Refusal(why)
+    raise _reading.refusal
+
+
+@torch.compiler.assume_constant_result
+def _begin() -> None:
+    """Counts the graph's nodes as they come, and notes in which layer each was made."""
+    graph, thread.layers, _reading.met = internals.graph_being_read(), (), []
+    create = graph.create_node
+
+    def create_node(op: str, *args: Any, **kwargs: Any) -> fx.Node:
+        if len(graph.nodes) > MOST_NODES and op.startswith("call") and _reading.finish:
+            _refuse(f"it makes more than {MOST_NODES:,} calls of torch")
+        node = create(op, *args, **kwargs)
+        node.meta["layers"] = thread.layers
+        return node
+
+    graph.create_node = create_node
+
+
+@torch.compiler.assume_constant_result
+def _is_ours() -> bool:
+    return _reading.finish is not None
+
+
+@torch.compiler.assume_constant_result
+def _enter(module: Any) -> None:
+    layer = module._frontgi.drop_in if module._frontgi.runs_drop_in() else module
+    if not getattr(layer, "_can_be_captured", lambda: True)():
+        _refuse(f"its {type(module).__name__} is faster outside a program")
+    notes.forget_last_call(module)
+    thread.layers += (module,)
+    _reading.met.append(module)
+
+
+def enter(module: nn.Module) -> None:
+    """Dynamo calls this and ``leave`` around each converted module that it reads."""
+    if _is_ours():
+        _enter(module)
+
+
+@torch.compiler.assume_constant_result
+def leave() -> None:
+    thread.layers = thread.layers[:-1]
+
+
+def _entry(conversion: Any, args: Any, kwargs: Any) -> Any:
+    if not torch.compiler.is_dynamo_compiling():
+        return MISS
+    _begin()
+    enter(conversion.module)
+    return conversion.eagerly(args, kwargs)
+
+
+def _require_faithful(graph: fx.Graph) -> None:
+    """Refuses what Dynamo would run in another way than Python does."""
+    for code in internals.code_read():
+        asks = {"is_compiling", "is_dynamo_compiling"} & {*code.co_names}
+        if asks and not any(home in code.co_filename for home in _MAY_ASK_IF_COMPILING):
+            _refuse(f"its {code.co_name} asks whether it is being compiled")
+    for node in graph.nodes:
+        if node.op in ("get_attr", "call_module") or "higher_order" in str(
+            getattr(node.target, "__module__", "")
+        ):
+            _refuse("it has a checkpoint, an autograd Function or a hook on a tensor")
+        value = node.meta.get("example_value")
+        if isinstance(value, Tensor) and not hasattr(value, "fake_mode"):
+            _refuse(f"it works on a {type(value).__name__}")
+
+
+def _backend(module: fx.GraphModule, inputs: Any) -> Any:
+    finish, _reading.finish, thread.layers = _reading.finish, None, ()
+    assert finish is not None
+    _require_faithful(module.graph)
+    passes.rewrite(module)
+    return finish(module)
+
+
+def _first_line(error: BaseException) -> str:
+    lines = str(getattr(error, "inner_exception", error)).strip().splitlines()
+    frames = getattr(error, "real_stack", None)
+    place = f", in `{frames[-1].line}`" if frames and frames[-1].line else ""
+    return f"Dynamo cannot read it: {lines[0] if lines else type(error).__name__}{place}"
+
+
+def _is_another_thread(record: logging.LogRecord) -> bool:
+    return not hasattr(_reading, "met")
+
+
+def _read(entry: Any, finish: Any, has_begun: Callable[[], bool], *call: Any) -> Any:
+    """Compiles the call and runs it. Any error before it ``has_begun`` to run is a refusal."""
+    _reading.finish, _reading.refusal, _reading.met = finish, None, []
+    # Torch logs the error of an operator that it tries, which the eager call will then raise.
+    noisy = logging.getLogger("torch._subclasses.fake_tensor")
+    noisy.addFilter(_is_another_thread)
+    try:
+        with internals.reading(LEAVES), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"torch\._dynamo")
+            return torch.compile(entry, fullgraph=True, dynamic=True, backend=_backend)(*call)
+    except Exception as error:
+        if has_begun():
+            raise
+        # The user's own error may be over by the next call.
+        is_users = "Observed exception" in str(error) or type(error).__name__ == "TorchRuntimeError"
+        raise _reading.refusal or Refusal(_first_line(error), not is_users) from None
+    finally:
+        noisy.removeFilter(_is_another_thread)
+        _reading.finish, thread.layers = None, ()
+        del _reading.met
+
+
+_NAMES_OF_ENTRY = ("__name__", "__builtins__", "torch", "MISS", "_begin", "enter")
+
+
+def _new_entry() -> Any:
+    """Dynamo keeps what it compiles with a function's code and globals, which so die with the module."""
+    names = {key: globals()[key] for key in _NAMES_OF_ENTRY}
+    return FunctionType(_entry.__code__.replace(), names)
+
+
+def _functions_in(names: Any) -> dict[str, Any]:
+    return {name: value for name, value in names.items() if callable(value)}
+
+
+class Reader:
+    """A module's programs. Dynamo's guards choose among them, but do not see a patch of torch itself."""
+
+    def __init__(self) -> None:
+        self._entry = _new_entry()
+        self._lookup = internals.without_compiling(self._entry)
+        self._watched: dict[Any, None] = dict.fromkeys([F, Tensor])
+        self._watch()
+        #: The program that ran last.
+        self.last: Optional[Program] = None
+
+    def _watch(self) -> None:
+        self._namespaces = [vars(owner) for owner in self._watched]
+        self._copies = [dict(names) for names in self._namespaces]
+
+    def is_outdated(self) -> bool:
+        try:
+            if self._namespaces == self._copies:
+                return False
+        except (RuntimeError, ValueError):  # a tensor among them has been replaced
+            return True
+        before = self._copies
+        self._watch()
+        pairs = zip(map(_functions_in, before), map(_functions_in, self._copies), strict=True)
+        return any(operator.ne(*pair) for pair in pairs)
+
+    def run(self, conversion: Any, args: Any, kwargs: Any) -> Any:
+        return self._lookup(conversion, args, kwargs)
+
+    def capture(self, conversion: Any, args: Any, kwargs: Any) -> Any:
+        made: list[Program] = []
+
+        def finish(module: fx.GraphModule) -> Program:
+            made.append(Program(module, _reading.met, self))
+            classes = {type(part) for part in conversion.module.modules()}
+            self._watched |= {base: None for cls in classes for base in cls.__mro__[:-1]}
+            self._watch()
+            return made[0]
+
+        def has_begun() -> bool:
+            return bool(made) and self.last is made[0]
+
+        return _read(self._entry, finish, has_begun, conversion, args, kwargs)
+
+
+class _Found(Exception):
+    pass
+
+
+def read_aside(conversion: Any, args: Any, kwargs: Any) -> Any:
+    """Runs a layer's rewritten graph on ``infer``'s stand-ins, which Dynamo cannot read.
+
+    It reads the layer on plain tensors of their shapes, in a thread that ``infer`` does not watch.
+    """
+    originals: dict[int, Tensor] = {}
+
+    def plain(value: Any) -> Any:
+        if not hasattr(value, "recording"):
+            return value
+        made = torch.empty((), dtype=value.dtype, device=value.device).expand(value.shape)
+        originals[id(made)] = value
+        return made
+
+    def finish(module: fx.GraphModule) -> Any:
+        def report(*inputs: Any) -> None:
+            raise _Found(module, [originals.get(id(each), each) for each in inputs])
+
+        return report
+
+    def read() -> Any:
+        found: list[bool] = []
+        try:
+            with torch.no_grad():
+                given = tuple(map(plain, args)), {k: plain(value) for k, value in kwargs.items()}
+                recording = lambda module: found.append(True) or finish(module)  # noqa: E731
+                _read(_new_entry(), recording, lambda: bool(found), conversion, *given)
+        except _Found as result:
+            return result.args
+        except Refusal:
+            return None
+
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(read).result()
+    if result is None or len(result[0].graph.output_node().args[0]) != 1:
+        return conversion.eagerly(args, kwargs)
+    return result[0](*result[1])[0]

@@ -1,0 +1,1 @@
+"""Searches, sampling, periodic lists and condensation."""
