@@ -109,10 +109,8 @@ def run_python(code, *args, **options):
     return done.stdout
 
 
-GPU_ONLY = {
-    "_convert_graph", "_with_tasks", "_epilogue", "_epilogue_backward", "_column_sums",
-    "_attend", "_attend_backward", "_gravnet_backward",
-}  # fmt: skip
+GPU_ONLY = {"_with_tasks", "_column_sums", "_attend", "_attend_backward", "_gravnet_backward"}
+PRIVATE_ON_GPU = GPU_ONLY | {"_convert_graph", "_epilogue", "_epilogue_backward"}
 
 
 def public_operators():

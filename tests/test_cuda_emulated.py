@@ -9,7 +9,7 @@ from collections import Counter
 import emulation
 import numpy as np
 import pytest
-from support import GPU_ONLY, ROOT
+from support import PRIVATE_ON_GPU, ROOT
 
 pytestmark = [pytest.mark.cpu_only, pytest.mark.xdist_group("emulation")]
 
@@ -141,4 +141,4 @@ def test_a_share_of_the_ordinary_suite():
 
 def test_no_spoiled_argument_crashes_an_operator_that_only_a_gpu_has():
     tried = run_emulated(emulation.FOLDER / "spoil_arguments.py").splitlines()
-    assert {line.split()[0] for line in tried} == GPU_ONLY
+    assert {line.split()[0] for line in tried} == PRIVATE_ON_GPU

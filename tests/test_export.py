@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 import torch_geometric.nn as pyg
 from drop_ins import CASES, NODES, WIDTH, every_captured_drop_in, inputs, relation_of
 from test_attention_layers import reloaded
@@ -28,7 +29,14 @@ class WithinCutoff(Sharing):
 @every_captured_drop_in
 def test_an_edge_count_that_depends_on_the_data(case):
     model = WithinCutoff(case, case.build(case.libraries()[1])).eval()
-    program, (x, edge_index, weight) = exported(model, inputs(17), (0, 1, 0)), inputs(40)
+    try:
+        program, (x, edge_index, weight) = exported(model, inputs(17), (0, 1, 0)), inputs(40)
+    except GuardOnDataDependentSymNode:  # torch's batch norm asks whether there are any edges
+        stock = WithinCutoff(case, case.build(case.libraries()[0])).eval()
+        assert any(isinstance(part, torch.nn.BatchNorm1d) for part in stock.modules())
+        with pytest.raises(GuardOnDataDependentSymNode):
+            exported(stock, inputs(17), (0, 1, 0))
+        return
     for weights in (weight, weight + 1):  # the second leaves no edge
         arguments = (x, edge_index, weights)
         torch.testing.assert_close(program(*arguments), model(*arguments))

@@ -13,7 +13,7 @@ import os, signal, threading, torch, frontgi_torch as f
 x, small = torch.randn(400_000, 128), torch.randn(3000, 128)
 expected = f.knn_graph(small, 4)
 ring = torch.stack([torch.arange(10**5), torch.arange(10**5).roll(1)])
-needle = torch.tensor([[3e5, 0, 0], [3e5, 1, 0], [0, 0, 30]])  # many images, and few pairs
+skewed = torch.tensor([[2.0, 0, 0], [600, 2, 0], [0, 60, 2]])  # many images, and few pairs
 class Search(torch.nn.Module):
     def forward(self, x):
         return f.knn_graph(x, 4)
@@ -31,7 +31,7 @@ for call in [
     lambda: exported(x),
     lambda: f.pagerank(ring, damping=1 - 1e-12, personalization={0: 1}, max_iter=10**12),
     lambda: f.fps(x),
-    lambda: f.periodic_radius_graph(torch.rand(3000, 3) @ needle, 1.0, needle),
+    lambda: f.periodic_radius_graph(torch.rand(1000, 3) * 2, 1.5, skewed),
     lambda: f.condense(torch.ones(len(x)), x),
     lambda: f.condensation_loss(torch.rand(len(x)), x, torch.arange(len(x))),
     lambda: scripted(x, 4),

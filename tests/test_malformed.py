@@ -47,9 +47,10 @@ def sound_arguments():
         **dict.fromkeys(["mean", "variance"], torch.rand(WIDTH)),
         **dict.fromkeys(["eps", "alpha", "p"], 0.25), "norm": "fixed", "seed": torch.tensor(1),
         "residual": rows, "signs": torch.zeros(NODES, 0, dtype=torch.int16), "moments": torch.rand(2, WIDTH),
-        "kept": None, "state": torch.get_rng_state(), "bits": NODES, "mask_rows": NODES, "width": WIDTH,
+        "kept": None, "state": torch.get_rng_state(), "bits": NODES, "ignores_unread": False, "width": WIDTH,
         "mask": torch.zeros(NODES * WIDTH // 8 + 4, dtype=torch.uint8), "out": rows.clone(), "rows": groups,
-        "now": graph.col.long(), "copy": graph.col,
+        "offset": None, "draws": [], "batches": torch.tensor(0), "momentum": 0.1,
+        "ids": edge_index, "with_transpose": True, "may_wait": False, "earlier": [],
         "dtype": torch.float32, "fill": 1.0,
         "radius": 2.0, "damping": 0.85, "tol": 1e-6, "machine": machine, "prices": prices,
     }  # fmt: skip
@@ -78,6 +79,7 @@ POINTS = {
     "ratios": torch.rand(2),
     "pos": torch.rand(NODES, 3), "cell": 3 * torch.eye(3).view(1, 9), "pbc": torch.rand(1, 3) < 2,
 }  # fmt: skip
+TRAINING_EPILOGUE = dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)) | {"norm": "batch", "p": 0.0}
 OVERRIDES = {
     **dict.fromkeys(["farthest_points", "claim_balls", "repulsion", "periodic_edges"], POINTS),
     **dict.fromkeys(["reduce_messages", "reduce_messages_backward"], MESSAGES),
@@ -85,6 +87,8 @@ OVERRIDES = {
     **dict.fromkeys(["head_sum", "gated_sum", "gate_gradients"], ATTENTION),
     "epilogue": dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)),
     "epilogue_backward": dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)),
+    **dict.fromkeys(["_epilogue", "_epilogue_backward"], TRAINING_EPILOGUE),
+    "_convert_graph": {"rowptr": None, "sources": NODES, "targets": NODES},
     "aggregate": {"bias": torch.ones(WIDTH)},
     "_layer_gradients": {"grad": BY_NODE[:, :OUTPUTS], "with_bias": True, "rectified": None},
     "_search_statistics": {"row_splits": torch.tensor([0, 9, NODES])},
@@ -105,6 +109,7 @@ UNREAD = {"t_rowptr", "t_col", "t_position", "sources", "targets", "like"}
 SEARCHES = {"select_knn", "neighbour_edges", "_search_statistics"}
 INDICES = {
     "edge_index",
+    "ids",
     "rowptr",
     "col",
     "t_rowptr",
@@ -124,6 +129,10 @@ def malformed(name, value, takes_integers=False):
         return [-1, -(2**63)]
     if name == "machine":
         return [[], value[:-1], [0] * 5, [-1] * 5, [2**62] * 5]
+    if name in ("state", "out"):  # their shapes do not count
+        return [value.to(torch.complex64), value.to_sparse(), value.long()]
+    if name == "batches":
+        return [value.float(), value.expand(2)]
     if name == "seed":
         return [value[None], value.float()]
     if name == "dtype":

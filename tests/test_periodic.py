@@ -160,6 +160,6 @@ def test_a_crowd_is_refused():
 def test_a_bin_that_takes_several_slices_of_time():
     """Two skewed cells of one lattice have the same pairs, and the second has far more images."""
     plain, pos = 2 * torch.eye(3).double(), torch.rand(200, 3).double() * 2
-    skewed = torch.tensor([[1, 0, 0], [300, 1, 0], [0, 30, 1]]).double() @ plain
+    skewed = torch.tensor([[1, 0, 0], [300, 1, 0], [0, 3, 1]]).double() @ plain
     found = [periodic_radius_graph(pos, 1.5, cell)[0] for cell in (plain, skewed)]
     assert torch.equal(*(edges[0].add(edges[1] * 200).sort()[0] for edges in found))

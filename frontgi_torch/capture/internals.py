@@ -15,6 +15,8 @@ _find = pkgutil.resolve_name
 _SETTINGS = {
     "skip_nnmodule_hook_guards": False,
     "skip_fsdp_guards": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "record_runtime_overhead": False,
     "trace_numpy": False,
     "specialize_float": True,
     "capture_scalar_outputs": True,
@@ -37,6 +39,12 @@ def reading(leaves: Iterable[Callable[..., Any]]) -> Iterator[None]:
             allowed.add(id(leaf))
             stack.callback(allowed.remove, id(leaf))
         yield
+
+
+def compiling(function: Callable[..., Any], backend: Any, keep_guards: Any) -> Callable[..., Any]:
+    """``torch.compile`` with ``fullgraph``, which would also import Inductor."""
+    optimize = _find("torch._dynamo:optimize")
+    return optimize(backend, nopython=True, dynamic=True, guard_filter_fn=keep_guards)(function)
 
 
 def without_compiling(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -86,7 +86,15 @@ def _without_conversions(graph: fx.Graph) -> tuple[fx.Graph, fx.Graph]:
                 ready.add(node)
             (first if node in ready else rest).append(node)
     passed = _taken_from([*inputs, *first], [*rest, end])
-    return _part(first, inputs, passed), _part(rest, passed, end.args[0])
+    conversions = _part(first, inputs, passed)
+    for node in conversions.find_nodes(op="call_function", target=operator.getitem):
+        node.target = _field
+    return conversions, _part(rest, passed, end.args[0])
+
+
+def _field(fields: tuple[Any, ...], index: Any) -> Any:
+    """A Graph's own indexing looks at who is calling."""
+    return tuple.__getitem__(fields, index)
 
 
 def _are_sizes(value: Any) -> bool:

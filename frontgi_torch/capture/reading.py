@@ -18,7 +18,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
-from frontgi_torch.capture import internals, passes
+from frontgi_torch.capture import internals, passes, pruning
 from frontgi_torch.capture.program import Program
 from frontgi_torch.drop_ins import notes
 from frontgi_torch.functional import attention, dense, hops, layers, messaging
@@ -138,7 +138,9 @@ def _backend(module: fx.GraphModule, inputs: Any) -> Any:
     assert finish is not None
     _require_faithful(module.graph)
     passes.rewrite(module)
-    return finish(module)
+    program = finish(module)
+    thread.captures = False
+    return program
 
 
 def _first_line(error: BaseException) -> str:
@@ -159,9 +161,10 @@ def _read(entry: Any, finish: Any, has_begun: Callable[[], bool], *call: Any) ->
     noisy = logging.getLogger("torch._subclasses.fake_tensor")
     noisy.addFilter(_is_another_thread)
     try:
+        thread.captures = True
         with internals.reading(LEAVES), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=r"torch\._dynamo")
-            return torch.compile(entry, fullgraph=True, dynamic=True, backend=_backend)(*call)
+            return internals.compiling(entry, _backend, pruning.keep)(*call)
     except Exception as error:
         if has_begun():
             raise
@@ -170,7 +173,7 @@ def _read(entry: Any, finish: Any, has_begun: Callable[[], bool], *call: Any) ->
         raise _reading.refusal or Refusal(_first_line(error), not is_users) from None
     finally:
         noisy.removeFilter(_is_another_thread)
-        _reading.finish, thread.layers = None, ()
+        _reading.finish, thread.layers, thread.captures = None, (), False
         del _reading.met
 
 

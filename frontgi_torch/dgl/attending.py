@@ -14,6 +14,7 @@ from frontgi_torch.functional import Edges
 from frontgi_torch.functional import attention as maths
 from frontgi_torch.functional.attention import Attention, Dropout, Shown
 from frontgi_torch.functional.layers import promoted, reshaped
+from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.graph import Graph, GraphLike
 from frontgi_torch.ops.standard import row_lengths, split_columns
 
@@ -43,7 +44,7 @@ class Attending(DropIn):
                 return "the graph is bipartite, but feat is not a pair"
         weight = weights.get("edge_weight")
         is_odd = weight is not None and (
-            weight.dim() != 1 or (not torch.jit.is_tracing() and len(weight) == 1)
+            weight.dim() != 1 or (not torch.jit.is_tracing() and is_surely(weight.size(0), 1))
         )
         return "edge_weight is not one number for each edge" if is_odd else ""
 

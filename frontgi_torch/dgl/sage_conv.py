@@ -24,6 +24,8 @@ class SAGEConv(DropIn, dgl.nn.SAGEConv):
     _weights = {"bias": ("_out_feats",)}
 
     def _why_not_layer(self) -> str:
+        if hasattr(self, "fc_pool") and not gate.is_relu_function(nn.functional.relu):
+            return "relu is replaced"
         why = hasattr(self, "lstm") and gate.why_not_module(self.lstm, nn.LSTM)
         return f"its lstm {why}" if why else super()._why_not_layer()
 

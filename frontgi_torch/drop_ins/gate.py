@@ -24,7 +24,7 @@ from frontgi_torch.ops.edges import FLOATS
 LAZY = "is lazy, and takes its size in its first call"
 SPARSE = "is not dense"
 
-_MAKERS = ("torch", "torch_geometric", "dgl", "frontgi_torch")
+MAKERS = ("torch", "torch_geometric", "dgl", "frontgi_torch")
 _CALL = ("forward", "__call__")
 
 # The functions of torch.nn.functional that a module's forward looks up when it runs.
@@ -92,7 +92,7 @@ def _is_as_written(owner: Any, name: str, function: Any) -> bool:
         expected = f"{definer.__name__}.{name}"
     # Module's __call__ goes by another name, and export puts its tracer's in its place.
     has_its_name = expected in (function.__qualname__, "Module.__call__")
-    return has_its_name and _package_of(function) in _MAKERS
+    return has_its_name and _package_of(function) in MAKERS
 
 
 @lru_cache(maxsize=512)

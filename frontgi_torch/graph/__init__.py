@@ -12,7 +12,7 @@ from frontgi_torch.graph.checks import differs, is_present
 from frontgi_torch.ops.cuda import may_wait
 from frontgi_torch.ops.huge_pages import is_eager
 from frontgi_torch.ops.tasks import both_with_tasks
-from frontgi_torch.ops.tracing import is_compiling
+from frontgi_torch.ops.tracing import is_compiling, is_plain_call
 
 ADVICE = (
     "Only frontgi_torch's layers take a prepared Graph. "
@@ -260,6 +260,9 @@ def original_form(graph: GraphLike) -> Tensor:
             dtype=made.value.dtype,
             device=made.value.device,
         )
+    if not torch.jit.is_scripting():
+        if is_plain_call() and made.rowptr.is_cpu and int(made.rowptr[-1]) != made.col.size(0):
+            raise ValueError("the Graph's rowptr does not fit its edges. Graphs cannot be collated")
     target = torch.repeat_interleave(made.rowptr.diff().long(), output_size=made.col.size(0))
     by_target = torch.stack([made.col.long(), target])
     return by_target.index_copy(1, made.edge_id.long(), by_target)

@@ -9,7 +9,7 @@ from typing import Any, Optional
 import torch
 from torch import Tensor, nn
 
-from frontgi_torch.capture import conversion_report
+from frontgi_torch.capture import conversion_report, kinds
 from frontgi_torch.graph.any_form import is_dgl_graph
 from frontgi_torch.inference.internals import uncompiled
 
@@ -36,6 +36,11 @@ def as_module(model: Any) -> nn.Module:
 
 def _graph_layers(part: Any) -> list[Any]:
     return conversion_report(part) if isinstance(part, nn.Module) else []
+
+
+def _is_dgls(module: nn.Module) -> bool:
+    cls = type(module)
+    return cls.__module__.startswith(("frontgi_torch.dgl", "dgl.")) and kinds.is_graph_layer(cls)
 
 
 def _parts(model: Any, is_whole: bool = True) -> Iterator[tuple[Any, bool]]:
@@ -65,7 +70,7 @@ def call_model(model: Any, graph: Any, edge_weight: Optional[Tensor], x: Tensor)
             x = part(copy.copy(graph).update({"x": x}) if takes_graph else x)
             continue
         specs, kwargs = inspect.signature(part.forward).parameters, {}
-        is_dgl = any(type(m).__module__.startswith("frontgi_torch.dgl") for m in part.modules())
+        is_dgl = any(map(_is_dgls, part.modules()))
         args = [graph, x] if is_dgl and list(specs)[:1] != ["x"] else [x, graph]
         if edge_weight is not None and getattr(part, "supports_edge_weight", True):
             if "edge_weight" in specs:

@@ -95,7 +95,7 @@ class Attending(DropIn):
     def _graph_for(
         self, edge_index: Adjacency, x: Tensor, targets: Optional[int], needs_order: bool
     ) -> Graph:
-        needs_order = needs_order or (self.training and self.dropout > 0)
+        needs_order = needs_order or (self.training and self.dropout != 0)
         graph = self._graph(edge_index, x.size(0), targets, needs_order)
         return coalesced(graph) if self._adds_loops else graph
 

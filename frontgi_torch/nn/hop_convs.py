@@ -176,7 +176,8 @@ class ARMAConv(Normalising, pyg.ARMAConv):
 def _by_stacks(x: Tensor, weight: Tensor) -> Tensor:
     """``x.unsqueeze(-3) @ weight`` as one product, laid out as a hop will read it."""
     out = functional.linear(x, Dense(weight.transpose(1, 2).flatten(0, 1)))
-    return out.view(list(out.shape[:-1]) + [weight.size(0), weight.size(2)]).transpose(-3, -2)
+    out = out.view(list(out.shape[:-1]) + [weight.size(0), weight.size(2)])
+    return out.transpose(x.dim() - 2, x.dim() - 1)  # the older ONNX exporter miscounts from the end
 
 
 class GatedGraphConv(Normalising, pyg.GatedGraphConv):

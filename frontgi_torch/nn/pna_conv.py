@@ -76,8 +76,10 @@ class PNAConv(DropIn, pyg.PNAConv):
         )
 
         def per_node(matrices: Any, bias: OptTensor) -> Tensor:
-            joined = torch.block_diag(*matrices) if self.divide_input else torch.cat(matrices)
-            return functional.linear(x, Dense(joined, bias), spare_x=True)
+            if self.divide_input:  # the older ONNX exporter has no block_diag
+                ends = [(at * self.F_in, (self.towers - 1 - at) * self.F_in) for at in range(self.towers)]
+                matrices = [*map(torch.nn.functional.pad, matrices, ends)]
+            return functional.linear(x, Dense(torch.cat(matrices), bias), spare_x=True)
 
         at_target, at_source = per_node(weights[0], bias), per_node(weights[1], None)
         edges, by_edge = messaging.structure_of(graph), None

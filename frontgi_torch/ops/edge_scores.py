@@ -105,7 +105,8 @@ def _gates(call: Any, slots: SpelledOut, at_target: Tensor, at_source: Tensor) -
 def _decompose_gated_sum(call: Any) -> tuple[Tensor, Tensor]:
     slots = SpelledOut.of(call, call.x)
     sums = slots.summed(_gates(call, slots, call.own, call.x))
-    return (sums * call.attention).to(call.x.dtype), sums * call.own.where(sums != 0, 0)
+    own = call.own.where((sums != 0) | call.own.isfinite(), 0)  # no edge reads the others
+    return (sums * call.attention).to(call.x.dtype), sums * own
 
 
 def _decompose_gate_gradients(call: Any) -> tuple[Tensor, Tensor]:

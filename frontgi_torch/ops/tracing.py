@@ -8,6 +8,8 @@ from frontgi_torch import internals
 
 
 class _Thread(threading.local):
+    #: Whether capture is reading a model, for which nothing is saved either.
+    captures = False
     #: Whether both directions are being recorded as a native program. Nothing saves or transforms
     #: such a program, so it may hold private operators.
     lowers = False
@@ -37,7 +39,9 @@ def is_plain_call() -> bool:
 def records_gradients() -> bool:
     """False in a program that may be saved, since that must not depend on the gradient mode."""
     if not torch.jit.is_scripting():
-        return torch.is_grad_enabled() and (is_plain_call() or is_lowering())
+        return torch.is_grad_enabled() and (
+            is_plain_call() or (not torch.compiler.is_dynamo_compiling() and thread.captures)
+        )
     return torch.is_grad_enabled()
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from support import GPU_ONLY, ROOT, public_operators
+from support import PRIVATE_ON_GPU, ROOT, public_operators
 
 import native_build
 from frontgi_torch.ops import cuda
@@ -89,7 +89,7 @@ def emulated(before_call=lambda op, args: None):
         mock.patch.object(cuda, "is_on_gpu", lambda tensor: tensor.is_cpu),
     ):
         with warnings.catch_warnings(action="ignore"):  # about overriding a kernel
-            for name in public_operators() | GPU_ONLY:
+            for name in public_operators() | PRIVATE_ON_GPU:
                 op = getattr(torch.ops.frontgi, name.removeprefix("frontgi::")).default
                 ours.impl(op, redirect(op), "CPU", allow_override=True)
         aten.impl("mm.dtype_out", multiply_into_float, "CPU")

@@ -13,7 +13,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import frontgi_torch
 from emulation import emulated, library, take_events
-from frontgi_torch.graph import shared as shared_graphs
+from frontgi_torch.graph import shared
 
 
 def launches_a_kernel(name):
@@ -80,7 +80,7 @@ def large_graph(is_sorted):
     edge_index = torch.cat([edge_index, edge_index.flip(0)], 1)
     if is_sorted:
         edge_index = edge_index[:, (edge_index[0] * 3000 + edge_index[1]).argsort()]
-    shared_graphs.LEAST_EDGES_WORTH_A_WAIT = 40_000
+    shared.LEAST_EDGES_WORTH_A_WAIT = 40_000
     return training(pyg.GCN(4, 4, 3), torch.randn(3000, 4), edge_index)
 
 

@@ -1,4 +1,4 @@
-"""Calls each operator that only a GPU has with one argument spoiled at a time. None may crash.
+"""Calls each operator that is private on a GPU with one argument spoiled at a time. None may crash.
 
 It needs the environment that ``emulation`` describes, whose sanitizer sees any stray access.
 """
@@ -6,7 +6,7 @@ It needs the environment that ``emulation`` describes, whose sanitizer sees any 
 import contextlib
 
 import torch
-from support import GPU_ONLY
+from support import PRIVATE_ON_GPU
 from test_malformed import EDGES, ERRORS, NODES, WIDTH, doubtful, malformed, sound_arguments
 
 from emulation import emulated, take_events
@@ -41,7 +41,7 @@ def sound_call(name):
 
 torch.manual_seed(0)
 with emulated():
-    for name in sorted(GPU_ONLY):
+    for name in sorted(PRIVATE_ON_GPU):
         op, sound = sound_call(name)
         op(**sound)
         assert "assertion" not in take_events(), name
