@@ -1,32 +1,10 @@
-"""The private names of torch that the operators and the gate use.
+"""The private names of torch that the operators and the gate use. Every supported torch has them."""
 
-A later torch may drop one. It is then listed in ``MISSING``, and its users take a slower road or
-say which version to install.
-"""
-
-import pkgutil
+from collections.abc import Callable
+from pkgutil import resolve_name as _private
 from typing import Any
 
 import torch
-
-TESTED_TORCH = "torch>=2.10,<2.16"
-MISSING: list[str] = []
-
-
-def _private(path: str) -> Any:
-    try:
-        return pkgutil.resolve_name(path)
-    except (ImportError, AttributeError):
-        MISSING.append(path.replace(":", "."))
-        return None
-
-
-def advice(missing: list[str] = MISSING) -> str:
-    return (
-        f"torch {torch.__version__} lacks {', '.join(missing)}, which frontgi_torch needs; "
-        f"install a version that it supports: pip install '{TESTED_TORCH}'"
-    )
-
 
 # For autograd kernels.
 SingleLevelFunction = _private("torch.autograd.function:_SingleLevelFunction")
@@ -40,7 +18,6 @@ FOR_COMPILED_AUTOGRAD = {
         _private("torch.autograd:Function._compiled_autograd_key")
     )
 }
-_private("torch.autograd.forward_ad:_current_level")
 
 # For telling an ordinary eager call from one that is watched or captured.
 saved_tensor_hooks = _private("torch._C:_autograd._top_saved_tensors_default_hooks")
@@ -59,8 +36,15 @@ frame_callback = _private("torch._C:_dynamo.eval_frame.get_eval_frame_callback")
 without_autocast = _private("torch._C:_DisableAutocast")
 leaves_of = _private("torch.utils._pytree:tree_leaves")
 
+# For keeping Dynamo out of a function.
+outside_dynamo = _private("torch:_disable_dynamo")
+_frames = _private("torch._C:_dynamo.eval_frame")
+
 # For comparing dropout's draws without touching the default generator.
 dropout_with_generator = _private("torch:_fused_dropout")
+
+# A view that autograd takes for a new tensor.
+unsafe_view = torch.ops.aten._unsafe_view
 
 # For export.
 FunctionalTensorMode = _private("torch._subclasses.functional_tensor:FunctionalTensorMode")
@@ -69,7 +53,7 @@ register_namedtuple = _private("torch.utils._pytree:_register_namedtuple")
 dispatch_key = _private("torch._C:_parse_dispatch_key")
 check_size = _private("torch:_check")
 assert_async = _private("torch:_assert_async")
-script_overload = _private("torch.jit:_overload_method") or (lambda method: method)
+script_overload = _private("torch.jit:_overload_method")
 
 #: The tensor types that add no behaviour of their own: the ordinary ones, and those of tracing.
 PLAIN_TENSORS = [
@@ -92,12 +76,19 @@ NEUTRAL_MODES = {
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
+def never_compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """For a kernel in Python, which the user's compiler would enter from the dispatcher."""
+    skip = _frames._FrameAction.SKIP
+    _frames.set_code_exec_strategy(kernel.__code__, _frames._FrameExecStrategy(skip, skip))
+    return kernel
+
+
 def in_forward_mode() -> bool:
     return torch.autograd.forward_ad._current_level >= 0
 
 
 def has_fake_mode() -> bool:
-    return not MISSING and _dispatch_mode(_FAKE) is not None
+    return _dispatch_mode(_FAKE) is not None
 
 
 def version_of(tensor: torch.Tensor) -> int:

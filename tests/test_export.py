@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 import torch_geometric.nn as pyg
 from drop_ins import CASES, NODES, WIDTH, every_captured_drop_in, inputs, relation_of
 from test_attention_layers import reloaded
 from test_touched_models import Sharing, gradients
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils.flop_counter import FlopCounterMode
 
 import frontgi_torch.nn as ours

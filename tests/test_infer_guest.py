@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import assert_near, messy_edges, run_python
+from support import assert_near, messy_edges
 from test_infer import NODES, WIDTH, Net, plain
 from torch import nn
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
@@ -113,20 +113,6 @@ def test_threads_may_share_a_model():
     assert all(module.training for module in model.modules())
     for x, actual in zip(inputs, results, strict=True):
         assert_near(actual, plain(copy.deepcopy(model[0]), x, edge_index))
-
-
-@pytest.mark.cpu_only
-def test_a_missing_private_name_fails_infer_alone():
-    code = """
-import torch
-del torch._C._push_on_torch_dispatch_stack
-import frontgi_torch
-try:
-    frontgi_torch.infer([torch.relu], torch.ones(3, 2), None)
-except RuntimeError as error:
-    print(error)
-"""
-    assert "pip install" in run_python(code)
 
 
 @pytest.mark.cpu_only

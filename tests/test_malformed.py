@@ -79,7 +79,10 @@ POINTS = {
     "ratios": torch.rand(2),
     "pos": torch.rand(NODES, 3), "cell": 3 * torch.eye(3).view(1, 9), "pbc": torch.rand(1, 3) < 2,
 }  # fmt: skip
-TRAINING_EPILOGUE = dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)) | {"norm": "batch", "p": 0.0}
+TRAINING_EPILOGUE = dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)) | {
+    "norm": "batch",
+    "p": 0.0,
+}
 OVERRIDES = {
     **dict.fromkeys(["farthest_points", "claim_balls", "repulsion", "periodic_edges"], POINTS),
     **dict.fromkeys(["reduce_messages", "reduce_messages_backward"], MESSAGES),

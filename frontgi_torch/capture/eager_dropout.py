@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from frontgi_torch import internals
 from frontgi_torch.ops import dropout_mask
 from frontgi_torch.ops.edges import FLOATS
 from frontgi_torch.ops.library import native
@@ -25,6 +26,7 @@ def install() -> torch.library.Library:
     op, library = torch.ops.aten.bernoulli_.float, torch.library.Library("aten", "IMPL")
     torchs = torch.library.get_kernel(op, "CPU")
 
+    @internals.never_compiled
     def kernel(keys: Any, out: Tensor, p: float = 0.5, *, generator: Any = None) -> Tensor:
         is_ordinary = generator is None and out.dtype in FLOATS and out.is_contiguous()
         if is_ordinary and out.numel() >= _LEAST and 0 < p < 1:

@@ -5,6 +5,7 @@ the call is eager.
 """
 
 import logging
+import sys
 import threading
 from typing import Any, Optional
 
@@ -42,8 +43,6 @@ _thread = _Thread()
 
 
 def _why_eager_now() -> str:
-    if internals.MISSING:
-        return internals.advice()
     if not is_plain_call() or internals.is_symbolic_tracing() or internals.frame_callback():
         return "something else is tracing or compiling it"
     if internals.in_transform() or internals.in_forward_mode():
@@ -121,15 +120,26 @@ class Guard:
         return failure.repeat(conversion.module, lambda: self._waiting(conversion, args, kwargs))
 
     def _by_program(self, conversion: Any, args: Any, kwargs: Any) -> Any:
-        if self.reader is not None and self.reader.is_outdated():
+        if self.reader is not None and self.reader.watch.has_changed():
             self.reader = None
-        result = MISS if self.reader is None else self.reader.run(conversion, args, kwargs)
-        if result is not MISS:
-            self._wasted = 0
-        elif not self.why_never and (conversion.options.capture or self._has_repaid(conversion)):
-            result = self._capture(conversion, args, kwargs)
+        is_due = not self.why_never and (conversion.options.capture or self._has_repaid(conversion))
+        if self.reader is None and not is_due:
+            return MISS
+        structure = sys.modules.get("frontgi_torch.dgl.structure")
+        read = structure.read_ahead([*args, *kwargs.values()]) if structure else []
+        if read is None:
+            return MISS
+        try:
+            result = MISS if self.reader is None else self.reader.run(conversion, args, kwargs)
+            if result is not MISS:
+                self._wasted = 0
+            elif is_due:
+                result = self._capture(conversion, args, kwargs)
+        finally:
+            for graph in read:
+                del graph._frontgi
         if result is not MISS and self.reader is not None:
-            self.last = self.reader.last
+            self.last = self.reader.ran[0]
         return result
 
     def _has_repaid(self, conversion: Any) -> bool:

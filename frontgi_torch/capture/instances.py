@@ -13,9 +13,11 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import nn
 
+from frontgi_torch import internals
 from frontgi_torch.capture import eager_dropout, kinds, reading
 from frontgi_torch.capture.guard import Guard
 from frontgi_torch.drop_ins import gate
+from frontgi_torch.graph.any_form import is_dgl_graph
 
 
 class Options(NamedTuple):
@@ -30,10 +32,22 @@ def _sharing(cls: type, state: dict[str, Any]) -> Any:
     return made
 
 
+def _has_dgl_graph(args: Any, kwargs: Any) -> bool:
+    return any([is_dgl_graph(each) for each in (*args, *kwargs.values())])
+
+
+@internals.outside_dynamo
+def _uncompiled(conversion: Any, args: Any, kwargs: Any) -> Any:
+    """The user's compiler cannot call DGL, and would cut the layer into many small graphs."""
+    return conversion.eagerly(args, kwargs)
+
+
 def _forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     conversion = self._frontgi
     if not torch.compiler.is_dynamo_compiling():
         return conversion.guard.call(conversion, args, kwargs)
+    if conversion.is_dgls and not reading.is_ours() and _has_dgl_graph(args, kwargs):
+        return _uncompiled(conversion, args, kwargs)
     reading.enter(self)
     result = conversion.eagerly(args, kwargs)
     reading.leave()
@@ -53,6 +67,7 @@ class Conversion:
         #: Our layer, which shares the attributes of a peer's that it covers.
         self.drop_in: Any = None
         self.is_graph_layer, self.is_own_layer = kinds.is_graph_layer(cls), kinds.is_own_layer(cls)
+        self.is_dgls = kinds.is_dgl_layer(cls)
         code = _codes.setdefault(cls, _forward.__code__.replace())
         self.forward = functools.update_wrapper(
             FunctionType(code, globals()), getattr(own_forward, "__func__", cls.forward), updated=()

@@ -1,5 +1,4 @@
-"""Every private name of torch that capture needs. Each is looked up when a model is captured, and if
-one is missing, the model runs eagerly."""
+"""Every private name of torch that capture needs. They are looked up late, as Dynamo is slow to import."""
 
 import contextlib
 import pkgutil
@@ -10,6 +9,8 @@ from typing import Any
 import torch
 
 _find = pkgutil.resolve_name
+
+DYNAMO, LOG_OF_FAKE_TENSORS = "torch._dynamo", "torch._subclasses.fake_tensor"
 
 #: Dynamo's settings while it reads a model. They keep it from assuming what a user may change.
 _SETTINGS = {
@@ -52,6 +53,10 @@ def without_compiling(function: Callable[..., Any]) -> Callable[..., Any]:
     return _find("torch._dynamo:run")(function)
 
 
+def forget_compiled(function: Any) -> None:
+    _find("torch._C:_dynamo.eval_frame.reset_code")(function.__code__)
+
+
 def graph_being_read() -> Any:
     return _find("torch._dynamo.symbolic_convert:InstructionTranslator").current_tx().output.graph
 
@@ -66,6 +71,11 @@ def tracing_with(fake: Any) -> contextlib.ExitStack:
     stack.enter_context(fake.fake_mode)
     stack.enter_context(_find("torch._dispatch.python:enable_python_dispatcher")())
     return stack
+
+
+def without_function_modes() -> Any:
+    """Under one, some of torch's functions lose an argument, as ``l1_loss`` does its ``weight``."""
+    return _find("torch._C:DisableTorchFunction")()
 
 
 def define_script(source: str) -> Any:

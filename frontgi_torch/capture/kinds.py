@@ -31,6 +31,10 @@ def is_graph_layer(cls: type) -> bool:
     return is_peers or issubclass(cls, Layer) or cls in drop_ins()
 
 
+def is_dgl_layer(cls: type) -> bool:
+    return is_graph_layer(cls) and any(base.__module__.startswith("dgl.") for base in cls.__mro__)
+
+
 def is_own_layer(cls: type) -> bool:
     """A ``MessagePassing`` without a drop-in, which gains only by being captured."""
     passes_messages = any(base.__module__ == _MESSAGE_PASSING for base in cls.__mro__)

@@ -114,7 +114,8 @@ def _trace(body: fx.GraphModule, found: dict[str, Any]) -> fx.Graph:
     """Both directions as one graph. Backward begins with an empty tensor in its gradient's place."""
 
     def both(*inputs: Any) -> Any:
-        outputs = found["outputs"] = body.forward(*inputs)
+        with internals.without_function_modes():
+            outputs = found["outputs"] = body.forward(*inputs)
         tensors = [each for each in inputs if isinstance(each, Tensor)]
         results = [out for out in outputs if isinstance(out, Tensor)]
         if any(internals.share_memory(out, each) for out in results for each in tensors):

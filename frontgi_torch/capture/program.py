@@ -4,6 +4,7 @@ Large inputs run the graph's calls from Python, each with its own autograd node,
 does not count there. Small ones run as one native call for each direction, under one node.
 """
 
+import weakref
 from collections.abc import Callable
 from typing import Any, Optional
 
@@ -51,8 +52,8 @@ class ProgramError(Exception):
 
 
 class Program:
-    def __init__(self, module: fx.GraphModule, layers: list[Any], reader: Any) -> None:
-        self.module, self._reader = module, reader
+    def __init__(self, module: fx.GraphModule, layers: list[Any], ran: list[Any]) -> None:
+        self.module, self._ran = module, ran
         nodes = module.graph.find_nodes(op="placeholder")
         values = [value_of(node) for node in nodes]
         self._gpus = sorted({v.get_device() for v in values if isinstance(v, Tensor) and v.is_cuda})
@@ -61,10 +62,16 @@ class Program:
         # A batch norm's count is the one input that may change, as the eager call can put it back.
         self._can_repeat = not any(was_changed(node) and value_of(node).dim() > 0 for node in nodes)
 
-        rewritten = {node.meta["layers"][-1] for node in module.graph.nodes if "form" in node.meta}
+        rewritten = {node.meta["layer"] for node in module.graph.nodes if "form" in node.meta}
         self._own_layers = [
-            (layer._frontgi, layer in rewritten) for layer in layers if layer._frontgi.is_own_layer
+            (weakref.ref(layer), id(layer) in rewritten)
+            for layer in layers
+            if layer._frontgi.is_own_layer
         ]
+        for (
+            node
+        ) in module.graph.nodes:  # Dynamo holds the program, which so must not hold the model
+            node.meta.pop("layers", None)
         self.lowered: Optional[Lowered] = None
         self._why_python, self._was_native = "its inputs are large", False
         if all(internals.hint(values[at]) <= self._most for at in self._sizes):
@@ -81,7 +88,7 @@ class Program:
         return f"captured, and runs its operators from Python, because {self._why_python}"
 
     def __call__(self, *inputs: Any) -> Any:
-        self._reader.last, lowered = self, self.lowered
+        self._ran[0], lowered = self, self.lowered
         draws = _Draws(self._gpus)
         self._was_native = lowered is not None and (
             max([inputs[at] for at in self._sizes], default=0) <= self._most
@@ -97,8 +104,9 @@ class Program:
             if not self._can_repeat:
                 raise
             raise ProgramError(draws) from error
-        for conversion, is_rewritten in self._own_layers:
-            conversion.guard.was_rewritten = is_rewritten
+        for reference, is_rewritten in self._own_layers:
+            if (layer := reference()) is not None:
+                layer._frontgi.guard.was_rewritten = is_rewritten
         return outputs
 
     def stay_in_python(self) -> None:

@@ -15,7 +15,9 @@ _OUR_GLOBALS = "G['__import_frontgi_torch"
 def _comes_from(value: Any, packages: tuple[str, ...]) -> bool:
     """True of anything but a function or its code."""
     code = value.__code__ if isinstance(value, FunctionType) else value
-    return not isinstance(code, CodeType) or any(f"/{name}/" in code.co_filename for name in packages)
+    return not isinstance(code, CodeType) or any(
+        f"/{name}/" in code.co_filename for name in packages
+    )
 
 
 def _can_fail(guard: Any) -> bool:

@@ -6,20 +6,20 @@ failure has no side effects.
 """
 
 import logging
-import operator
 import threading
 import warnings
+import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from types import FunctionType
 from typing import Any, Optional
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 from frontgi_torch.capture import internals, passes, pruning
 from frontgi_torch.capture.program import Program
+from frontgi_torch.capture.watch import Watch, patch_within
 from frontgi_torch.drop_ins import notes
 from frontgi_torch.functional import attention, dense, hops, layers, messaging
 from frontgi_torch.graph import shared
@@ -62,8 +62,8 @@ class _Reading(threading.local):
 _reading = _Reading()
 
 
-def _refuse(why: str) -> None:
-    _reading.refusal = Refusal(why)
+def _refuse(why: str, lasts: bool = True) -> None:
+    _reading.refusal = Refusal(why, lasts)
     raise _reading.refusal
 
 
@@ -77,14 +77,14 @@ def _begin() -> None:
         if len(graph.nodes) > MOST_NODES and op.startswith("call") and _reading.finish:
             _refuse(f"it makes more than {MOST_NODES:,} calls of torch")
         node = create(op, *args, **kwargs)
-        node.meta["layers"] = thread.layers
+        node.meta["layer"] = id(thread.layers[-1]) if thread.layers else 0
         return node
 
     graph.create_node = create_node
 
 
 @torch.compiler.assume_constant_result
-def _is_ours() -> bool:
+def is_ours() -> bool:
     return _reading.finish is not None
 
 
@@ -100,7 +100,7 @@ def _enter(module: Any) -> None:
 
 def enter(module: nn.Module) -> None:
     """Dynamo calls this and ``leave`` around each converted module that it reads."""
-    if _is_ours():
+    if is_ours():
         _enter(module)
 
 
@@ -128,6 +128,8 @@ def _require_faithful(graph: fx.Graph) -> None:
             getattr(node.target, "__module__", "")
         ):
             _refuse("it has a checkpoint, an autograd Function or a hook on a tensor")
+        if name := patch_within(node.target):
+            _refuse(f"torch's {name} is replaced", lasts=False)
         value = node.meta.get("example_value")
         if isinstance(value, Tensor) and not hasattr(value, "fake_mode"):
             _refuse(f"it works on a {type(value).__name__}")
@@ -137,6 +139,9 @@ def _backend(module: fx.GraphModule, inputs: Any) -> Any:
     finish, _reading.finish, thread.layers = _reading.finish, None, ()
     assert finish is not None
     _require_faithful(module.graph)
+    for node in module.graph.nodes:  # Dynamo holds the program, which so must not hold the model
+        for key in ("nn_module_stack", "source_fn_stack"):
+            node.meta.pop(key, None)
     passes.rewrite(module)
     program = finish(module)
     thread.captures = False
@@ -158,12 +163,12 @@ def _read(entry: Any, finish: Any, has_begun: Callable[[], bool], *call: Any) ->
     """Compiles the call and runs it. Any error before it ``has_begun`` to run is a refusal."""
     _reading.finish, _reading.refusal, _reading.met = finish, None, []
     # Torch logs the error of an operator that it tries, which the eager call will then raise.
-    noisy = logging.getLogger("torch._subclasses.fake_tensor")
+    noisy = logging.getLogger(internals.LOG_OF_FAKE_TENSORS)
     noisy.addFilter(_is_another_thread)
     try:
         thread.captures = True
         with internals.reading(LEAVES), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"torch\._dynamo")
+            warnings.filterwarnings("ignore", module=internals.DYNAMO)
             return internals.compiling(entry, _backend, pruning.keep)(*call)
     except Exception as error:
         if has_begun():
@@ -173,7 +178,8 @@ def _read(entry: Any, finish: Any, has_begun: Callable[[], bool], *call: Any) ->
         raise _reading.refusal or Refusal(_first_line(error), not is_users) from None
     finally:
         noisy.removeFilter(_is_another_thread)
-        _reading.finish, thread.layers, thread.captures = None, (), False
+        _reading.finish = _reading.refusal = None
+        thread.layers, thread.captures = (), False
         del _reading.met
 
 
@@ -186,35 +192,21 @@ def _new_entry() -> Any:
     return FunctionType(_entry.__code__.replace(), names)
 
 
-def _functions_in(names: Any) -> dict[str, Any]:
-    return {name: value for name, value in names.items() if callable(value)}
+def _forget(entry: Any) -> None:
+    """The collector cannot see through a code object, so it would never free what Dynamo keeps there."""
+    internals.forget_compiled(entry)
+    entry.__globals__.clear()
 
 
 class Reader:
-    """A module's programs. Dynamo's guards choose among them, but do not see a patch of torch itself."""
+    """A module's programs, among which Dynamo's guards choose."""
 
     def __init__(self) -> None:
-        self._entry = _new_entry()
+        self._entry, self.watch = _new_entry(), Watch()
         self._lookup = internals.without_compiling(self._entry)
-        self._watched: dict[Any, None] = dict.fromkeys([F, Tensor])
-        self._watch()
-        #: The program that ran last.
-        self.last: Optional[Program] = None
-
-    def _watch(self) -> None:
-        self._namespaces = [vars(owner) for owner in self._watched]
-        self._copies = [dict(names) for names in self._namespaces]
-
-    def is_outdated(self) -> bool:
-        try:
-            if self._namespaces == self._copies:
-                return False
-        except (RuntimeError, ValueError):  # a tensor among them has been replaced
-            return True
-        before = self._copies
-        self._watch()
-        pairs = zip(map(_functions_in, before), map(_functions_in, self._copies), strict=True)
-        return any(operator.ne(*pair) for pair in pairs)
+        #: Its one item is the program that ran last. A program holds this, and not the reader.
+        self.ran: list[Optional[Program]] = [None]
+        weakref.finalize(self, _forget, self._entry).atexit = False
 
     def run(self, conversion: Any, args: Any, kwargs: Any) -> Any:
         return self._lookup(conversion, args, kwargs)
@@ -223,14 +215,13 @@ class Reader:
         made: list[Program] = []
 
         def finish(module: fx.GraphModule) -> Program:
-            made.append(Program(module, _reading.met, self))
+            made.append(Program(module, _reading.met, self.ran))
             classes = {type(part) for part in conversion.module.modules()}
-            self._watched |= {base: None for cls in classes for base in cls.__mro__[:-1]}
-            self._watch()
+            self.watch.add(base for cls in classes for base in cls.__mro__[:-1])
             return made[0]
 
         def has_begun() -> bool:
-            return bool(made) and self.last is made[0]
+            return bool(made) and self.ran[0] is made[0]
 
         return _read(self._entry, finish, has_begun, conversion, args, kwargs)
 

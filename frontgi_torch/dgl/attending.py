@@ -14,8 +14,8 @@ from frontgi_torch.functional import Edges
 from frontgi_torch.functional import attention as maths
 from frontgi_torch.functional.attention import Attention, Dropout, Shown
 from frontgi_torch.functional.layers import promoted, reshaped
-from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.graph import Graph, GraphLike
+from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.ops.standard import row_lengths, split_columns
 
 
@@ -40,7 +40,8 @@ class Attending(DropIn):
         if any(part.dim() != 2 for part in (feat if isinstance(feat, tuple) else (feat,))):
             return "feat is not a matrix"
         if isinstance(graph, dgl.DGLGraph) and not (isinstance(feat, tuple) or graph.is_block):
-            if graph.num_src_nodes() != graph.num_dst_nodes():
+            sources, targets = structure.node_counts(graph)
+            if sources != targets:
                 return "the graph is bipartite, but feat is not a pair"
         weight = weights.get("edge_weight")
         is_odd = weight is not None and (

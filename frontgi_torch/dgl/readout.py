@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import functional
+from frontgi_torch.dgl import structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.functional.layers import reshaped
 from frontgi_torch.ops import cuda
@@ -20,15 +21,15 @@ def _pooled(layer: Any, graph: Any, feat: Tensor, reduce: str) -> Tensor:
     if (
         layer._hands_over(graph, feat)
         or len(graph.ntypes) > 1
-        or feat.shape[:1] != (graph.num_nodes(),)
+        or feat.shape[:1] != structure.node_counts(graph)[:1]
     ):
         return layer._call_peer(graph, feat)
     counts = graph.batch_num_nodes()
-    batch = torch.repeat_interleave(counts, output_size=len(feat))
+    batch = torch.repeat_interleave(counts, output_size=feat.size(0))
     out = functional.readout(
-        feat.unsqueeze(-1).flatten(1), batch, reduce, len(counts), cuda.is_eager_on_gpu(batch)
+        feat.unsqueeze(-1).flatten(1), batch, reduce, counts.size(0), cuda.is_eager_on_gpu(batch)
     )
-    out = reshaped(out, [len(counts), *feat.shape[1:]])
+    out = reshaped(out, [counts.size(0), *feat.shape[1:]])
     return out.masked_fill(out.isinf(), 0) if reduce == "max" else out
 
 

@@ -1,6 +1,6 @@
 """Reads a DGLGraph, or tensors in its place, as a Graph."""
 
-from typing import Optional, Tuple, Union
+from typing import Any, Optional, Tuple, Union
 
 import torch
 from dgl import DGLError, DGLGraph
@@ -41,6 +41,33 @@ def shared_structure(graph: DGLGraph, wants_transpose: bool) -> Graph:
     )
 
 
+def read_ahead(arguments: list[Any]) -> Optional[list[DGLGraph]]:
+    """Dynamo cannot call DGL, so each graph of a call holds its structure while a program runs.
+
+    The caller deletes that from the graphs that this returns. None if another thread has one of them.
+    """
+    listed = [g for each in arguments for g in (each if type(each) in (list, tuple) else [each])]
+    graphs = {id(g): g for g in listed if isinstance(g, DGLGraph) and len(g.canonical_etypes) == 1}
+    structures = [shared_structure(graph, torch.is_grad_enabled()) for graph in graphs.values()]
+    pairs = zip(graphs.values(), structures, strict=True)
+    ours = [graph for graph, made in pairs if vars(graph).setdefault("_frontgi", made) is made]
+    if len(ours) == len(graphs):
+        return ours
+    for graph in ours:
+        del graph._frontgi
+    return None
+
+
+def is_read_ahead(graph: DGLGraph) -> bool:
+    return torch.compiler.is_dynamo_compiling() and hasattr(graph, "_frontgi")
+
+
+def node_counts(graph: DGLGraph) -> tuple[int, int]:
+    if is_read_ahead(graph):
+        return graph._frontgi.num_sources, graph._frontgi.num_targets
+    return graph.num_src_nodes(), graph.num_dst_nodes()
+
+
 def split_features(feat: Features) -> Tuple[Tensor, Optional[Tensor]]:
     if isinstance(feat, Tensor):
         return feat, None
@@ -56,7 +83,10 @@ def read_graph(
 ) -> Graph:
     if not torch.jit.is_scripting():
         if isinstance(graph, DGLGraph):
-            graph = shared_structure(graph, counts_out_edges or torch.is_grad_enabled())
+            if is_read_ahead(graph):
+                graph = graph._frontgi
+            else:
+                graph = shared_structure(graph, counts_out_edges or torch.is_grad_enabled())
             if graph.num_sources != x.size(0):
                 raise DGLError(
                     f"feat has {x.size(0)} rows, but the graph has {graph.num_sources} source nodes"

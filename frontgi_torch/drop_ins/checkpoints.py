@@ -16,7 +16,7 @@ _TAKEN: WeakKeyDictionary[nn.Module, dict[str, tuple[str, WeakSet]]] = WeakKeyDi
 
 
 def is_within_one() -> bool:
-    if internals.MISSING or is_compiling():
+    if is_compiling():
         return False
     hooks = internals.saved_tensor_hooks(False)
     return bool(hooks) and getattr(hooks[1], "__module__", "") == "torch.utils.checkpoint"

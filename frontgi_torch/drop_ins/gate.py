@@ -47,7 +47,7 @@ def pyg_class(name: str) -> Any:
 
 
 def is_proxy(module: Any) -> bool:
-    return internals.ModuleProxy is not None and isinstance(module, internals.ModuleProxy)
+    return isinstance(module, internals.ModuleProxy)
 
 
 def _own_class(module: Any) -> type:
@@ -139,22 +139,21 @@ def _is_rebound(module: nn.Module, name: str, method: Any) -> bool:
 
     If that was before the layer became ours, it is the one that PyG generated for a base.
     """
-    if type(method) is not MethodType or method.__self__.__dict__ is not module.__dict__:
+    conversion = module.__dict__.get("_frontgi")
+    if not isinstance(method, MethodType):
         return False
+    if method.__self__ is not (module if conversion is None else conversion.module):
+        if torch.compiler.is_dynamo_compiling() or vars(method.__self__) is not module.__dict__:
+            return False
     cls, function = _own_class(module), method.__func__
-    if name == "forward" and (conversion := module.__dict__.get("_frontgi")):
-        if (
-            function is conversion.forward and conversion.own_forward is None
-        ):  # it calls the class's
-            return True
+    if conversion is not None and function is conversion.forward:
+        return conversion.own_forward is None  # and so it calls the class's
     generated = [vars(base).get(f"_jinja_{name}") for base in cls.__mro__]
     return function is getattr(cls, name) or function in generated
 
 
 def why_not_now() -> str:
     """A whole sentence about the calling thread, since a torch function mode sees every call."""
-    if internals.count_function_modes is None or internals.function_modes is None:
-        return internals.advice()
     for mode in internals.function_modes() if internals.count_function_modes() else ():
         cls = type(mode)
         if (cls.__module__, cls.__name__) not in NEUTRAL_MODES:
@@ -170,7 +169,7 @@ def why_not_module(module: Any, *classes: Any) -> str:
     for hooks in internals.MODULE_HOOKS:
         if getattr(module, hooks, True):
             return "has a hook"
-    if internals.has_global_hooks is None or internals.has_global_hooks():
+    if internals.has_global_hooks():
         return "is watched by a global hook"
     function = _FUNCTIONS_OF.get(cls.__name__)
     if function is not None and replaced_in(F, (function,)):

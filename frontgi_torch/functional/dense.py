@@ -13,7 +13,7 @@ from torch import Tensor
 from frontgi_torch.functional import epilogues, layers
 from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.ops import ACTIVATIONS, Dense, Edges, Norm, cuda
-from frontgi_torch.ops.edges import real_dtype
+from frontgi_torch.ops.edges import FLOATS, real_dtype
 from frontgi_torch.ops.page_pool import pooled
 from frontgi_torch.ops.tracing import is_lowering, is_plain_call
 from frontgi_torch.ops.training_epilogue import Running, training_epilogue
@@ -104,19 +104,23 @@ def _epilogue(x: Tensor, steps: list[Step], offset: Optional[Tensor] = None) -> 
     return layers.reshaped(out, list(x.shape))
 
 
-def _take_dense_layers(steps: list[Step], x: Tensor) -> list[Dense]:
-    """Removes the leading linear layers, each with its fixed batch norm and its ReLU."""
-    found = []
-    while linear := _take(steps, "linear"):
-        dense, norm = Dense(linear.weight, linear.bias), steps[0] if steps else Step("")
-        # Folding takes several small operators, which a native program need not spend.
-        if norm.kind == "fixed_norm" and x.dim() == 2 and not is_lowering():
-            moments: Any = norm[4:6]
-            if all(each is not None and each.shape == linear.weight.shape[:1] for each in moments):
-                steps.pop(0)
-                dense = layers.fold_batch_norm(dense, moments, norm.number, norm.weight, norm.bias)
-        found.append(dense._replace(activation="relu") if _take(steps, "relu") else dense)
-    return found
+def _take_dense_layer(steps: list[Step], x: Tensor) -> Dense:
+    """Removes the leading linear layer, with its fixed batch norm and its ReLU."""
+    linear = _take(steps, "linear")
+    dense, norm = Dense(linear.weight, linear.bias), steps[0] if steps else Step("")
+    # Folding takes several small operators, which a native program need not spend.
+    if norm.kind == "fixed_norm" and x.dim() == 2 and not is_lowering():
+        moments: Any = norm[4:6]
+        if all(each is not None and each.shape == linear.weight.shape[:1] for each in moments):
+            steps.pop(0)
+            dense = layers.fold_batch_norm(dense, moments, norm.number, norm.weight, norm.bias)
+    return dense._replace(activation="relu") if _take(steps, "relu") else dense
+
+
+def _is_being_saved(x: Tensor) -> bool:
+    """An exported or traced program holds our product, whatever its sizes will be."""
+    is_recorded = torch.compiler.is_exporting() or torch.jit.is_tracing()
+    return is_recorded and x.dtype in FLOATS and x.layout == torch.strided and x.dim() >= 2
 
 
 def _takes_bias(steps: list[Step], x: Tensor) -> bool:
@@ -169,16 +173,14 @@ def run(chain: Sequence[Step], x: Tensor) -> Tensor:
     while steps:
         out = None
         if not epilogues.is_ordinary(x):
-            pass
+            if steps[0].kind == "linear" and _is_being_saved(x):
+                out = layers.linear(x, _take_dense_layer(steps, x))
         elif steps[0].kind != "linear":
             out = _before(steps, _epilogue, x, steps)
         elif cuda.is_on_gpu(x) and is_plain_call():
             out = _linear_on_gpu(x, steps)
         elif _multiplies_well(x, steps[0]):
-            end = next((i for i, s in enumerate(steps) if i and s.kind == "linear"), len(steps))
-            head = steps[:end]
-            (dense,) = _take_dense_layers(head, x)
-            steps[:end] = head
+            dense = _take_dense_layer(steps, x)
             out = _before(steps, layers.linear, x, dense)
         x = _by_torch(steps.pop(0), x) if out is None else out
     return x
@@ -213,7 +215,9 @@ def aggregate_into(
         product = layers.gin(x, edges, [Dense(linear.weight)], root_scale, root)
         out = _with_bias(product, linear.bias, steps)
         return run(steps, out)
-    leading = _take_dense_layers(steps, x) if joins else []
+    leading = []
+    while joins and steps and steps[0].kind == "linear":
+        leading.append(_take_dense_layer(steps, x))
     out = _before(steps, layers.gin, x, edges, leading, root_scale, root)
     if not leading:  # under autocast, the peer's scale promotes the sum
         out = layers.promoted(out, root_scale)

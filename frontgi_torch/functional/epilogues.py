@@ -41,9 +41,7 @@ def is_ordinary(x: Any) -> bool:
         return False
     if cuda.is_on_gpu(x):
         return cuda.is_eager_on_gpu(x)
-    return x.is_cpu and not (
-        internals.MISSING or internals.in_transform() or internals.in_forward_mode()
-    )
+    return x.is_cpu and not (internals.in_transform() or internals.in_forward_mode())
 
 
 def is_worth(x: Tensor, work: str, amount: int) -> bool:

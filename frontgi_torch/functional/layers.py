@@ -5,7 +5,7 @@ from typing import Any, List, Optional, Tuple
 import torch
 from torch import Tensor
 
-from frontgi_torch import ops
+from frontgi_torch import internals, ops
 from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
 from frontgi_torch.graph.checks import differs, require_tensors
 from frontgi_torch.graph.shared import shared_norm
@@ -152,7 +152,7 @@ def reshaped(out: Tensor, shape: List[int]) -> Tensor:
     if not torch.jit.is_scripting():
         if not (is_plain_call() or is_lowering()):
             return out.view(shape).clone()
-    return torch.ops.aten._unsafe_view(out, shape)
+    return internals.unsafe_view(out, shape)
 
 
 def gather(x: Tensor, index: Tensor, plus: Optional[Tensor] = None) -> Tensor:

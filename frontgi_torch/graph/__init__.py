@@ -137,8 +137,7 @@ GraphTuple = Tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tenso
 #: Annotates a graph argument in code that is to be scripted, where a Union with Graph itself fails.
 GraphLike = Union[Tensor, GraphTuple]
 
-if internals.register_namedtuple is not None:
-    internals.register_namedtuple(Graph, serialized_type_name="frontgi_torch.Graph")
+internals.register_namedtuple(Graph, serialized_type_name="frontgi_torch.Graph")
 torch.serialization.add_safe_globals([Graph])
 
 

@@ -44,7 +44,7 @@ def _keep(key: Any, owner: Tensor, version: int, parts: list[Tensor]) -> None:
     kept = _kept  # the module may be gone when the owner dies
     kept[key] = _Kept(weakref.ref(owner, lambda _: kept.pop(key, None)), version, parts)
     if len(kept) > MOST_KEPT:
-        kept.pop([*kept][0], None)
+        kept.pop(next(iter(kept)), None)
 
 
 def _converted(owner: Tensor, ids: Tensor, rowptr: Optional[Tensor], *options: Any) -> list[Tensor]:
@@ -75,7 +75,7 @@ def _may_share(ids: Tensor) -> bool:
         is_plain_call()
         and type(ids) is Tensor
         and ids.is_cpu
-        and not (internals.MISSING or internals.in_transform() or internals.count_dispatch_modes())
+        and not (internals.in_transform() or internals.count_dispatch_modes())
     )
 
 

@@ -8,14 +8,9 @@ from typing import Any
 
 import torch
 
-from frontgi_torch.internals import advice
-
 
 def _find(name: str) -> Any:
-    try:
-        return attrgetter(name)(torch)
-    except AttributeError:
-        raise RuntimeError(f"cannot infer, because {advice([f'torch.{name}'])}") from None
+    return attrgetter(name)(torch)
 
 
 def without_memory(cls: type, shape: list[int], strides: list[int], like: torch.Tensor) -> Any:

@@ -38,11 +38,6 @@ def _graph_layers(part: Any) -> list[Any]:
     return conversion_report(part) if isinstance(part, nn.Module) else []
 
 
-def _is_dgls(module: nn.Module) -> bool:
-    cls = type(module)
-    return cls.__module__.startswith(("frontgi_torch.dgl", "dgl.")) and kinds.is_graph_layer(cls)
-
-
 def _parts(model: Any, is_whole: bool = True) -> Iterator[tuple[Any, bool]]:
     """What is called in turn, and whether it takes the graph."""
     model, takes_graph = uncompiled(model), is_whole or bool(_graph_layers(model))
@@ -70,7 +65,7 @@ def call_model(model: Any, graph: Any, edge_weight: Optional[Tensor], x: Tensor)
             x = part(copy.copy(graph).update({"x": x}) if takes_graph else x)
             continue
         specs, kwargs = inspect.signature(part.forward).parameters, {}
-        is_dgl = any(map(_is_dgls, part.modules()))
+        is_dgl = any(kinds.is_dgl_layer(type(module)) for module in part.modules())
         args = [graph, x] if is_dgl and list(specs)[:1] != ["x"] else [x, graph]
         if edge_weight is not None and getattr(part, "supports_edge_weight", True):
             if "edge_weight" in specs:

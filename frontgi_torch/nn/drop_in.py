@@ -32,6 +32,8 @@ class DropIn(Layer, MessagePassing):
     _takes_pairs: ClassVar[bool] = False
     #: Its ``forward`` has these. With any other statistics, it leaves PyG's to call our ``propagate``.
     _reductions: ClassVar[tuple[str, ...]] = tuple(REDUCTIONS.values())
+    #: Whether its message is ``x_j``, or that times a weight. Only then has our ``propagate`` its form.
+    _sends_rows: ClassVar[bool] = False
     _usual_node_dim: ClassVar[int] = -2
     #: Whether backward needs to know where each transposed edge came from, whatever the call.
     _needs_positions: ClassVar[bool] = False
@@ -72,7 +74,7 @@ class DropIn(Layer, MessagePassing):
 
     def _keeps_pygs_forward(self) -> bool:
         """Whether that option is all that keeps our ``forward`` from it."""
-        if not self._lacks_a_forward() or torch.compiler.is_dynamo_compiling():
+        if not (self._sends_rows and self._lacks_a_forward()) or torch.compiler.is_dynamo_compiling():
             return False
         return not (
             self._inherits_a_patch()

@@ -33,6 +33,8 @@ CachedEdges = Tuple[
 
 
 class Normalising(DropIn):
+    _sends_rows = True
+
     _functions: ClassVar[tuple[str, ...]] = ("gcn_norm",)
 
     def _normalised(

@@ -77,7 +77,10 @@ class PNAConv(DropIn, pyg.PNAConv):
 
         def per_node(matrices: Any, bias: OptTensor) -> Tensor:
             if self.divide_input:  # the older ONNX exporter has no block_diag
-                ends = [(at * self.F_in, (self.towers - 1 - at) * self.F_in) for at in range(self.towers)]
+                ends = [
+                    (at * self.F_in, (self.towers - 1 - at) * self.F_in)
+                    for at in range(self.towers)
+                ]
                 matrices = [*map(torch.nn.functional.pad, matrices, ends)]
             return functional.linear(x, Dense(torch.cat(matrices), bias), spare_x=True)
 

@@ -6,9 +6,8 @@ compiled and transformed calls all get the same derivatives.
 """
 
 from collections.abc import Callable, Collection
-from functools import partial
 from itertools import compress
-from typing import Any, NoReturn, Optional
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
@@ -91,8 +90,6 @@ def node(
             like = next(each for each in grads if each is not None)
             return tuple(map(pooled(like, backward, call, out, grad, ctx.needs).get, fields))
 
-    if internals.MISSING:
-        return _refuse_derivatives
     methods = {
         "forward": staticmethod(run_forward),
         "backward": staticmethod(run_backward),
@@ -118,8 +115,6 @@ def kernel(
     split: Callable[[Any], Any],
 ) -> Callable[..., Any]:
     """The kernel of ``op`` for the Autograd key. ``define`` describes the rules."""
-    if internals.MISSING:
-        return partial(_InferenceOnly.apply, op)
     recorded = backward and node(call_of.__name__, call_of, op, backward, unread)
 
     def run(*args: Any) -> Any:
@@ -133,19 +128,3 @@ def kernel(
         return recorded(*call) if recorded and not forward_mode else decompose(call)
 
     return run
-
-
-def _refuse_derivatives(*_: Any) -> NoReturn:
-    raise RuntimeError(f"cannot train, because {internals.advice()}")
-
-
-class _InferenceOnly(torch.autograd.Function):
-    """Needs no private name of torch: inference mode is the public way below autograd."""
-
-    @staticmethod
-    def forward(ctx: Any, op: Any, *args: Any) -> Any:
-        with torch.inference_mode():
-            result = op(*args)
-        return result.clone() if isinstance(result, Tensor) else tuple(map(torch.clone, result))
-
-    backward = jvp = staticmethod(_refuse_derivatives)  # type: ignore[assignment]

@@ -84,7 +84,7 @@ def is_eager_on_gpu(tensor: torch.Tensor) -> bool:
     """Whether the private GPU operators may take it: nothing records or transforms the program."""
     return (
         is_on_gpu(tensor)
-        and not (internals.MISSING or is_compiling() or torch.jit.is_tracing())
+        and not (is_compiling() or torch.jit.is_tracing())
         and type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and not (internals.in_transform() or internals.in_forward_mode())
         and not (internals.count_dispatch_modes() or internals.is_legacy_batched(tensor))

@@ -23,7 +23,7 @@ def draws_on_cpu(x: Tensor) -> bool:
         and x.layout == torch.strided
         and not x.is_nested
         and x.is_contiguous()
-        and not (internals.MISSING or internals.in_transform())
+        and not (internals.in_transform())
     )
 
 

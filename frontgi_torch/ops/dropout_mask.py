@@ -11,6 +11,7 @@ from typing import Optional
 import torch
 from torch import Tensor
 
+from frontgi_torch import internals
 from frontgi_torch.ops.library import REGISTRY, native
 
 _SPARE_BYTES = 4
@@ -58,6 +59,7 @@ def try_to_draw(bits: int, keep: float, generator: torch.Generator) -> Optional[
     return mask
 
 
+@internals.never_compiled
 def _next_mask(bits: int, keep: float) -> Tensor:
     mask = try_to_draw(bits, keep, torch.default_generator)
     return _drawn_by_torch(bits, keep, torch.default_generator) if mask is None else mask

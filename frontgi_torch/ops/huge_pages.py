@@ -14,8 +14,7 @@ FRESH_BYTES = 32 << 20
 def is_eager(tensor: Tensor) -> bool:
     """Whether it is an ordinary tensor, and nothing is tracing or transforming the program."""
     return not (
-        internals.MISSING
-        or is_compiling()
+        is_compiling()
         or torch.jit.is_tracing()
         or type(tensor) is not Tensor
         or internals.in_transform()

@@ -117,8 +117,6 @@ def _run_cast(op: Any, matrices: Collection[str], device: str, call: Any) -> Ten
 
 def _decompose_for_onnx(op: Any, standard: Callable[..., Any]) -> None:
     """One exporter functionalises the program and the other traces it, so eager calls pay nothing."""
-    if internals.FunctionalTensorMode is None or internals.dispatch_key is None:
-        return
     record = torch.library.get_kernel(op, internals.dispatch_key("Tracer"))
 
     def trace(keys: Any, *args: Any) -> Any:

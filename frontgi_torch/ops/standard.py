@@ -23,7 +23,11 @@ def row_lengths(rowptr: Tensor) -> Tensor:
 
 def split_columns(matrix: Tensor, parts: int) -> Tensor:
     """``[rows, parts, columns of a part]``. The older ONNX exporter freezes the rows of ``unflatten``."""
-    return matrix.view(matrix.size(0), parts, matrix.size(1) // parts)
+    width = matrix.size(1) // parts
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
+            parts, width = int(parts), int(width)  # ONNX Runtime cannot infer them without rows
+    return matrix.view(matrix.size(0), parts, width)
 
 
 def diagonal_of(square: Tensor) -> Tensor:

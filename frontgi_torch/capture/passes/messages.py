@@ -222,7 +222,7 @@ def _rewrite_from(graph: fx.Graph, start: fx.Node, gather: _Gather) -> None:
         converted = _graph_of(graph, gather, first, form.edge is not None or form.scale is not None)
         given = (gather.x, converted, form, names, value_of(path[-1]).dtype)
         reduced = insert(graph, forms.reduced, given, [*values.values()])
-        reduced.meta |= {"form": form, "layers": first.node.meta["layers"]}
+        reduced.meta |= {"form": form, "layer": first.node.meta["layer"]}
         taken: set[str] = set()
         for each in scatters:
             out = insert(
