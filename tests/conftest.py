@@ -24,6 +24,7 @@ def pytest_addoption(parser):
         choices=["cpu", "cuda", "emulated"],
         help="run only the tests on this device; `make test-emulated` sets up the last",
     )
+    parser.addoption("--captured", action="store_true", help="capture every case, and not a sample")
     parser.addoption("--share", type=int, default=1, metavar="N", help="run one test in about N")
 
 
@@ -158,3 +159,11 @@ def no_size_is_too_small(monkeypatch):
     )
     monkeypatch.setattr("frontgi_torch.functional.layers.LEAST_PADDED", 1)
     monkeypatch.setattr("frontgi_torch.graph.shared.LEAST_EDGES_WORTH_A_WAIT", 1)
+
+
+@pytest.fixture
+def captures(request):
+    """A capture takes about a second, so each test takes one of its cases, by its own number."""
+    return lambda cases, number: (
+        cases if request.config.option.captured else [cases[number % len(cases)]]
+    )

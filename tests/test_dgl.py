@@ -186,7 +186,7 @@ def test_relu_is_fused(name, scripted):
 def test_a_dgl_trained_layer_converts_scripts_and_loads(name):
     theirs, graph, x = twins(name)[0].eval(), messy_graph(), features(NODES, WIDTH)
     layer = frontgi_torch.convert(copy.deepcopy(theirs))
-    assert type(layer).__module__.startswith("frontgi_torch.dgl")
+    assert type(layer) is type(theirs)
     saved = io.BytesIO()
     torch.jit.save(torch.jit.script(layer), saved)
     expected = results(theirs, (graph, x), [x])

@@ -126,7 +126,7 @@ def test_all_hops_share_one_conversion_and_one_normalisation(name):
     with torch.profiler.profile() as profile:
         case.call(ours, x.requires_grad_(), edge_index, weight).sum().backward()
     counts = {event.key: event.count for event in profile.key_averages()}
-    assert counts["frontgi::build_csr"] == counts["frontgi::transpose_csr"] == 1
+    assert counts["frontgi::_convert_graph"] == 1 and "frontgi::transpose_csr" not in counts
     assert counts.get("frontgi::gcn_norm", 1) <= 2  # the second is its autograd kernel's
 
 

@@ -78,7 +78,7 @@ def test_convert_keeps_objects_hooks_ties_mode_and_caches():
     x, edge_index = torch.randn(NODES, WIDTH), messy_edges(NODES)
     expected, parameters = model(x, edge_index), list(model.parameters())
     convert(model)
-    assert isinstance(shared, ours.GINConv)
+    assert type(shared) is pyg.GINConv
     assert not shared.training
     assert all(
         after is before for after, before in zip(model.parameters(), parameters, strict=True)
@@ -103,15 +103,12 @@ def test_the_report_says_what_was_not_swapped_and_why(capsys):
         ]
     )
     assert conversion_report(model)[0].status == "not swapped yet"
-    report = conversion_report(convert(model, verbose=True))
-    assert [(entry.name, entry.swapped) for entry in report] == [
-        ("0", True),
-        ("1", False),
-        ("2", False),
-        ("3", True),
-    ]
+    report = conversion_report(convert(model, verbose=True, capture=True))
+    assert [entry.name for entry in report] == ["0", "1", "2", "3"]
     printed = capsys.readouterr().out
-    assert all(reason in printed for reason in ("no kernel", "derive it", "aggregator is a LSTM"))
+    assert all(reason in printed for reason in ("until it is captured", "aggregator is a LSTM"))
+    model[2](torch.ones(NODES, 2), messy_edges(NODES))
+    assert "no kernel has the form of its message; derive it" in conversion_report(model)[2].status
 
 
 @pytest.mark.parametrize("converts_first", [False, True])

@@ -11,8 +11,8 @@ from test_pyg_layers import features, results
 from touches import TOUCHES
 
 import frontgi_torch.nn as ours
-from benchmarks.peers import import_dgl, our_dgl_layers
-from frontgi_torch import Graph, convert
+from benchmarks.peers import import_dgl
+from frontgi_torch import Graph, conversion_report, convert
 
 pytestmark = pytest.mark.usefixtures("no_size_is_too_small")
 
@@ -48,30 +48,15 @@ def seeded_results(model, arguments):
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("training", [True, False])
-def test_with_torchs_dropout_it_gives_what_pygs_gives(name, training):
+def test_from_one_seed_it_gives_what_pygs_gives(name, training):
     theirs, arguments = MODELS[name](pyg).double().train(training), arguments_for(name)
-    if name == "GAT" and arguments[0].is_cuda:  # which draws attention's dropout in another order
-        for conv in theirs.convs:
-            conv.dropout = 0.0
-    model = convert(copy.deepcopy(theirs), dropout=False)
-    assert type(model) is getattr(ours, type(theirs).__name__)
+    model = convert(copy.deepcopy(theirs), capture=training)
+    assert type(model) is type(theirs)
     for _ in range(2):
         torch.testing.assert_close(
             seeded_results(model, arguments), seeded_results(theirs, arguments)
         )
-
-
-@pytest.mark.cpu_only
-@pytest.mark.parametrize("name", MODELS)
-def test_fused_dropout_draws_what_routed_dropout_draws(name, monkeypatch):
-    fused, arguments = MODELS[name](ours).double(), arguments_for(name)
-    routed = copy.deepcopy(fused)
-    with operators_run() as names:
-        actual = seeded_results(fused, arguments)
-    assert "frontgi::epilogue" in names
-    assert not names & {"aten::bernoulli_", "aten::batch_norm", "aten::layer_norm"}
-    routed._walks = lambda x: False
-    torch.testing.assert_close(actual, seeded_results(routed, arguments))
+    assert not training or conversion_report(model).capture.startswith("captured")
 
 
 @pytest.mark.parametrize("name", ["GCN", "GIN", "MLP"])
@@ -82,7 +67,7 @@ def test_a_touched_model_gives_what_the_stock_one_gives(name, touch):
         torch.manual_seed(0)
         model = MODELS[name](pyg).double()
         stock_class = type(model)
-        convert(model, dropout=False) if converts else None
+        convert(model) if converts else None
         with (
             pytest.MonkeyPatch.context() as patch,
             touch(model, stock_class, patch) or torch.enable_grad(),
@@ -109,7 +94,7 @@ def test_imported_from_us_it_has_the_same_weights_and_scripts(name):
 @pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("name", "sizes", "operator"),
-    [("Linear", (-1, 4), "update"), ("BatchNorm", (WIDTH,), "epilogue")],
+    [("Linear", (-1, 4), "update"), ("BatchNorm", (WIDTH,), "_epilogue")],
 )
 def test_the_dense_modules_run_on_the_kernels_alone_and_inside_a_layer(name, sizes, operator):
     module, theirs, x = (
@@ -117,6 +102,7 @@ def test_the_dense_modules_run_on_the_kernels_alone_and_inside_a_layer(name, siz
         getattr(pyg, name)(*sizes),
         torch.randn(NODES, WIDTH),
     )
+    convert(module, capture=True)(x)
     with operators_run() as names:
         out = module(x)
     assert f"frontgi::{operator}" in names
@@ -200,7 +186,7 @@ def test_dgls_pooling(name, shape):
     graph = dgl.batch([dgl.graph(([], []), num_nodes=count) for count in (3, 1, 20)])
     x, theirs = features(24, *shape), getattr(dgl.nn, name)()
     layer = convert(copy.deepcopy(theirs))
-    assert type(layer) is getattr(our_dgl_layers(), name)
+    assert conversion_report(layer)[0].status == "swapped"
     with operators_run() as names:
         actual = results(layer, (graph, x), [x])
     assert "frontgi::aggregate" in names

@@ -16,6 +16,7 @@ from support import operators_run, public_operators
 from test_shipping import EveryLayer
 
 from benchmarks.peers import import_dgl
+from frontgi_torch import conversion_report, convert
 from frontgi_torch.ops import library
 
 pytestmark = pytest.mark.cpu_only
@@ -96,9 +97,13 @@ def of_both_peers(name):
 def test_pickled_converted_models_run_on_the_kernels_as_they_did():
     inputs, models, outcomes = unpickled("pickled.pt")
     for model, expected in zip(models, outcomes, strict=True):
+        torch.testing.assert_close(stored_format_2.outcome(model, inputs), expected)
+        assert conversion_report(model).capture == "not captured yet"
+        convert(model, capture=True)
         with operators_run() as names:
             torch.testing.assert_close(stored_format_2.outcome(model, inputs), expected)
         assert any(name.startswith("frontgi::") for name in names)
+        convert(model, capture=False)
         stored_format_2.outcome(model.train(), inputs)
 
 

@@ -271,7 +271,7 @@ def test_autocast_gives_the_stock_dtype_and_its_precision(case, dtype, device):
 def test_a_converted_layer_is_still_the_stock_class_and_runs_on_the_kernels(case):
     layer, (x, edge_index, weight) = case.build(case.libraries()[0]), inputs()
     stock_class = type(layer)
-    assert isinstance(convert(layer), stock_class)
+    assert type(convert(layer)) is stock_class
     with operators_run() as names:
         case.call(layer, x, case.graph(edge_index), weight)
     assert names & {
@@ -371,8 +371,8 @@ def test_a_layer_that_was_explained_before_its_conversion_runs_on_the_kernels(la
     layer.explain = True
     layer.explain = False
     with operators_run() as names:
-        convert(layer)(*inputs(dtype=torch.float32)[:2])
-    assert "frontgi::build_csr" in names or "frontgi::_convert_graph" in names
+        convert(layer, capture=True)(*inputs(dtype=torch.float32)[:2])
+    assert "frontgi::_convert_graph" in names
     assert conversion_report(layer)[0].status == "swapped"
 
 

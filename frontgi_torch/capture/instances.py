@@ -6,6 +6,7 @@ TorchScript would otherwise go wrong. Python and torch look each of them up on t
 
 import copy
 import functools
+import traceback
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple, Optional
 from weakref import WeakKeyDictionary
@@ -17,6 +18,7 @@ from frontgi_torch import internals
 from frontgi_torch.capture import eager_dropout, kinds, reading
 from frontgi_torch.capture.guard import Guard
 from frontgi_torch.drop_ins import gate
+from frontgi_torch.graph import ADVICE, Graph
 from frontgi_torch.graph.any_form import is_dgl_graph
 
 
@@ -32,6 +34,22 @@ def _sharing(cls: type, state: dict[str, Any]) -> Any:
     return made
 
 
+def _blame_a_graph(error: Exception) -> None:
+    """PyG's own layers take a Graph for a tensor, and then fail in many ways."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    names = next((f.f_locals for f in reversed(frames) if f.f_code.co_name == "forward"), {})
+    cls = type(names.get("self"))
+    is_peers = any(base.startswith(("torch_geometric.", "dgl.")) for base in gate.known_names(cls))
+    has_graph = any(isinstance(value, Graph) for value in names.values())
+    if (
+        is_peers
+        and has_graph
+        and not hasattr(cls, "_peer")
+        and "was given a Graph" not in str(error)
+    ):
+        raise TypeError(f"{cls.__name__} was given a Graph. {ADVICE}") from error
+
+
 def _has_dgl_graph(args: Any, kwargs: Any) -> bool:
     return any([is_dgl_graph(each) for each in (*args, *kwargs.values())])
 
@@ -45,7 +63,11 @@ def _uncompiled(conversion: Any, args: Any, kwargs: Any) -> Any:
 def _forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     conversion = self._frontgi
     if not torch.compiler.is_dynamo_compiling():
-        return conversion.guard.call(conversion, args, kwargs)
+        try:
+            return conversion.guard.call(conversion, args, kwargs)
+        except Exception as error:
+            _blame_a_graph(error)
+            raise
     if conversion.is_dgls and not reading.is_ours() and _has_dgl_graph(args, kwargs):
         return _uncompiled(conversion, args, kwargs)
     reading.enter(self)

@@ -74,7 +74,10 @@ class DropIn(Layer, MessagePassing):
 
     def _keeps_pygs_forward(self) -> bool:
         """Whether that option is all that keeps our ``forward`` from it."""
-        if not (self._sends_rows and self._lacks_a_forward()) or torch.compiler.is_dynamo_compiling():
+        if (
+            not (self._sends_rows and self._lacks_a_forward())
+            or torch.compiler.is_dynamo_compiling()
+        ):
             return False
         return not (
             self._inherits_a_patch()

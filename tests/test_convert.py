@@ -1,192 +1,31 @@
-"""What ``convert`` does to the model's own forward, and what it must leave alone."""
+"""What ``convert`` must leave alone, and how a converted model's layers share a graph."""
 
 import copy
-import gc
 import io
 import pickle
-import threading
-import weakref
 
 import pytest
 import torch
 import torch.nn.functional as F
 import torch_geometric.nn as pyg
+from small_models import NODES, WIDTH, Calling, Net, capture_of, inputs, outcome
 from support import assert_near, messy_edges, operators_run
-from torch import Tensor, nn
-from torch.overrides import BaseTorchFunctionMode, _get_current_function_mode_stack
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch import nn
 from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 from torch_geometric import EdgeIndex
 from torch_geometric.utils import to_torch_csr_tensor
 
-from frontgi_torch import Graph, convert, functional
+from frontgi_torch import Graph, convert
+from frontgi_torch.graph import shared
 
 pytestmark = [pytest.mark.cpu_only, pytest.mark.usefixtures("no_size_is_too_small")]
 
-NODES, WIDTH = 70, 8
 
-
-class Calling(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *arguments):
-        return self.function(*arguments)
-
-
-class Net(nn.Module):
-    scale: float
-
-    def __init__(self, p: float = 0.5):
-        super().__init__()
-        self.first, self.second = pyg.GCNConv(WIDTH, WIDTH), pyg.SAGEConv(WIDTH, 3)
-        self.norm, self.p, self.scale = nn.BatchNorm1d(WIDTH), p, 2.0
-
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        h = self.norm(self.first(x, edge_index)).relu() + x
-        return self.scale * self.second(F.dropout(h, self.p, self.training), edge_index)
-
-
-def inputs():
-    return torch.randn(NODES, WIDTH, requires_grad=True), messy_edges(NODES)
-
-
-def outcome(model, x, *rest):
-    torch.manual_seed(1)
-    model.zero_grad()
-    x = x.detach().requires_grad_()
-    out = model(x, *rest)
-    out.square().sum().backward()
-    return out, x.grad, [parameter.grad for parameter in model.parameters()]
-
-
-class Counting(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.names = []
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        self.names.append(op.overloadpacket.__name__)
-        return op(*args, **(kwargs or {}))
-
-
-WEIGHT, BIAS = torch.randn(WIDTH, WIDTH, device="cpu"), torch.randn(WIDTH, device="cpu")
-ROUTED = {
-    "F.relu": F.relu,
-    "torch.relu": lambda x: torch.relu(input=x),
-    "Tensor.relu": lambda x: x.relu(),
-    "leaky_relu": lambda x: F.leaky_relu(x, 0.2),
-    "elu": nn.ELU(0.7),
-    "gelu": F.gelu,
-    "gelu_tanh": nn.GELU("tanh"),
-    "silu": F.silu,
-    "batch_norm": lambda x: F.batch_norm(x, None, None, BIAS, BIAS, True),
-    "fixed_norm": lambda x: F.batch_norm(x, BIAS, BIAS.abs()),
-    "layer_norm": lambda x: F.layer_norm(x.view(2, -1, WIDTH), [WIDTH], BIAS),
-    "linear": lambda x: F.linear(x, WEIGHT, bias=BIAS),
-    "residual": lambda x: x + x.sin(),
-}
-LEFT_TO_TORCH = {
-    "in place": lambda x: (F.relu(h := x * 1, inplace=True), h)[1],
-    "another layout": lambda x: F.relu(x.T).T.view(-1),
-    "integers": lambda x: x * x.long().relu(),
-    "a broadcast": lambda x: x + BIAS,
-    "a scaled sum": lambda x: torch.add(x, x, alpha=2),
-    "promotion": lambda x: x + x.double(),
-    "a norm over two axes": lambda x: F.layer_norm(x, x.shape),
-    "a norm of sequences": lambda x: F.batch_norm(x[None], None, None, training=True),
-    "a vector for a weight": lambda x: F.linear(x, BIAS),
-    "a bias that broadcasts": lambda x: F.linear(x, WEIGHT, BIAS[:1]),
-    "sparse features": lambda x: x.to_sparse().relu().to_dense(),
-    "no dropout": lambda x: F.dropout(x, 0.5, training=False) + F.dropout(x, 0.0)[0],
-}
-
-
-@pytest.mark.parametrize("name", ROUTED | LEFT_TO_TORCH)
-def test_a_function_gives_what_torch_gives(name):
-    model, x = Calling((ROUTED | LEFT_TO_TORCH)[name]), inputs()[0]
-    expected = outcome(model, x)
-    with operators_run() as names:
-        actual = outcome(convert(model), x)
-    assert any(name.startswith("frontgi::") for name in names) == (name in ROUTED)
-    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.parametrize("momentum", [0.1, None])
-@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
-def test_a_batch_norm_keeps_torchs_statistics_and_may_be_called_twice(momentum, dtype):
-    norm = nn.BatchNorm1d(WIDTH, momentum=momentum).to(dtype)
-    stock = Calling(nn.Sequential(norm, nn.Tanh(), norm))
-    model, x = convert(copy.deepcopy(stock)), inputs()[0].to(dtype)
-    outcome(model, x), outcome(stock, x)
-    for ours, theirs in zip(model.buffers(), stock.buffers(), strict=True):
-        torch.testing.assert_close(ours, theirs, atol=1e-2 * (dtype.itemsize == 2) + 1e-9, rtol=0)
-
-
-def test_torchs_errors_stay():
-    for function, x, error in [
-        (nn.BatchNorm1d(WIDTH), torch.ones(1, WIDTH), ValueError),
-        (nn.LayerNorm(3), torch.ones(NODES, WIDTH), RuntimeError),
-        (nn.Linear(WIDTH, 3), torch.ones(NODES, WIDTH).double(), RuntimeError),
-        (lambda x: F.dropout(x, 2.0), torch.ones(3), ValueError),
-    ]:
-        with pytest.raises(error):
-            convert(Calling(function))(x)
-
-
-@pytest.mark.parametrize(
-    "dropout",
-    [
-        F.dropout,
-        nn.Dropout(),
-        lambda x: torch.dropout(x, 0.5, True),
-        lambda x: (F.dropout(h := x * 1, inplace=True), h)[1],
-    ],
-)
-def test_dropout_is_ours_unless_torchs_is_asked_for(dropout):
-    model, x = Calling(dropout), inputs()[0]
-    theirs, ours = outcome(model, x), outcome(Calling(functional.dropout), x)
-    for wanted, expected in [(True, ours), (False, theirs), (True, ours)]:
-        torch.testing.assert_close(outcome(convert(model, dropout=wanted), x), expected)
-
-
-def test_nothing_changes_outside_the_call_nor_in_another_thread():
-    x, names = inputs()[0], []
-
-    def elsewhere():
-        with Counting() as counting:
-            F.dropout(x)
-        names.extend(counting.names)
-
-    def forward(error):
-        thread = threading.Thread(target=elsewhere)
-        thread.start()
-        thread.join()
-        raise error
-
-    for error in (ValueError, KeyboardInterrupt):
-        with pytest.raises(error):
-            convert(Calling(forward))(error)
-        assert _get_current_function_mode_stack() == []
-        elsewhere()
-    assert "bernoulli_" in names
-    assert "epilogue" not in names
-    assert "__call__" not in vars(Calling)
-
-
-def test_a_patched_function_or_a_mode_runs_once_as_before(monkeypatch):
-    model, x = convert(Calling(lambda x: F.softmax(F.relu(x), 1))), inputs()[0]
-    with BaseTorchFunctionMode(), operators_run() as names:
-        expected = model(x)
-    assert "frontgi::epilogue" not in names
-    monkeypatch.setattr(F, "softmax", lambda *a, real=F.softmax, **k: real(*a, **k) + 1)
-    torch.testing.assert_close(model(x), expected + 1)
-
-
-def test_a_converted_model_is_its_own_class_and_survives_copying():
-    model, arguments = convert(Net()), inputs()
-    assert isinstance(model, Net)
+@pytest.mark.parametrize("capture", [False, True])
+def test_no_class_changes_and_a_converted_model_survives_copying(capture):
+    model, arguments = convert(Net(), capture=capture), inputs()
+    assert [*map(type, model.modules())] == [*map(type, Net().modules())]
+    outcome(model, *arguments)
     assert repr(model) == repr(Net())
     saved = io.BytesIO()
     torch.save(model, saved)
@@ -196,18 +35,7 @@ def test_a_converted_model_is_its_own_class_and_survives_copying():
     for twin in twins:
         assert type(twin) is type(model)
         assert torch.equal(outcome(twin, *arguments)[0], expected)
-    assert not pickle.loads(pickle.dumps(convert(model, dropout=False)))._frontgi_dropout
-
-
-def test_a_call_keeps_nothing_alive():
-    model, (x, edge_index) = convert(Net()), inputs()
-    gc.disable()
-    try:
-        references = [weakref.ref(part) for part in (model, edge_index, model(x, edge_index))]
-        del model, edge_index
-        assert [reference() for reference in references] == [None] * 3
-    finally:
-        gc.enable()
+        assert capture_of(twin) == capture_of(model)
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
@@ -337,13 +165,20 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_layers_and_their_backward_share_one_conversion(form):
+def test_the_layers_and_their_backward_share_one_conversion_in_every_step(form, monkeypatch):
     model, (x, edge_index) = convert(Net()), inputs()
     graph = FORMS[form](edge_index)
-    with Counting() as counting:
-        outcome(model, x, graph)
-    assert counting.names.count("build_csr") == (form not in ("adj_t", "Graph"))
-    assert counting.names.count("transpose_csr") == 1
+    made, convert_graph = [], shared._convert
+
+    def counted(*arguments):
+        made.append(convert_graph(*arguments))
+        return made[-1]
+
+    monkeypatch.setattr(shared, "_convert", counted)
+    with operators_run() as names:
+        outcome(model, x, graph), outcome(model, x, graph)
+    assert len({parts[4].data_ptr() for parts in made}) == 1
+    assert not names & {"frontgi::build_csr", "frontgi::transpose_csr"}
 
 
 EDITS = {
@@ -406,21 +241,15 @@ class ToBeTraced(nn.Module):
         return self.dropout(self.conv(x, edge_index))
 
 
-@pytest.mark.cpu_only
-@pytest.mark.parametrize("dropout", [True, False])
-def test_an_fx_module_survives_copying_and_recompiling(dropout):
+@pytest.mark.parametrize("capture", [True, False])
+def test_an_fx_module_survives_copying_and_recompiling(capture):
     relation = ("a", "to", "a")
-    stock = pyg.to_hetero(ToBeTraced(), (["a"], [relation]))
+    stock = pyg.to_hetero(ToBeTraced(), (["a"], [relation])).eval()
     inputs = {"a": torch.randn(50, 4)}, {relation: messy_edges(50)}
-    model = convert(convert(copy.deepcopy(stock), dropout=not dropout), dropout=dropout)
+    model = convert(convert(copy.deepcopy(stock)), capture=capture)
     recompiled = copy.deepcopy(model)
     recompiled.recompile()
-    reloaded = convert(pickle.loads(pickle.dumps(model)), dropout=dropout)
-    for each in (model, copy.deepcopy(model), recompiled, reloaded):
+    for each in (model, copy.deepcopy(model), recompiled, pickle.loads(pickle.dumps(model))):
         with operators_run() as names:
-            each(*inputs)
-        assert ("frontgi::epilogue" in names) == dropout
-        torch.testing.assert_close(copy.deepcopy(each).eval()(*inputs), stock.eval()(*inputs))
-    with operators_run() as names:
-        stock.train()(*inputs)
-    assert "frontgi::epilogue" not in names
+            torch.testing.assert_close(each(*inputs), stock(*inputs))
+        assert "frontgi::aggregate_update" in names
