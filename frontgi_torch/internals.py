@@ -34,6 +34,7 @@ _FAKE = _private("torch._C:_TorchDispatchModeKey.FAKE")
 is_symbolic_tracing = _private("torch.fx._symbolic_trace:is_fx_symbolic_tracing")
 frame_callback = _private("torch._C:_dynamo.eval_frame.get_eval_frame_callback")
 without_autocast = _private("torch._C:_DisableAutocast")
+map_only = _private("torch.utils._pytree:tree_map_only")
 leaves_of = _private("torch.utils._pytree:tree_leaves")
 
 # For keeping Dynamo out of a function.

@@ -15,6 +15,9 @@ from frontgi_torch import convert
 
 pytestmark = [pytest.mark.cpu_only, pytest.mark.usefixtures("reference_search")]
 
+# They choose their operators by the data, and are faster so.
+NEVER_CAPTURED = ["rgcn", "rgcn blocks", "dgl rgcn", "edge collapsed"]
+
 # These have every kind of part that a touch changes.
 RICH = ["gin mlp", "gcn", "gin", "gat edges", "sage projected", "gine projected", "edge"]
 
@@ -52,9 +55,6 @@ def test_a_touch_after_the_capture(name, captures):
 def test_each_drop_in(case):
     capture = assert_captured_like_stock(case, TOUCHES["nothing"], False)
     assert capture.startswith("captured") or case in map(CASES.get, NEVER_CAPTURED), capture
-
-
-NEVER_CAPTURED = []
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import importlib.util
 import itertools
 import pickle
 import random
+import sys
 import textwrap
 
 import pytest
@@ -70,9 +71,8 @@ def written(folder, body, **options):
     (path := folder / f"{name}.py").write_text(source)
     spec = importlib.util.spec_from_file_location(name, path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    with pytest.MonkeyPatch.context() as patch:  # PyG looks the module up
-        patch.setitem(importlib.sys.modules, name, module)
-        return getattr(module, name)(**options).double()
+    sys.modules[name] = module  # PyG and Dynamo look it up
+    return getattr(module, name)(**options).double()
 
 
 def captured(stock):
@@ -250,6 +250,22 @@ def test_a_converted_layer_can_still_be_used_as_before(use):
     with operators_run() as ran:
         torch.testing.assert_close(model(*arguments), stock(*arguments))
     assert ("frontgi::aggregate" in ran) == (use in ("pickle", "deepcopy", "export"))
+
+
+class BySize(Tutorial):
+    def forward(self, x, edge_index):
+        out = super().forward(x, edge_index)
+        return {"out": out if x.size(0) < 30 else -out, "x": x, "none": None}
+
+
+def test_an_exported_layer_serves_other_sizes_and_keeps_its_assumptions():
+    stock, sizes = BySize(), ({0: torch.export.Dim.AUTO}, {1: torch.export.Dim.AUTO})
+    arguments = [(torch.randn(nodes, 5), messy_edges(nodes)) for nodes in (NODES, 9, 40)]
+    program = torch.export.export(convert(copy.deepcopy(stock)), arguments[0], dynamic_shapes=sizes)
+    assert "frontgi.aggregate" in str(program.graph)
+    torch.testing.assert_close(program.module()(*arguments[1]), stock(*arguments[1]))
+    with pytest.raises((AssertionError, RuntimeError), match=r"29|30"):
+        program.module()(*arguments[2])
 
 
 def test_infer_autocast_and_an_edge_index():

@@ -56,7 +56,8 @@ def test_from_one_seed_it_gives_what_pygs_gives(name, training):
         torch.testing.assert_close(
             seeded_results(model, arguments), seeded_results(theirs, arguments)
         )
-    assert not training or conversion_report(model).capture.startswith("captured")
+    # Without a momentum, torch's batch norm computes one from a tensor.
+    assert conversion_report(model).capture.startswith("captured") == (training and name != "GIN")
 
 
 @pytest.mark.parametrize("name", ["GCN", "GIN", "MLP"])

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from frontgi_torch import internals
+from frontgi_torch.capture import aside
 from frontgi_torch.capture.program import Program, ProgramError
-from frontgi_torch.capture.reading import MISS, Reader, Refusal, read_aside
+from frontgi_torch.capture.reading import MISS, Reader, Refusal
 from frontgi_torch.drop_ins import gate
 from frontgi_torch.ops.tracing import is_plain_call
 
@@ -43,7 +44,8 @@ _thread = _Thread()
 
 
 def _why_eager_now() -> str:
-    if not is_plain_call() or internals.is_symbolic_tracing() or internals.frame_callback():
+    is_traced = torch.jit.is_tracing() or internals.is_symbolic_tracing()
+    if is_traced or torch.compiler.is_compiling() or internals.frame_callback():
         return "something else is tracing or compiling it"
     if internals.in_transform() or internals.in_forward_mode():
         return "it is under a transform, or in forward mode"
@@ -97,8 +99,8 @@ class Guard:
         if conversion.drop_in is None and conversion.is_graph_layer and not conversion.is_own_layer:
             conversion.find_drop_in()  # it has been copied with its dictionary
         self.last = self.was_rewritten = None
-        if conversion.is_own_layer and any(hasattr(each, "recording") for each in args):
-            return read_aside(conversion, args, kwargs)
+        if conversion.is_own_layer and aside.is_recorded(args):
+            return aside.call(conversion, args, kwargs)
         if _thread.savings is not None:
             out = conversion.eagerly(args, kwargs)
             if conversion.is_graph_layer and is_plain_call():
@@ -116,13 +118,18 @@ class Guard:
             failure = error
         else:
             return self._waiting(conversion, args, kwargs) if result is MISS else result
-        self.last, self.why_eager = None, "its program raised an error"
-        return failure.repeat(conversion.module, lambda: self._waiting(conversion, args, kwargs))
+        self.last, self.why_eager = None, "its last call raised an error"
+        result = failure.repeat(conversion.module, lambda: self._waiting(conversion, args, kwargs))
+        self.reader, self.why_eager = None, ""
+        self.why_never = f"its program refuses what its Python takes: {failure}"
+        return result
 
     def _by_program(self, conversion: Any, args: Any, kwargs: Any) -> Any:
-        if self.reader is not None and self.reader.watch.has_changed():
-            self.reader = None
         is_due = not self.why_never and (conversion.options.capture or self._has_repaid(conversion))
+        if self.reader is not None and self.reader.watch.has_changed():
+            if not is_due:
+                return MISS
+            self.reader = None
         if self.reader is None and not is_due:
             return MISS
         structure = sys.modules.get("frontgi_torch.dgl.structure")

@@ -96,9 +96,17 @@ def share_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
     return _find("torch._C:_is_alias_of")(first, second)
 
 
-def keeps_graph() -> bool:
-    """Within backward: whether it may be run again."""
-    return _find("torch._C:_autograd._get_current_graph_task_keep_graph")()
+#: Within backward: whether it may be run again.
+keeps_graph = _find("torch._C:_autograd._get_current_graph_task_keep_graph")
+
+#: Whether TorchScript's interpreter optimises, in this thread.
+optimises = _find("torch._C:_get_graph_executor_optimize")
+set_optimises = _find("torch._C:_set_graph_executor_optimize")
+
+
+def guards_hold(symbols: Any, sizes: Any) -> bool:
+    """Whether what a graph assumes of its ``symbols`` is true of ``sizes``, which may be symbolic too."""
+    return bool(symbols[0].node.shape_env.evaluate_guards_for_args(symbols, sizes))
 
 
 def hint(size: Any) -> int:

@@ -88,13 +88,9 @@ def _without_conversions(graph: fx.Graph) -> tuple[fx.Graph, fx.Graph]:
     passed = _taken_from([*inputs, *first], [*rest, end])
     conversions = _part(first, inputs, passed)
     for node in conversions.find_nodes(op="call_function", target=operator.getitem):
-        node.target = _field
+        with conversions.inserting_before(node):  # a Graph's own indexing looks at who is calling
+            node.update_arg(0, conversions.call_function(tuple, node.args[:1]))
     return conversions, _part(rest, passed, end.args[0])
-
-
-def _field(fields: tuple[Any, ...], index: Any) -> Any:
-    """A Graph's own indexing looks at who is calling."""
-    return tuple.__getitem__(fields, index)
 
 
 def _are_sizes(value: Any) -> bool:

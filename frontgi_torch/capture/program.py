@@ -35,7 +35,8 @@ class _Draws:
 class ProgramError(Exception):
     """An operator has raised, perhaps in other words or with another type than in an eager call."""
 
-    def __init__(self, draws: _Draws) -> None:
+    def __init__(self, error: Exception, draws: _Draws) -> None:
+        super().__init__(str(error).strip().rpartition("\n")[2])
         self.draws = draws
 
     def repeat(self, module: nn.Module, eagerly: Callable[[], Any]) -> Any:
@@ -99,11 +100,11 @@ class Program:
             elif lowered.backward is None:
                 outputs = lowered.run(lowered.forward, lowered.prepare(*inputs))
             else:
-                outputs = _Node.apply(self, lowered, draws, *lowered.prepare(*inputs))
+                outputs = _apply(self, lowered, draws, *lowered.prepare(*inputs))
         except Exception as error:
             if not self._can_repeat:
                 raise
-            raise ProgramError(draws) from error
+            raise ProgramError(error, draws) from error
         for reference, is_rewritten in self._own_layers:
             if (layer := reference()) is not None:
                 layer._frontgi.guard.was_rewritten = is_rewritten
@@ -142,6 +143,10 @@ class _Node(torch.autograd.Function):
         if not internals.keeps_graph():
             ctx.call = None
         return None, None, None, *found
+
+
+# The method of Function looks at each input for the sake of transforms, under which no program runs.
+_apply = super(torch.autograd.Function, _Node).apply  # type: ignore[misc]
 
 
 def _is_first_derivative(grad: Tensor) -> bool:

@@ -1,7 +1,7 @@
 """Drops those of Dynamo's guards that cannot fail, which are over half of them.
 
-Dynamo guards all that our own Python reads. But our constants stay as they are, and the ``Reader``
-watches each class once, where Dynamo would check it again for every instance.
+Dynamo guards all that our own Python reads. But our constants stay as they are, and ``watch``
+looks at each class once, where Dynamo would check it again for every instance.
 """
 
 from types import CodeType, FunctionType, ModuleType
@@ -20,7 +20,7 @@ def _comes_from(value: Any, packages: tuple[str, ...]) -> bool:
     )
 
 
-def _can_fail(guard: Any) -> bool:
+def can_fail(guard: Any) -> bool:
     name, value = guard.name, guard.value
     if guard.guard_type == "DUPLICATE_INPUT" and isinstance(value, (ModuleType, type)):
         return False
@@ -31,7 +31,3 @@ def _can_fail(guard: Any) -> bool:
     if name.startswith("type(") and frames and "/frontgi_torch/" in frames[-1].filename:
         return not _comes_from(value, gate.MAKERS)
     return True
-
-
-def keep(guards: list[Any]) -> list[bool]:
-    return [*map(_can_fail, guards)]

@@ -10,7 +10,6 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from types import FunctionType
 from typing import Any, Optional
 
@@ -19,7 +18,7 @@ from torch import Tensor, fx, nn
 
 from frontgi_torch.capture import internals, passes, pruning
 from frontgi_torch.capture.program import Program
-from frontgi_torch.capture.watch import Watch, patch_within
+from frontgi_torch.capture.watch import Watch, patch_within, patched_method, pygs_hooks
 from frontgi_torch.drop_ins import notes
 from frontgi_torch.functional import attention, dense, hops, layers, messaging
 from frontgi_torch.graph import shared
@@ -40,7 +39,12 @@ MOST_NODES = 1500
 MISS = object()
 
 # Where these ask whether they are being compiled, both answers give the same values.
-_MAY_ASK_IF_COMPILING = ("torch_geometric", "frontgi_torch", "torch/nn/modules/module.py")
+_MAY_ASK_IF_COMPILING = (
+    "torch_geometric",
+    "frontgi_torch",
+    "nn/modules/module.py",
+    "nn/functional.py",
+)
 
 
 class Refusal(Exception):
@@ -57,6 +61,8 @@ class _Reading(threading.local):
     refusal: Optional[Refusal] = None
     #: The converted modules whose calls it has read.
     met: list[nn.Module]
+    #: All the modules that it has looked at.
+    seen: list[nn.Module]
 
 
 _reading = _Reading()
@@ -121,8 +127,15 @@ def _require_faithful(graph: fx.Graph) -> None:
     """Refuses what Dynamo would run in another way than Python does."""
     for code in internals.code_read():
         asks = {"is_compiling", "is_dynamo_compiling"} & {*code.co_names}
-        if asks and not any(home in code.co_filename for home in _MAY_ASK_IF_COMPILING):
+        is_generated = {"_propagate_forward_hooks", "_edge_update_forward_hooks"} & {*code.co_names}
+        if (
+            asks
+            and not is_generated
+            and not any(home in code.co_filename for home in _MAY_ASK_IF_COMPILING)
+        ):
             _refuse(f"its {code.co_name} asks whether it is being compiled")
+    if name := patched_method():
+        _refuse(f"Tensor.{name} is replaced", lasts=False)
     for node in graph.nodes:
         if node.op in ("get_attr", "call_module") or "higher_order" in str(
             getattr(node.target, "__module__", "")
@@ -148,6 +161,15 @@ def _backend(module: fx.GraphModule, inputs: Any) -> Any:
     return program
 
 
+def _keep(guards: list[Any]) -> list[bool]:
+    _reading.seen += {
+        id(g.value): g.value for g in guards if isinstance(g.value, nn.Module)
+    }.values()
+    if any(hooks for module in _reading.seen for hooks in pygs_hooks(module)):
+        _refuse("one of its layers has a hook on its messages", lasts=False)
+    return [*map(pruning.can_fail, guards)]
+
+
 def _first_line(error: BaseException) -> str:
     lines = str(getattr(error, "inner_exception", error)).strip().splitlines()
     frames = getattr(error, "real_stack", None)
@@ -159,9 +181,12 @@ def _is_another_thread(record: logging.LogRecord) -> bool:
     return not hasattr(_reading, "met")
 
 
-def _read(entry: Any, finish: Any, has_begun: Callable[[], bool], *call: Any) -> Any:
+def read(
+    entry: Any, finish: Any, has_begun: Callable[[], bool], seen: list[nn.Module], *call: Any
+) -> Any:
     """Compiles the call and runs it. Any error before it ``has_begun`` to run is a refusal."""
     _reading.finish, _reading.refusal, _reading.met = finish, None, []
+    _reading.seen = seen
     # Torch logs the error of an operator that it tries, which the eager call will then raise.
     noisy = logging.getLogger(internals.LOG_OF_FAKE_TENSORS)
     noisy.addFilter(_is_another_thread)
@@ -169,7 +194,7 @@ def _read(entry: Any, finish: Any, has_begun: Callable[[], bool], *call: Any) ->
         thread.captures = True
         with internals.reading(LEAVES), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=internals.DYNAMO)
-            return internals.compiling(entry, _backend, pruning.keep)(*call)
+            return internals.compiling(entry, _backend, _keep)(*call)
     except Exception as error:
         if has_begun():
             raise
@@ -180,13 +205,13 @@ def _read(entry: Any, finish: Any, has_begun: Callable[[], bool], *call: Any) ->
         noisy.removeFilter(_is_another_thread)
         _reading.finish = _reading.refusal = None
         thread.layers, thread.captures = (), False
-        del _reading.met
+        del _reading.met, _reading.seen
 
 
 _NAMES_OF_ENTRY = ("__name__", "__builtins__", "torch", "MISS", "_begin", "enter")
 
 
-def _new_entry() -> Any:
+def new_entry() -> Any:
     """Dynamo keeps what it compiles with a function's code and globals, which so die with the module."""
     names = {key: globals()[key] for key in _NAMES_OF_ENTRY}
     return FunctionType(_entry.__code__.replace(), names)
@@ -202,7 +227,7 @@ class Reader:
     """A module's programs, among which Dynamo's guards choose."""
 
     def __init__(self) -> None:
-        self._entry, self.watch = _new_entry(), Watch()
+        self._entry, self.watch = new_entry(), Watch()
         self._lookup = internals.without_compiling(self._entry)
         #: Its one item is the program that ran last. A program holds this, and not the reader.
         self.ran: list[Optional[Program]] = [None]
@@ -216,54 +241,13 @@ class Reader:
 
         def finish(module: fx.GraphModule) -> Program:
             made.append(Program(module, _reading.met, self.ran))
-            classes = {type(part) for part in conversion.module.modules()}
-            self.watch.add(base for cls in classes for base in cls.__mro__[:-1])
             return made[0]
 
         def has_begun() -> bool:
             return bool(made) and self.ran[0] is made[0]
 
-        return _read(self._entry, finish, has_begun, conversion, args, kwargs)
-
-
-class _Found(Exception):
-    pass
-
-
-def read_aside(conversion: Any, args: Any, kwargs: Any) -> Any:
-    """Runs a layer's rewritten graph on ``infer``'s stand-ins, which Dynamo cannot read.
-
-    It reads the layer on plain tensors of their shapes, in a thread that ``infer`` does not watch.
-    """
-    originals: dict[int, Tensor] = {}
-
-    def plain(value: Any) -> Any:
-        if not hasattr(value, "recording"):
-            return value
-        made = torch.empty((), dtype=value.dtype, device=value.device).expand(value.shape)
-        originals[id(made)] = value
-        return made
-
-    def finish(module: fx.GraphModule) -> Any:
-        def report(*inputs: Any) -> None:
-            raise _Found(module, [originals.get(id(each), each) for each in inputs])
-
-        return report
-
-    def read() -> Any:
-        found: list[bool] = []
+        seen = [*conversion.module.modules()]
         try:
-            with torch.no_grad():
-                given = tuple(map(plain, args)), {k: plain(value) for k, value in kwargs.items()}
-                recording = lambda module: found.append(True) or finish(module)  # noqa: E731
-                _read(_new_entry(), recording, lambda: bool(found), conversion, *given)
-        except _Found as result:
-            return result.args
-        except Refusal:
-            return None
-
-    with ThreadPoolExecutor(1) as pool:
-        result = pool.submit(read).result()
-    if result is None or len(result[0].graph.output_node().args[0]) != 1:
-        return conversion.eagerly(args, kwargs)
-    return result[0](*result[1])[0]
+            return read(self._entry, finish, has_begun, seen, conversion, args, kwargs)
+        finally:
+            self.watch.add(seen)

@@ -100,5 +100,9 @@ def source_of(
 
 
 def call(function: Any, arguments: Sequence[Any]) -> Any:
-    with torch.jit.optimized_execution(False):
+    before = internals.optimises()
+    try:
+        internals.set_optimises(False)
         return function(*arguments)
+    finally:
+        internals.set_optimises(before)

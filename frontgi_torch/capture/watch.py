@@ -1,13 +1,16 @@
-"""Notices the patches that Dynamo's guards miss: those of torch itself, and of a module's class."""
+"""Notices the patches that Dynamo's guards miss: those of torch itself, of a module and of its class."""
 
 import operator
+import re
 from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+
+_PYGS_HOOKS = re.compile(r"_\w+_forward_(pre_)?hooks")
 
 
 def _looked_up_by(function: Any) -> tuple[str, ...]:
@@ -28,6 +31,13 @@ def patch_within(function: Any) -> str:
     return ""
 
 
+def patched_method() -> str:
+    """One of ``Tensor``'s own. Dynamo records a method by its name, and the passes go by that."""
+    return next(
+        (n for n, v in vars(Tensor).items() if hasattr(Tensor.__base__, n) and _is_foreign(v)), ""
+    )
+
+
 _CALLED_BY_FUNCTIONAL = {name for each in vars(F).values() for name in _looked_up_by(each)}
 _of_torch = operator.itemgetter(*[n for n in _CALLED_BY_FUNCTIONAL if callable(vars(torch).get(n))])
 
@@ -40,25 +50,38 @@ def _functions_in(names: Any) -> dict[str, Any]:
     }
 
 
-class Watch:
-    def __init__(self) -> None:
-        self._owners: dict[Any, None] = {}
-        self.add([F, Tensor])
+def pygs_hooks(module: nn.Module) -> list[Any]:
+    """PyG does not even look at them while it is being compiled."""
+    return [hooks for name, hooks in vars(module).items() if _PYGS_HOOKS.fullmatch(name)]
 
-    def add(self, owners: Iterable[Any]) -> None:
-        self._owners |= dict.fromkeys(owners)
+
+class Watch:
+    """A patch that has been taken back no longer counts, so it costs no new capture."""
+
+    def __init__(self) -> None:
+        self._owners: dict[Any, None] = dict.fromkeys([F, Tensor])
+        self._sized: dict[int, Any] = {}
+        self.add([])
+
+    def add(self, modules: Iterable[nn.Module]) -> None:
+        for module in modules:
+            self._owners |= dict.fromkeys(type(module).__mro__[:-1])
+            self._sized |= {id(each): each for each in (vars(module), *pygs_hooks(module))}
         self._namespaces = [vars(owner) for owner in self._owners]
         self._copies = [dict(names) for names in self._namespaces]
-        self._torchs = _of_torch(vars(torch))
+        self._torchs, self._lengths = _of_torch(vars(torch)), [*map(len, self._sized.values())]
 
     def has_changed(self) -> bool:
+        if self._lengths != [*map(len, self._sized.values())] or self._torchs != _of_torch(
+            vars(torch)
+        ):
+            return True
         try:
-            if self._torchs != _of_torch(vars(torch)):
-                return True
             if self._namespaces == self._copies:
                 return False
         except (RuntimeError, ValueError):  # a tensor among them has been replaced
             return True
-        before = self._copies
-        self.add([])
-        return [*map(_functions_in, before)] != [*map(_functions_in, self._copies)]
+        if [*map(_functions_in, self._namespaces)] != [*map(_functions_in, self._copies)]:
+            return True
+        self.add([])  # Dynamo guards any other value that it has read
+        return False

@@ -79,7 +79,8 @@ def _read_scatter(node: fx.Node, sent: fx.Node) -> Optional[_Scatter]:
     if not call or call["src"] is not sent or call["dim"] not in (0, -value_of(sent).dim()):
         return None
     zeros, spread = call["input"], call["index"]
-    if zeros.target != "new_zeros" or len(zeros.users) > 1 or spread.target != "expand_as":
+    is_fresh = zeros.target == "new_zeros" and len(zeros.users) == 1 and len(zeros.args) > 1
+    if not is_fresh or spread.target != "expand_as":
         return None
     column, shape = spread.args[0], value_of(sent).shape
     is_column = _same(value_of(column).shape, (shape[0], *[1] * (len(shape) - 1)))
@@ -176,13 +177,13 @@ def _graph_of(graph: fx.Graph, gather: _Gather, scatter: _Scatter, weighted: boo
     reverse, like = ids is not None and rows[0] == (1,), value_of(source)
     if ids is None:
         ids = insert(graph, torch.stack, ([source, target],), like.new_empty(2, len(like)))
-    sizes = [
-        insert(graph, "size", (node, 0), value_of(node).size(0))
-        for node in (gather.x, scatter.parts[0])
-    ]
-    stated: Any = scatter.parts[0].args[1]
-    sizes[1] = stated[0] if isinstance(stated, (tuple, list)) else sizes[1]
-    given = (ids, *sizes, weighted, reverse, True)
+    sources = insert(graph, "size", (gather.x, 0), value_of(gather.x).size(0))
+    targets: Any = scatter.parts[0].args[1]
+    if isinstance(targets, (tuple, list)):
+        targets = targets[0]
+    elif isinstance(value_of(targets), tuple):
+        targets = insert(graph, operator.getitem, (targets, 0), value_of(targets)[0])
+    given = (ids, sources, targets, weighted, reverse, True)
     with like.fake_mode:
         value = shared.shared_graph(*map(value_of, given))
     whole = insert(graph, shared.shared_graph, given, value)
