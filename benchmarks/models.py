@@ -40,6 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=PRECISIONS[:1],
         help="autocast is to bfloat16",
     )
+    parser.add_argument("--eager", action="store_true", help="also time ours with capture=False")
     parser.add_argument(
         "--no-compile", action="store_true", help="leave torch.compile out of the peers"
     )
@@ -52,22 +53,25 @@ def in_precision(run: Any, precision: str, device: str) -> Callable[..., Any]:
 
 
 def step_of(
-    model: nn.Module, run: Any, work: Workload, arguments: Any, trains: bool
+    model: nn.Module, run: Any, work: Workload, batches: list[Any], trains: bool
 ) -> Callable[[], Any]:
-    if not trains:
-        model.eval()
-        return torch.no_grad()(lambda: run(*arguments))
-    optimiser, labels = torch.optim.Adam(model.parameters(), lr=1e-3), []
+    """A step on each batch. A loader gives a new ``edge_index`` each time, and so does this."""
+    model.train(trains)
+    optimiser, labels = torch.optim.Adam(model.parameters(), lr=1e-3), {}
 
-    def step() -> None:
+    def step(arguments: Any) -> Any:
+        if len(batches) > 1 and arguments[1].layout == torch.strided:
+            arguments = (arguments[0], arguments[1].clone(), *arguments[2:])
+        if not trains:
+            return run(*arguments)
         optimiser.zero_grad()
         logits = work.logits(run(*arguments))
-        if not labels:
-            labels.append(torch.arange(len(logits), device=logits.device) % logits.size(1))
-        F.cross_entropy(logits.float(), labels[0]).backward()
-        optimiser.step()
+        if len(logits) not in labels:
+            labels[len(logits)] = torch.arange(len(logits), device=logits.device) % logits.size(1)
+        F.cross_entropy(logits.float(), labels[len(logits)]).backward()
+        return optimiser.step()
 
-    return step
+    return torch.set_grad_enabled(trains)(lambda: [*map(step, batches)])
 
 
 def require_agreement(name: str, work: Workload, forms: dict[str, Any], device: str) -> None:
@@ -85,7 +89,9 @@ def require_agreement(name: str, work: Workload, forms: dict[str, Any], device: 
         parts = [logits.detach(), torch.cat([grad.flatten() for grad in grads]), inferred]
         return torch.cat([part.flatten() / part.norm() for part in parts])
 
-    ours = outcome(frontgi_torch.convert(copy.deepcopy(stock)), next(iter(forms.values())))
+    ours = outcome(
+        frontgi_torch.convert(copy.deepcopy(stock), capture=True), next(iter(forms.values()))
+    )
     for form, arguments in forms.items():
         # A ReLU that rounds the other way changes a gradient by more than rounding.
         if not (error := (outcome(copy.deepcopy(stock), arguments) - ours).norm()) < 2e-2:
@@ -97,9 +103,11 @@ def best_times(steps: dict[str, Callable[[], Any]], options: Namespace) -> dict[
     best = {name: timed(step, options.device)[0] for name, step in steps.items()}
     start, rounds = time.perf_counter(), 0
     while rounds < LEAST_ROUNDS or time.perf_counter() - start < options.seconds:
-        hopeless = max(LONG_STEP_SECONDS, 2 * min(s for name, s in best.items() if name != "ours"))
+        hopeless = max(
+            LONG_STEP_SECONDS, 2 * min(s for name, s in best.items() if "ours" not in name)
+        )
         for name, step in steps.items():
-            if name == "ours" or best[name] < hopeless:
+            if "ours" in name or best[name] < hopeless:
                 repeats = max(2, int(0.05 / best[name]))
                 best[name] = min(
                     best[name], *(timed(step, options.device)[0] for _ in range(repeats))
@@ -112,21 +120,25 @@ def run_case(
     work: Workload, forms: dict[str, Any], mode: str, precision: str, options: Namespace
 ) -> dict[str, Any]:
     stock, first = work.model(MODES[mode]).to(options.device), next(iter(forms))
+    batches = [forms, *tree_map(lambda part: part.to(options.device), work.others)]
+
+    torch.compiler.reset()
 
     def side(
         form: str, prepare: Callable[[nn.Module], Any] = lambda model: model
     ) -> Callable[[], Any]:
         model = copy.deepcopy(stock)
         run = in_precision(prepare(model), precision, options.device)
-        step = step_of(model, run, work, forms[form], mode != "inference")
+        step = step_of(model, run, work, [batch[form] for batch in batches], mode != "inference")
         step()  # makes the optimiser's state and any cache
         return step
 
-    steps = {"ours": side(first, frontgi_torch.convert), first: side(first)}
+    steps = {"ours": side(first, partial(frontgi_torch.convert, capture=True)), first: side(first)}
+    if options.eager:
+        steps["ours eagerly"] = side(first, partial(frontgi_torch.convert, capture=False))
     others = {form: partial(side, form) for form in forms if form != first}
     if first == "edge_index" and not options.no_compile:  # it cannot trace a CSR matrix or DGL
-        torch.compiler.reset()
-        others["compiled"] = partial(side, first, torch.compile)
+        others["compiled"] = partial(side, first, partial(torch.compile, dynamic=len(batches) > 1))
     for name, make in others.items():
         try:
             steps[name] = make()
@@ -134,9 +146,9 @@ def run_case(
             print(f"skipped: the peer '{name}', which raises {str(error)[:200]!r}", file=sys.stderr)
     leanest = [form for form in forms if form in steps][-1]
     ours, leanest = (timed_with_peak(steps[name], options.device)[2] for name in ("ours", leanest))
-    times = best_times(steps, options)
+    times = {name: ms / len(batches) for name, ms in best_times(steps, options).items()}
 
-    peer = min((name for name in times if name != "ours"), key=times.__getitem__)
+    peer = min((name for name in times if "ours" not in name), key=times.__getitem__)
     return {f"{name} ms": ms for name, ms in times.items()} | {
         "speed-up": times[peer] / times["ours"],
         "ours MiB": ours / 2**20,
@@ -168,7 +180,9 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
 
 def summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The lines without an input are over the GCN, SAGE, GIN and SGC models."""
-    summing = [row for row in rows if row["input"] not in ("attention", "more layers")]
+    summing = [
+        row for row in rows if row["input"] not in ("attention", "more layers", "one molecule")
+    ]
     table = report.speed_ups(rows, ["mode", "precision", "input"]) + report.speed_ups(
         summing, ["mode", "precision"]
     )

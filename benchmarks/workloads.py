@@ -1,7 +1,7 @@
 """The cases of the ``models`` suite: a model, and each form in which its library takes the input."""
 
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
-from torch_geometric.utils import to_torch_csr_tensor
+from torch_geometric.utils import subgraph, to_torch_csr_tensor
 
 import frontgi_torch
 from benchmarks import graphs
@@ -38,12 +38,14 @@ STAND_INS = {
     "deezer_hu": (47_538, 9.4),
     "tolokers": (11_758, 88.3),
 }
+BATCHES = 8
 
 
 class Workload(NamedTuple):
     model: Callable[[float], nn.Module]  # from the dropout rate
     forms: dict[str, tuple[Any, ...]]  # the model's arguments; ours takes the first
     logits: Callable[[Any], Tensor] = lambda out: out  # the rows that have labels
+    others: Sequence[dict[str, tuple[Any, ...]]] = ()  # further batches, of other sizes
 
 
 def graph_named(name: str, options: Namespace) -> EdgeList:
@@ -129,8 +131,15 @@ def molecules(count: int, options: Namespace) -> tuple[Tensor, EdgeList, Tensor]
 
 
 def molecule_batch(count: int, model: Callable[[float], nn.Module], options: Namespace) -> Workload:
-    x, graph, batch = molecules(count, options)
-    return Workload(model, pyg_forms(x, graph.edge_index, batch))
+    """Eight batches in turn. Generated molecules have one size, so there each loses some atoms."""
+    x, graph, batch = molecules(BATCHES * count, options)
+    found = []
+    for index in range(BATCHES):
+        nodes = (batch // count == index).nonzero()[:, 0]
+        nodes = nodes[: len(nodes) - index * (options.data is None)]
+        edge_index = subgraph(nodes, graph.edge_index, relabel_nodes=True, num_nodes=len(x))[0]
+        found.append(pyg_forms(x[nodes], edge_index, batch[nodes] - index * count))
+    return Workload(model, found[0], others=found[1:])
 
 
 def dgl_molecule_batch(count: int, options: Namespace) -> Workload:
@@ -268,6 +277,27 @@ CASES = {
     "sampled-dgl-sage": Case("sampled", "SAGE", "DGL", partial(dgl_blocks, "deezer_hu")),
     "hiv32-gin": Case(
         "molecules", "GIN", "own", partial(molecule_batch, 32, partial(MoleculeGIN, 9, 32, 2))
+    ),
+    "hiv32-gcn": Case(
+        "molecules", "GCN", "stock", partial(molecule_batch, 32, pooled(pyg.GCN, 64, 4))
+    ),
+    "hiv32-gat": Case(
+        "attention",
+        "GAT",
+        "stock",
+        partial(molecule_batch, 32, pooled(partial(pyg.GAT, heads=4), 64, 4)),
+    ),
+    "hiv1-gin": Case(
+        "one molecule", "GIN", "own", partial(molecule_batch, 1, partial(MoleculeGIN, 9, 32, 2))
+    ),
+    "hiv1-gcn": Case(
+        "one molecule", "GCN", "stock", partial(molecule_batch, 1, pooled(pyg.GCN, 64, 4))
+    ),
+    "hiv1-gat": Case(
+        "one molecule",
+        "GAT",
+        "stock",
+        partial(molecule_batch, 1, pooled(partial(pyg.GAT, heads=4), 64, 4)),
     ),
     "hiv64-gcn": Case(
         "molecules", "GCN", "stock", partial(molecule_batch, 64, pooled(pyg.GCN, 64, 4))

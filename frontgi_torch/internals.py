@@ -47,6 +47,9 @@ dropout_with_generator = _private("torch:_fused_dropout")
 # A view that autograd takes for a new tensor.
 unsafe_view = torch.ops.aten._unsafe_view
 
+# For the check of a GPU against the CPU.
+DispatchMode = _private("torch.utils._python_dispatch:TorchDispatchMode")
+
 # For export.
 FunctionalTensorMode = _private("torch._subclasses.functional_tensor:FunctionalTensorMode")
 ModuleProxy = _private("torch.fx.experimental.proxy_tensor:_AttrProxy")

@@ -43,7 +43,9 @@ def call(conversion: Any, args: Any, kwargs: Any) -> Any:
     if not is_plain or any(each.layout != torch.strided for each in tensors):
         return conversion.eagerly(args, kwargs)
     shapes = {id(each): [*map(internals.hint, each.shape)] for each in tensors}
-    kinds = {id(each): {"dtype": each.dtype, "device": each.device} for each in tensors}
+    kinds: dict[int, Any] = {
+        id(each): {"dtype": each.dtype, "device": each.device} for each in tensors
+    }
     originals: dict[int, Any] = {}
     asked: Future[Any] = Future()
     answered: Future[Any] = Future()
@@ -70,18 +72,16 @@ def call(conversion: Any, args: Any, kwargs: Any) -> Any:
                 return reading.read(reading.new_entry(), finish, asked.done, [], conversion, *given)
         finally:
             if not asked.done():
-                asked.set_result(None)
+                asked.set_result((None, None))
 
     with ThreadPoolExecutor(1) as pool:
         result = pool.submit(read)
         try:
-            module, inputs = asked.result() or (None, None)
-            is_rewritten = module is not None and any(
-                "form" in node.meta for node in module.graph.nodes
-            )
-            if is_rewritten and (inputs := _with_their_sizes(module.graph, inputs)) is not None:
-                answered.set_result(module.forward(*inputs))
-                return torchs.map_only(Tensor, original, result.result())
+            module, inputs = asked.result()
+            if module is not None and any("form" in node.meta for node in module.graph.nodes):
+                if (inputs := _with_their_sizes(module.graph, inputs)) is not None:
+                    answered.set_result(module.forward(*inputs))
+                    return torchs.map_only(Tensor, original, result.result())
         finally:
             answered.cancel()
     return conversion.eagerly(args, kwargs)

@@ -68,8 +68,11 @@ def _forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         except Exception as error:
             _blame_a_graph(error)
             raise
-    if conversion.is_dgls and not reading.is_ours() and _has_dgl_graph(args, kwargs):
-        return _uncompiled(conversion, args, kwargs)
+    if not (reading.is_ours() or torch.compiler.is_exporting()):
+        if conversion.is_dgls and _has_dgl_graph(args, kwargs):
+            return _uncompiled(conversion, args, kwargs)
+        if conversion.drop_in is not None and conversion.drop_in._compiles_faster(*args):
+            return type(self).forward(self, *args, **kwargs)
     reading.enter(self)
     result = conversion.eagerly(args, kwargs)
     reading.leave()
@@ -189,7 +192,7 @@ def _scriptable(self: Any, memo: Optional[dict[int, Any]] = None) -> Any:
     return made.__prepare_scriptable__() if hasattr(made, "__prepare_scriptable__") else made
 
 
-_METHODS = {
+_METHODS: dict[str, Any] = {
     "__reduce_ex__": _reduce,
     "__deepcopy__": _deepcopy,
     "_replicate_for_data_parallel": _replicate,

@@ -74,7 +74,9 @@ def _is_size(value: Any) -> bool:
 def _without_conversions(graph: fx.Graph) -> tuple[fx.Graph, fx.Graph]:
     """The conversions of the graphs that are inputs, and the rest."""
     inputs, end = graph.find_nodes(op="placeholder"), graph.output_node()
-    first, rest, ready = [], [], set(inputs)
+    first: list[fx.Node] = []
+    rest: list[fx.Node] = []
+    ready = set(inputs)
     for node in graph.nodes:
         if node.op.startswith("call"):
             is_shared = node.target in (shared.shared_graph, shared.shared_norm)
@@ -173,15 +175,16 @@ def _lower(module: fx.GraphModule) -> Lowered:
     graph = _trace(body, found)
     _require_same_effects(graph)
     count, inputs = len(found["outputs"]), graph.find_nodes(op="placeholder")
-    results = torchs.leaves_of(graph.output_node().args[0])
+    results: Any = torchs.leaves_of(graph.output_node().args[0])
     graph.output_node().args = (tuple(results),)
     cleaning.clean(graph)
-    results = graph.output_node().args[0]
+    results = torchs.leaves_of(graph.output_node().args[0])
     outputs, grad, grads = results[:count], results[count : count + 1], results[count + 1 :]
 
     calls = [node for node in graph.nodes if node.op not in ("placeholder", "output")]
     split = calls.index(grad[0]) if grad else len(calls)
-    first, later, ready = calls[:split], [], {*inputs, *calls[:split]}
+    later: list[fx.Node] = []
+    first, ready = calls[:split], {*inputs, *calls[:split]}
     for node in calls[split + 1 :]:  # a size is found early, so that it keeps no tensor alive
         if _is_size(value_of(node)) and ready.issuperset(node.all_input_nodes):
             ready.add(node)

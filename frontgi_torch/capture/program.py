@@ -139,14 +139,14 @@ class _Node(torch.autograd.Function):
             found = lowered.run(lowered.backward, (*saved, *ctx.sizes, grad.contiguous()))
         else:
             ctx.program.stay_in_python()
-            found = _from_python(lowered, *ctx.call, grad)
+            found = _from_python(lowered, grad, *ctx.call)
         if not internals.keeps_graph():
             ctx.call = None
         return None, None, None, *found
 
 
 # The method of Function looks at each input for the sake of transforms, under which no program runs.
-_apply = super(torch.autograd.Function, _Node).apply  # type: ignore[misc]
+_apply = super(torch.autograd.Function, _Node).apply
 
 
 def _is_first_derivative(grad: Tensor) -> bool:
@@ -159,7 +159,7 @@ def _is_first_derivative(grad: Tensor) -> bool:
     )
 
 
-def _from_python(lowered: Lowered, inputs: Any, draws: _Draws, versions: Any, grad: Tensor) -> Any:
+def _from_python(lowered: Lowered, grad: Tensor, inputs: Any, draws: _Draws, versions: Any) -> Any:
     """Runs the forward pass again with a node for each call, and takes the gradients from that."""
     if versions != torchs.versions_of(inputs, lowered.variables):
         raise RuntimeError(

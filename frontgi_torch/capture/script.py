@@ -18,7 +18,7 @@ from frontgi_torch.ops.interrupts import INTERRUPTIBLE
 
 aten = torch.ops.aten
 
-_TYPES = {
+_TYPES: dict[Any, str] = {
     torch.Tensor: "Tensor",
     **dict.fromkeys([bool, torch.SymBool], "bool"),
     **dict.fromkeys([int, torch.SymInt], "int"),

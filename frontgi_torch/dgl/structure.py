@@ -83,13 +83,13 @@ def read_graph(
 ) -> Graph:
     if not torch.jit.is_scripting():
         if isinstance(graph, DGLGraph):
-            if is_read_ahead(graph):
-                graph = graph._frontgi
-            else:
-                graph = shared_structure(graph, counts_out_edges or torch.is_grad_enabled())
-            if graph.num_sources != x.size(0):
+            wants_transpose = counts_out_edges or torch.is_grad_enabled()
+            graph = made = (
+                graph._frontgi if is_read_ahead(graph) else shared_structure(graph, wants_transpose)
+            )
+            if made.num_sources != x.size(0):
                 raise DGLError(
-                    f"feat has {x.size(0)} rows, but the graph has {graph.num_sources} source nodes"
+                    f"feat has {x.size(0)} rows, but the graph has {made.num_sources} source nodes"
                 )
         else:
             targets = None if root is None else root.size(0)

@@ -66,6 +66,10 @@ class Layer(nn.Module):
         """False if it would be slower in a program than on its own."""
         return True
 
+    def _compiles_faster(self, *args: Any) -> bool:
+        """Whether the user's compiler makes more of the peer's code than of ours, for this call."""
+        return False
+
     def _itself(self) -> Any:
         """The user's own object, which a converted layer's drop-in only shares its state with."""
         conversion = self.__dict__.get("_frontgi")

@@ -95,7 +95,14 @@ def _epilogue(x: Tensor, steps: list[Step], offset: Optional[Tensor] = None) -> 
         return None
 
     steps[:], norm = left, norm or Step("none")
-    terms = Norm(norm.kind.removesuffix("_norm"), *norm[2:4], norm.number, *norm[4:6])
+    terms = Norm(
+        norm.kind.removesuffix("_norm"),
+        norm.weight,
+        norm.bias,
+        norm.number,
+        norm.mean,
+        norm.variance,
+    )
     tail = (Running(norm.momentum, norm.batches), act.kind, act.number, drop.number if drop else 0)
     if x.dim() == 2:
         return training_epilogue(x, offset, terms, *tail, residual)

@@ -18,6 +18,10 @@ from frontgi_torch.nn import arguments, propagating, pyg_internals
 from frontgi_torch.nn.aggregators import REDUCTIONS, why_not_aggregator, why_not_statistics
 from frontgi_torch.nn.arguments import Adjacency, Features
 from frontgi_torch.nn.peer_forward import PeerForward
+from frontgi_torch.ops.tracing import is_known
+
+#: With messages of fewer elements, compiled loops end sooner than our operators can be called.
+LEAST_COMPILED = 1 << 19
 
 
 class DropIn(Layer, MessagePassing):
@@ -34,6 +38,8 @@ class DropIn(Layer, MessagePassing):
     _reductions: ClassVar[tuple[str, ...]] = tuple(REDUCTIONS.values())
     #: Whether its message is ``x_j``, or that times a weight. Only then has our ``propagate`` its form.
     _sends_rows: ClassVar[bool] = False
+    #: Whether no size in PyG's ``forward`` depends on the data, so that it compiles as one graph.
+    _compiles_whole: ClassVar[bool] = False
     _usual_node_dim: ClassVar[int] = -2
     #: Whether backward needs to know where each transposed edge came from, whatever the call.
     _needs_positions: ClassVar[bool] = False
@@ -57,6 +63,13 @@ class DropIn(Layer, MessagePassing):
 
     def _finish_conversion(self) -> None:
         pyg_internals.generate_propagate(self, self._peer)
+
+    def _compiles_faster(self, *args: Any) -> bool:
+        if not self._compiles_whole or len(args) < 2 or {type(args[0]), type(args[1])} != {Tensor}:
+            return False
+        x, edge_index = args[:2]
+        is_list = edge_index.layout == torch.strided and x.dim() > 0
+        return is_list and is_known(edge_index.size(-1) * x.size(-1) < LEAST_COMPILED)
 
     def _call_peer(self, *args: Any) -> Tensor:
         layer = self._itself()

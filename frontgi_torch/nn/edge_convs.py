@@ -40,7 +40,7 @@ class GINEConv(DropIn, pyg.GINEConv):
     # propagate_type: (x: OptPairTensor, edge_attr: OptTensor)
     _weights = {"eps": (1,)}
     _linears = {"lin": True}
-    _takes_pairs = True
+    _takes_pairs = _compiles_whole = True
     _needs_positions = True
 
     def _network_parts(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ class GINConv(DropIn, pyg.GINConv):
 
     # propagate_type: (x: OptPairTensor)
     _weights = {"eps": (1,)}
-    _takes_pairs = _sends_rows = True
+    _takes_pairs = _sends_rows = _compiles_whole = True
 
     def _network_parts(self) -> dict[str, Any]:
         return {"nn": self.nn}

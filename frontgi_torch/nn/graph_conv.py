@@ -14,7 +14,7 @@ class GraphConv(DropIn, pyg.GraphConv):
 
     # propagate_type: (x: OptPairTensor, edge_weight: OptTensor)
     _linears = {"lin_rel": True, "lin_root": False}
-    _takes_pairs = _sends_rows = True
+    _takes_pairs = _sends_rows = _compiles_whole = True
 
     def forward(
         self, x: Features, edge_index: Adjacency, edge_weight: OptTensor = None, size: Size = None

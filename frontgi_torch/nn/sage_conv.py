@@ -17,7 +17,7 @@ class SAGEConv(DropIn, pyg.SAGEConv):
 
     # propagate_type: (x: OptPairTensor)
     _linears = {"lin": True, "lin_l": True, "lin_r": False}
-    _takes_pairs = _sends_rows = True
+    _takes_pairs = _sends_rows = _compiles_whole = True
 
     def forward(self, x: Features, edge_index: Adjacency, size: Size = None) -> Tensor:
         if not torch.jit.is_scripting() or self._scripts_peer:

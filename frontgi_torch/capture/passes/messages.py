@@ -30,13 +30,13 @@ _HARMLESS = (
 
 class _Gather(NamedTuple):
     x: fx.Node
-    index: fx.Node
+    ids: fx.Node
 
 
 class _Scatter(NamedTuple):
     node: fx.Node
     name: str
-    index: fx.Node
+    ids: fx.Node
     parts: list[fx.Node]  # the nodes that only it needs
 
 
@@ -108,7 +108,7 @@ def _read_scatters(sent: fx.Node) -> list[_Scatter]:
         return []
     scatters: list[Any] = found
     rows = [value_of(each.node).shape for each in scatters]
-    agree = all(_are_same_ids(each.index, scatters[0].index) for each in scatters)
+    agree = all(_are_same_ids(each.ids, scatters[0].ids) for each in scatters)
     return scatters if agree and all(_same(each, rows[0]) for each in rows) else []
 
 
@@ -167,7 +167,7 @@ def _can_wait(operands: list[fx.Node], path: list[fx.Node], last: fx.Node) -> bo
 
 def _graph_of(graph: fx.Graph, gather: _Gather, scatter: _Scatter, weighted: bool) -> Graph:
     """Inserts its conversion, which other layers share if both ends are rows of one tensor."""
-    source, target = gather.index, scatter.index
+    source, target = gather.ids, scatter.ids
     ids: Any = source.args[0] if source.target is target.target is operator.getitem else None
     rows = (source.args[1:], target.args[1:])
     if ids and ids is target.args[0] and rows in (((0,), (1,)), ((1,), (0,))):
@@ -209,11 +209,15 @@ def _rewrite_from(graph: fx.Graph, start: fx.Node, gather: _Gather) -> None:
     if form.own is not None:
         own: Any = _read_gather(form.own)
         has_its_rows = _same(value_of(own.x).shape, value_of(first.node).shape)
-        if not (_are_same_ids(own.index, first.index) and has_its_rows):
+        if not (_are_same_ids(own.ids, first.ids) and has_its_rows):
             return
         is_spare = len(_value_users(form.own)) == 1  # type: ignore[arg-type]
         unused, form = unused + [form.own] * is_spare, form._replace(own=own.x)  # type: ignore[list-item]
-    operands = [*gather, first.index, *(part for part in form if isinstance(part, fx.Node))]
+    operands: list[Any] = [
+        *gather,
+        first.ids,
+        *(part for part in form if isinstance(part, fx.Node)),
+    ]
     if not _can_wait(operands, sorted({*unused} - {*first.parts}), first.node):
         return
 
@@ -237,7 +241,7 @@ def _rewrite_from(graph: fx.Graph, start: fx.Node, gather: _Gather) -> None:
     for node in sorted(set(unused), reverse=True):
         if node.users and value_of(node).is_floating_point() and not _value_users(node):
             with graph.inserting_before(node):
-                given_like = (gather.x, gather.index, value_of(node).dtype)
+                given_like = (gather.x, gather.ids, value_of(node).dtype)
                 node.replace_all_uses_with(insert(graph, _hollow, given_like, value_of(node)))
         nodes.erase_unused(graph, [node])
 
