@@ -20,7 +20,7 @@ from tqdm import tqdm
 import frontgi_torch
 from benchmarks import report
 from benchmarks.measure import timed, timed_with_peak
-from benchmarks.peers import has_dgl
+from benchmarks.peers import has_dgl, use_our_dropout
 from benchmarks.workloads import CASES, Workload
 
 #: With each one's dropout rate.
@@ -100,18 +100,20 @@ def require_agreement(name: str, work: Workload, forms: dict[str, Any], device: 
 
 def best_times(steps: dict[str, Callable[[], Any]], options: Namespace) -> dict[str, float]:
     """In milliseconds. The sides run in turn, and short steps in bursts of 50 ms."""
-    best = {name: timed(step, options.device)[0] for name, step in steps.items()}
+
+    def least(name: str, repeats: int) -> float:
+        use_our_dropout("ours" in name)
+        return min(timed(steps[name], options.device)[0] for _ in range(repeats))
+
+    best = {name: least(name, 1) for name in steps}
     start, rounds = time.perf_counter(), 0
     while rounds < LEAST_ROUNDS or time.perf_counter() - start < options.seconds:
         hopeless = max(
             LONG_STEP_SECONDS, 2 * min(s for name, s in best.items() if "ours" not in name)
         )
-        for name, step in steps.items():
+        for name in steps:
             if "ours" in name or best[name] < hopeless:
-                repeats = max(2, int(0.05 / best[name]))
-                best[name] = min(
-                    best[name], *(timed(step, options.device)[0] for _ in range(repeats))
-                )
+                best[name] = min(best[name], least(name, max(2, int(0.05 / best[name]))))
         rounds += 1
     return {name: 1e3 * seconds for name, seconds in best.items()}
 

@@ -6,6 +6,8 @@ from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
 
+from frontgi_torch.capture import eager_dropout
+
 
 @cache
 def is_installed(package: str) -> bool:
@@ -34,3 +36,12 @@ def our_dgl_layers() -> ModuleType:
     import frontgi_torch.dgl
 
     return frontgi_torch.dgl
+
+
+def use_our_dropout(wanted: bool) -> None:
+    """``convert`` speeds up torch's dropout in the whole process, which a peer must not gain by."""
+    if wanted:
+        eager_dropout.install()
+    elif eager_dropout.install.cache_info().currsize:
+        eager_dropout.install()._destroy()
+        eager_dropout.install.cache_clear()

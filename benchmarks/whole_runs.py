@@ -9,6 +9,7 @@ import torch
 
 import frontgi_torch
 from benchmarks.models import step_of
+from benchmarks.peers import use_our_dropout
 from benchmarks.workloads import CASES
 
 RUNS = [
@@ -29,6 +30,7 @@ def speed_up(name: str, steps: int, options: Namespace) -> float:
     sides = [step_of(model, model, work, batches, True) for model in models]
     for _ in range(steps // len(batches)):
         for index, side in enumerate(sides):
+            use_our_dropout(index == 1)
             start = time.perf_counter()
             side()
             seconds[index] += time.perf_counter() - start

@@ -39,6 +39,7 @@ STAND_INS = {
     "tolokers": (11_758, 88.3),
 }
 BATCHES = 8
+FOUR_HEADS = partial(pyg.GAT, heads=4)
 
 
 class Workload(NamedTuple):
@@ -285,7 +286,7 @@ CASES = {
         "attention",
         "GAT",
         "stock",
-        partial(molecule_batch, 32, pooled(partial(pyg.GAT, heads=4), 64, 4)),
+        partial(molecule_batch, 32, pooled(FOUR_HEADS, 64, 4)),
     ),
     "hiv1-gin": Case(
         "one molecule", "GIN", "own", partial(molecule_batch, 1, partial(MoleculeGIN, 9, 32, 2))
@@ -297,7 +298,7 @@ CASES = {
         "one molecule",
         "GAT",
         "stock",
-        partial(molecule_batch, 1, pooled(partial(pyg.GAT, heads=4), 64, 4)),
+        partial(molecule_batch, 1, pooled(FOUR_HEADS, 64, 4)),
     ),
     "hiv64-gcn": Case(
         "molecules", "GCN", "stock", partial(molecule_batch, 64, pooled(pyg.GCN, 64, 4))
