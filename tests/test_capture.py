@@ -16,6 +16,7 @@ from support import messy_edges, operators_run
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.data import Batch, Data
+from torch_geometric.utils import to_torch_csr_tensor
 
 from benchmarks.architectures import MoleculeGIN
 from frontgi_torch import convert
@@ -265,6 +266,28 @@ def test_a_batch_may_be_the_argument():
         batch = Batch.from_data_list([Data(*doubled(9 + at)) for at in range(count)])
         torch.testing.assert_close(ours(batch), stock(batch))
     assert is_native(ours) and captures_of(ours) == 1
+
+
+@pytest.mark.parametrize("looks", [False, True])
+def test_a_sparse_matrix_may_be_the_graph_unless_the_model_looks_at_its_type(looks):
+    class Passing(Net):
+        def forward(self, x, adj_t):
+            return super().forward(x, adj_t), adj_t
+
+    class Looking(Net):
+        def forward(self, x, adj_t):
+            return super().forward(x if isinstance(adj_t, torch.Tensor) else -x, adj_t), adj_t
+
+    models = twins((Looking if looks else Passing)(0.0))
+    for nodes in (NODES, 33):
+        x, edge_index = doubled(nodes)
+        adj_t = to_torch_csr_tensor(edge_index.unique(dim=1), size=nodes).double()
+        adj_t.values().uniform_()
+        (mine, given), (theirs, _) = (model(x, adj_t) for model in models)
+        torch.testing.assert_close(
+            *((out, torch.autograd.grad(out.square().sum(), x)) for out in (mine, theirs))
+        )
+        assert given is adj_t and capture_of(models[0]).startswith("captured") != looks
 
 
 def test_dynamo_is_left_as_it_was():

@@ -69,7 +69,9 @@ def call(conversion: Any, args: Any, kwargs: Any) -> Any:
         try:
             given = torchs.map_only(Tensor, stand_in, (args, kwargs))
             with torch.no_grad():
-                return reading.read(reading.new_entry(), finish, asked.done, [], conversion, *given)
+                return reading.read(
+                    reading.new_entry(), finish, asked.done, [], conversion, *given, False
+                )
         finally:
             if not asked.done():
                 asked.set_result((None, None))

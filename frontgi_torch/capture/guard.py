@@ -5,7 +5,6 @@ the call is eager.
 """
 
 import logging
-import sys
 import threading
 from typing import Any, Optional
 
@@ -13,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from frontgi_torch import internals
-from frontgi_torch.capture import aside
+from frontgi_torch.capture import arguments, aside
 from frontgi_torch.capture.program import Program, ProgramError
 from frontgi_torch.capture.reading import MISS, Reader, Refusal
 from frontgi_torch.drop_ins import gate
@@ -132,19 +131,21 @@ class Guard:
             self.reader = None
         if self.reader is None and not is_due:
             return MISS
-        structure = sys.modules.get("frontgi_torch.dgl.structure")
-        read = structure.read_ahead([*args, *kwargs.values()]) if structure else []
-        if read is None:
-            return MISS
-        try:
-            result = MISS if self.reader is None else self.reader.run(conversion, args, kwargs)
-            if result is not MISS:
-                self._wasted = 0
-            elif is_due:
-                result = self._capture(conversion, args, kwargs)
-        finally:
-            for graph in read:
-                del graph._frontgi
+
+        def run(args: Any, kwargs: Any, has_stand_ins: bool) -> Any:
+            call = (conversion, args, kwargs, has_stand_ins)
+            result = MISS if self.reader is None else self.reader.lookup(*call)
+            if result is MISS:
+                return self._capture(call) if is_due else MISS
+            self._wasted = 0
+            return result
+
+        for value in (*args, *kwargs.values()):
+            if type(value) is not Tensor or value.is_sparse_csr:
+                result = arguments.with_readable(run, args, kwargs, MISS)
+                break
+        else:
+            result = run(args, kwargs, False)
         if result is not MISS and self.reader is not None:
             self.last = self.reader.ran[0]
         return result
@@ -153,7 +154,8 @@ class Guard:
         self._modules = self._modules or len([*conversion.module.modules()])
         return self._lost_seconds >= _COST + _COST_PER_MODULE * self._modules
 
-    def _capture(self, conversion: Any, args: Any, kwargs: Any) -> Any:
+    def _capture(self, call: Any) -> Any:
+        conversion = call[0]
         if any(map(nn.parameter.is_lazy, conversion.module.parameters())):
             self.why_eager = "it has lazy parameters"
             return MISS
@@ -162,7 +164,7 @@ class Guard:
             if self._captures > MOST_CAPTURES or self._wasted > MOST_WASTED:
                 raise Refusal("its programs keep being invalidated")
             self.reader = self.reader or Reader()
-            return self.reader.capture(conversion, args, kwargs)
+            return self.reader.capture(*call)
         except Refusal as refusal:
             self.why_eager = str(refusal)
             if refusal.lasts:

@@ -16,7 +16,7 @@ from typing import Any, Optional
 import torch
 from torch import Tensor, fx, nn
 
-from frontgi_torch.capture import internals, passes, pruning
+from frontgi_torch.capture import arguments, internals, passes, pruning
 from frontgi_torch.capture.program import Program
 from frontgi_torch.capture.watch import Watch, patch_within, patched_method, pygs_hooks
 from frontgi_torch.drop_ins import notes
@@ -59,6 +59,8 @@ class _Reading(threading.local):
     #: Makes what Dynamo will call, from the rewritten graph.
     finish: Optional[Callable[[fx.GraphModule], Any]] = None
     refusal: Optional[Refusal] = None
+    #: Whether a Graph stands in for a sparse matrix.
+    has_stand_ins = False
     #: The converted modules whose calls it has read.
     met: list[nn.Module]
     #: All the modules that it has looked at.
@@ -74,10 +76,10 @@ def _refuse(why: str, lasts: bool = True) -> None:
 
 
 @torch.compiler.assume_constant_result
-def _begin() -> None:
+def _begin(has_stand_ins: bool) -> None:
     """Counts the graph's nodes as they come, and notes in which layer each was made."""
     graph, thread.layers, _reading.met = internals.graph_being_read(), (), []
-    create = graph.create_node
+    create, _reading.has_stand_ins = graph.create_node, has_stand_ins
 
     def create_node(op: str, *args: Any, **kwargs: Any) -> fx.Node:
         if len(graph.nodes) > MOST_NODES and op.startswith("call") and _reading.finish:
@@ -115,10 +117,10 @@ def leave() -> None:
     thread.layers = thread.layers[:-1]
 
 
-def _entry(conversion: Any, args: Any, kwargs: Any) -> Any:
+def _entry(conversion: Any, args: Any, kwargs: Any, has_stand_ins: bool) -> Any:
     if not torch.compiler.is_dynamo_compiling():
         return MISS
-    _begin()
+    _begin(has_stand_ins)
     enter(conversion.module)
     return conversion.eagerly(args, kwargs)
 
@@ -126,6 +128,8 @@ def _entry(conversion: Any, args: Any, kwargs: Any) -> Any:
 def _require_faithful(graph: fx.Graph) -> None:
     """Refuses what Dynamo would run in another way than Python does."""
     for code in internals.code_read():
+        if _reading.has_stand_ins and arguments.may_tell_apart(code):
+            _refuse(f"it is given a sparse matrix, whose type its {code.co_name} may look at")
         asks = {"is_compiling", "is_dynamo_compiling"} & {*code.co_names}
         is_generated = {"_propagate_forward_hooks", "_edge_update_forward_hooks"} & {*code.co_names}
         if (
@@ -228,15 +232,13 @@ class Reader:
 
     def __init__(self) -> None:
         self._entry, self.watch = new_entry(), Watch()
-        self._lookup = internals.without_compiling(self._entry)
+        #: Takes what ``capture`` does, and runs the program that fits.
+        self.lookup = internals.without_compiling(self._entry)
         #: Its one item is the program that ran last. A program holds this, and not the reader.
         self.ran: list[Optional[Program]] = [None]
         weakref.finalize(self, _forget, self._entry).atexit = False
 
-    def run(self, conversion: Any, args: Any, kwargs: Any) -> Any:
-        return self._lookup(conversion, args, kwargs)
-
-    def capture(self, conversion: Any, args: Any, kwargs: Any) -> Any:
+    def capture(self, conversion: Any, *call: Any) -> Any:
         made: list[Program] = []
 
         def finish(module: fx.GraphModule) -> Program:
@@ -248,6 +250,6 @@ class Reader:
 
         seen = [*conversion.module.modules()]
         try:
-            return read(self._entry, finish, has_begun, seen, conversion, args, kwargs)
+            return read(self._entry, finish, has_begun, seen, conversion, *call)
         finally:
             self.watch.add(seen)

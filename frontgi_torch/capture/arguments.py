@@ -1,0 +1,70 @@
+"""Puts the graphs of a call in a form that Dynamo can read. It takes no sparse matrix, and cannot call DGL."""
+
+import dis
+import sys
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from frontgi_torch import internals
+from frontgi_torch.graph import Graph
+from frontgi_torch.graph.shared import shared_graph
+
+# How code may tell a Graph from a tensor without raising, or keep it beyond the call.
+_NAMES = {"isinstance", "type", "__class__", "hasattr", "getattr", "is_tensor", "setattr", "append"}
+_INSTRUCTIONS = {"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "MATCH_CLASS", "PUSH_EXC_INFO"}
+# These do so only with other values.
+_KNOWN = (
+    "/frontgi_torch/",
+    "/torch/",
+    "/models/basic_gnn.py",
+    "/models/mlp.py",
+    "/utils/_scatter.py",
+)
+
+
+def may_tell_apart(code: CodeType) -> bool:
+    """Whether it might do otherwise with a Graph than with the matrix that this stands for."""
+    if any(place in code.co_filename for place in _KNOWN):
+        return False
+    instructions = {each.opname for each in dis.get_instructions(code)}
+    return bool(_NAMES & {*code.co_names} or _INSTRUCTIONS & instructions)
+
+
+def _is_adjacency(value: Any) -> bool:
+    is_matrix = type(value) is Tensor and value.layout == torch.sparse_csr and value.dim() == 2
+    return is_matrix and value.size(0) == value.size(1) and value.is_floating_point()
+
+
+def with_readable(run: Callable[..., Any], args: Any, kwargs: Any, otherwise: Any) -> Any:
+    """``run(args, kwargs, has_stand_ins)``, or ``otherwise`` if the graphs cannot be prepared."""
+    matrices: dict[int, Tensor] = {}
+
+    def readable(value: Any) -> Any:
+        if not _is_adjacency(value):
+            return value
+        graph = shared_graph(value, value.size(1), None, True, False, True)
+        matrices[id(graph)] = value
+        return graph
+
+    structure = sys.modules.get("frontgi_torch.dgl.structure")
+    try:
+        args, kwargs = tuple(map(readable, args)), {k: readable(v) for k, v in kwargs.items()}
+        read = structure.read_ahead([*args, *kwargs.values()]) if structure else []
+    except Exception:  # the eager call will say what is wrong, if it needs that graph at all
+        return otherwise
+    if read is None:
+        return otherwise
+    try:
+        result = run(args, kwargs, bool(matrices))
+    finally:
+        for graph in read:
+            del graph._frontgi
+    if not matrices or isinstance(result, Tensor):
+        return result
+    return internals.map_only(
+        Graph, lambda graph: matrices.get(id(graph), graph), result, lambda v: isinstance(v, Graph)
+    )
