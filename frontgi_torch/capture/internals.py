@@ -57,6 +57,11 @@ def forget_compiled(function: Any) -> None:
     _find("torch._C:_dynamo.eval_frame.reset_code")(function.__code__)
 
 
+def dictionary_versions() -> Callable[[Any], int]:
+    """Gives a number that changes whenever a dictionary does."""
+    return _find("torch._C:_dynamo.guards.dict_version")
+
+
 def graph_being_read() -> Any:
     return _find("torch._dynamo.symbolic_convert:InstructionTranslator").current_tx().output.graph
 

@@ -79,6 +79,10 @@ def _statement(node: Any) -> str:
         return f"{_written(node)} = {_EXPRESSIONS[node.target].format(*map(_written, node.args))}"
     if not is_operator(node):
         return f"assert {_written(node.args[0])}"
+    if not hasattr(node.target, "overloadpacket"):
+        raise TypeError(
+            "one is a constant tensor" if node.op == "get_attr" else f"one is {node.name}"
+        )
     kinds = {each.name: each.type for each in internals.schema_of(node.target).arguments}
     arguments = [_written(*pair) for pair in zip(node.args, kinds.values(), strict=False)]
     arguments += [f"{name}={_written(value, kinds[name])}" for name, value in node.kwargs.items()]

@@ -1,5 +1,6 @@
 """Notices the patches that Dynamo's guards miss: those of torch itself, of a module and of its class."""
 
+import gc
 import operator
 import re
 from collections.abc import Iterable
@@ -9,6 +10,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from frontgi_torch.capture import internals
 
 _PYGS_HOOKS = re.compile(r"_\w+_forward_(pre_)?hooks")
 
@@ -59,29 +62,31 @@ class Watch:
     """A patch that has been taken back no longer counts, so it costs no new capture."""
 
     def __init__(self) -> None:
-        self._owners: dict[Any, None] = dict.fromkeys([F, Tensor])
+        self._classes: dict[type, None] = {Tensor: None}
+        self._version_of = internals.dictionary_versions()
         self._sized: dict[int, Any] = {}
         self.add([])
 
     def add(self, modules: Iterable[nn.Module]) -> None:
         for module in modules:
-            self._owners |= dict.fromkeys(type(module).__mro__[:-1])
+            self._classes |= dict.fromkeys(type(module).__mro__[:-1])
             self._sized |= {id(each): each for each in (vars(module), *pygs_hooks(module))}
-        self._namespaces = [vars(owner) for owner in self._owners]
-        self._copies = [dict(names) for names in self._namespaces]
-        self._torchs, self._lengths = _of_torch(vars(torch)), [*map(len, self._sized.values())]
+        # A class shows its dictionary only through a proxy.
+        self._namespaces = [vars(F), *gc.get_referents(*map(vars, self._classes))]
+        self._functions = self._read_functions()
+        self._dictionaries = [vars(torch), *self._namespaces]
+        self._versions = [*map(self._version_of, self._dictionaries)]
+        self._lengths = [*map(len, self._sized.values())]
+
+    def _read_functions(self) -> list[Any]:
+        return [_of_torch(vars(torch)), *map(_functions_in, self._namespaces)]
 
     def has_changed(self) -> bool:
-        if self._lengths != [*map(len, self._sized.values())] or self._torchs != _of_torch(
-            vars(torch)
-        ):
+        if self._lengths != [*map(len, self._sized.values())]:
             return True
-        try:
-            if self._namespaces == self._copies:
-                return False
-        except (RuntimeError, ValueError):  # a tensor among them has been replaced
-            return True
-        if [*map(_functions_in, self._namespaces)] != [*map(_functions_in, self._copies)]:
-            return True
-        self.add([])  # Dynamo guards any other value that it has read
+        versions = [*map(self._version_of, self._dictionaries)]
+        if versions != self._versions:
+            if self._functions != self._read_functions():  # Dynamo guards any other value
+                return True
+            self._versions = versions
         return False

@@ -216,7 +216,9 @@ def aggregate_into(
     """``gin`` for any chain whose linear layers are plain."""
     steps, on_gpu = list(chain), cuda.is_eager_on_gpu(x)
     # In a native program, a product alone has the shorter backward.
-    joins = _gains_by_joining(steps, x) if on_gpu else not is_lowering()
+    joins = (
+        _gains_by_joining(steps, x) if on_gpu else not (is_lowering() and torch.is_grad_enabled())
+    )
     if on_gpu and joins and _takes_bias(steps, x) and steps[1].kind == "batch_norm":
         linear: Any = steps.pop(0)
         product = layers.gin(x, edges, [Dense(linear.weight)], root_scale, root)
