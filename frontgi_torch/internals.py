@@ -27,6 +27,7 @@ is_legacy_batched = _private("torch._C:_functorch.is_legacy_batchedtensor")
 count_function_modes = _private("torch._C:_len_torch_function_stack")
 function_modes = _private("torch.overrides:_get_current_function_mode_stack")
 has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook")
+is_jit_tracing = _private("torch._C:_is_tracing")
 _dispatch_mode = _private("torch._C:_get_dispatch_mode")
 _FAKE = _private("torch._C:_TorchDispatchModeKey.FAKE")
 

@@ -196,7 +196,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class R>
-void pick_with_tree(const Gpu& gpu, Picking<R> job, int64_t largest) {
+void pick_with_tree(const Gpu& gpu, Picking<R> job, int64_t largest, int64_t picks) {
   const int64_t clouds = count_of(job.clouds), bins = ceil_div(job.clouds.x.rows, kBin),
                 families = ceil_div(bins, kWarp) + clouds;
   const BuiltCloudTree<R> tree(gpu, job.clouds, largest);
@@ -204,7 +204,7 @@ void pick_with_tree(const Gpu& gpu, Picking<R> job, int64_t largest) {
   job.tree = tree.view(), job.bin_peaks = bin_peaks.data();
 
   // Pick t changes about 3 / t of the bins, and a launch takes as long as one block does for 300.
-  const int64_t together = std::clamp<int64_t>(largest / (100 * kBin), 1, job.picks_among(largest));
+  const int64_t together = std::clamp<int64_t>(largest / (100 * kBin), 1, picks);
   const int blocks =
       std::clamp<int64_t>(2 * gpu.limits.multiprocessors / clouds, 1, ceil_div(largest, kThreads));
   Peak<R>* earlier = family_peaks.data() + families;
@@ -230,7 +230,7 @@ void farthest_points(const Gpu& gpu, const Sampling<R>& sampling, const Allocate
   const DeviceBuffer<R> nearest(gpu, sampling.clouds.x.rows);
   const Picking<R> job{sampling, starts.data(), allocate(total), nearest.data()};
   if (total == 0) return;
-  if (largest > kMostUnpruned) return pick_with_tree(gpu, job, largest);
+  if (largest > kMostUnpruned) return pick_with_tree(gpu, job, largest, total);
   FRONTGI_LAUNCH(gpu, (Grid{clouds, kUnprunedThreads, 2 * kWarp * sizeof(Peak<R>)}),
                  pick_among_all<R>, job);
 }

@@ -52,7 +52,8 @@ def is_proxy(module: Any) -> bool:
 
 def _own_class(module: Any) -> type:
     """``torch.export`` wraps every module in a proxy subclass once one of them is shared."""
-    return type(module).__bases__[-1] if is_proxy(module) else type(module)
+    cls = type(module)
+    return cls.__bases__[-1] if issubclass(cls, internals.ModuleProxy) else cls
 
 
 def class_of(module: Any) -> type:
@@ -163,8 +164,8 @@ def why_not_now() -> str:
 
 def why_not_module(module: Any, *classes: Any) -> str:
     """Plain if it is exactly one of ``classes``, and calling it would run that ``forward`` alone."""
-    cls = class_of(module)
-    if cls not in classes:
+    own = _own_class(module)
+    if (cls := own.__dict__.get("_stands_for", own)) not in classes:
         return f"is a {cls.__name__}"
     for hooks in internals.MODULE_HOOKS:
         if getattr(module, hooks, True):
@@ -176,7 +177,7 @@ def why_not_module(module: Any, *classes: Any) -> str:
         return f"calls a replaced torch.nn.functional.{function}"
     if function in _ALSO_IN_TORCH and replaced_in(torch, (function,)):
         return f"calls a replaced torch.{function}"
-    if cls is not _own_class(module) and replaced_in(cls, _CALL):
+    if cls is not own and replaced_in(cls, _CALL):
         return "has forward replaced in its class"
     return why_not_methods(module, _CALL)
 

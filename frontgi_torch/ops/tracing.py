@@ -32,7 +32,8 @@ def is_lowering() -> bool:
 def is_plain_call() -> bool:
     """Whether the program is running, and not being traced or compiled."""
     if not torch.jit.is_scripting():
-        return not (is_compiling() or torch.jit.is_tracing())
+        is_traced = torch.compiler.is_compiling() or internals.is_jit_tracing()
+        return not (is_traced or internals.has_fake_mode())
     return True
 
 
