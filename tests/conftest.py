@@ -52,10 +52,15 @@ def pytest_collection_modifyitems(config, items):
         )
         # The DGL that pip installs has no CUDA, and crashes under the emulation's sanitizer.
         pointless = chosen["device"] != "cpu" and (repeats or item.get_closest_marker("needs_dgl"))
+        number, sampled = (
+            zlib.crc32(item.nodeid.encode()),
+            3 if item.get_closest_marker("sampled") else 1,
+        )
         return (
             config.option.device in (None, chosen["device"])
             and not pointless
-            and zlib.crc32(item.nodeid.encode()) % config.option.share == 0
+            and (config.option.captured or number % sampled == 0)
+            and number % config.option.share == 0
         )
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])

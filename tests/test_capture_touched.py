@@ -44,6 +44,7 @@ def assert_captured_like_stock(case, touch, captures_first):
     return capture_of(layer)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", TOUCHES)
 def test_a_touch_after_the_capture(name, captures):
     for case in map(CASES.get, captures(RICH, [*TOUCHES].index(name))):
@@ -51,6 +52,7 @@ def test_a_touch_after_the_capture(name, captures):
             assert_captured_like_stock(case, TOUCHES[name], True)
 
 
+@pytest.mark.sampled
 @every_drop_in
 def test_each_drop_in(case):
     capture = assert_captured_like_stock(case, TOUCHES["nothing"], False)

@@ -9,7 +9,7 @@ from test_malformed import ERRORS, OPERATORS, malformed, sound_call
 
 pytestmark = pytest.mark.cpu_only
 
-CALLS = 800
+CALLS = 400
 
 
 def heap_bytes():

@@ -66,6 +66,8 @@ std::tuple<Tensor, Tensor, Tensor> training_epilogue_op(
   if (residual) residual = features_like("residual", *residual, x, x.size(0), x.size(1));
   const bool keeps = call.norm == Norm::kBatch;
   require_value(mean.has_value() == variance.has_value(), "mean and variance go together");
+  require_value(!mean || (mean->dim() == 1 && variance->dim() == 1),
+                "mean and variance must be vectors");
   require_value(!keeps || x.size(0) > 1, "a batch norm in training needs more than one row");
   if (!keeps) call.check_moments(x, mean, variance);
   const EpilogueResults results(call, x);
