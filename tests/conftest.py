@@ -24,7 +24,7 @@ def pytest_addoption(parser):
         choices=["cpu", "cuda", "emulated"],
         help="run only the tests on this device; `make test-emulated` sets up the last",
     )
-    parser.addoption("--captured", action="store_true", help="capture every case, and not a sample")
+    parser.addoption("--all", action="store_true", help="run every slow case, and not a sample")
     parser.addoption("--share", type=int, default=1, metavar="N", help="run one test in about N")
 
 
@@ -59,7 +59,7 @@ def pytest_collection_modifyitems(config, items):
         return (
             config.option.device in (None, chosen["device"])
             and not pointless
-            and (config.option.captured or number % sampled == 0)
+            and (config.option.all or number % sampled == 0)
             and number % config.option.share == 0
         )
 
@@ -170,5 +170,5 @@ def no_size_is_too_small(monkeypatch):
 def captures(request):
     """A capture takes about a second, so each test takes one of its cases, by its own number."""
     return lambda cases, number: (
-        cases if request.config.option.captured else [cases[number % len(cases)]]
+        cases if request.config.option.all else [cases[number % len(cases)]]
     )

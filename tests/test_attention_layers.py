@@ -236,6 +236,7 @@ def compiled(model, arguments):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("capture", [traced, exported, compiled])
 @pytest.mark.parametrize("wrapper", [Plain, Returning])
+@pytest.mark.sampled
 def test_a_captured_model_serves_other_graphs(name, capture, wrapper):
     def arguments(nodes):
         edge_index = messy_edges(nodes)

@@ -1,4 +1,4 @@
-"""The touched models and the fuzzer, captured. ``--captured`` runs every case."""
+"""The touched models and the fuzzer, captured. ``--all`` runs every case."""
 
 import contextlib
 
@@ -69,5 +69,5 @@ def test_fuzzed_layers(kind, monkeypatch, request):
         compare(theirs, convert(ours, capture=True), *rest, **more)
 
     monkeypatch.setattr(fuzz_layers, "compare", captured)
-    for seed in range(120 if request.config.option.captured else 6):
+    for seed in range(120 if request.config.option.all else 6):
         run_case(seed, kind)

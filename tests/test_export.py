@@ -58,6 +58,7 @@ def test_a_layer_after_a_search():
 
 
 @pytest.mark.parametrize("name", ["gcn", "sage", "gin", "gat edges", "gine", "pna", "gravnet"])
+@pytest.mark.sampled
 def test_compiled_autograd_after_an_eager_forward(name):
     case, (x, *rest) = CASES[name], inputs()
     layer, x = case.build(ours).eval(), x.requires_grad_()

@@ -279,6 +279,7 @@ def test_the_coverage_table_lists_every_drop_in_and_nothing_else():
         listed = {
             name
             for cell in re.findall(r"^\| (`.*?) \|", text, re.M)
+            if "`MLP`" not in cell  # the stock models, which are only converted
             for name in re.findall(r"`(\w+)`", cell)
         }
         ours = {cls.__name__ for cls in DROP_INS.values() if cls.__module__.startswith(package)}

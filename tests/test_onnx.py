@@ -43,6 +43,7 @@ def assert_exports(model, path, **options):
 
 
 @every_captured_drop_in
+@pytest.mark.sampled
 def test_every_drop_in(case, tmp_path):
     layer = case.build(case.libraries()[1], torch.float32)
     assert_exports(Sharing(case, layer), tmp_path / "model.onnx")

@@ -61,6 +61,8 @@ OUTSIDE = [
     "x_j * e + self.lin(e)", "x_j * e[:1]", "x_j * e[:, :1]", "x_j.sum(-1, keepdim=True) * e", "e",
     "(x_j + e).relu() * e", "F.dropout(x_j, 0.5, self.training)", "(x_j - x_i).relu()",
 ]  # fmt: skip
+# These fit a kernel under some aggregators.
+BY_AGGREGATOR = ["x_j * x_j", "x_i", "x_j + x_i"]
 
 names = (f"Generated{number}" for number in itertools.count())
 
@@ -128,7 +130,10 @@ def test_each_form(message, tmp_path, captures):
         flow = ["source_to_target", "target_to_source"][index % 3 == 1]
         stock = written(tmp_path, f"return {message}", aggr=AGGREGATORS[index], flow=flow)
         stock.train(index % 2 == 0).flag = index % 4 < 2
-        assert runs_on_kernels(stock, pair=index in (2, 3, 5)) == (message in INSIDE)
+        is_fused = runs_on_kernels(stock, pair=index in (2, 3, 5))
+        assert is_fused is not None and (
+            is_fused == (message in INSIDE) or message in BY_AGGREGATOR
+        )
 
 
 def random_body():
@@ -161,7 +166,7 @@ def random_body():
 
 def test_random_messages(tmp_path, request):
     found = []
-    for seed in range(300 if request.config.option.captured else 24):
+    for seed in range(300 if request.config.option.all else 24):
         random.seed(seed)
         body, aggr = random_body(), random.choice(["sum", "mean", ["sum", "var"]])
         stock = written(tmp_path, body, aggr=aggr).train(random.random() < 0.5)

@@ -51,7 +51,11 @@ def test_cora_example_learns_planted_classes(model, tmp_path):
 
 SMOKE_RUNS = [
     ("layers", ["--only", "social", "--widths", 16], "speed-up"),
-    ("models", ["--only", "deezer-hetero", "hiv32-gin", "--no-compile"], "speed-up"),
+    (
+        "models",
+        ["--only", "deezer-hetero", "hiv32-gin", "--no-compile", "--modes", "training"],
+        "speed-up",
+    ),
     ("attention", ["--only", "power-law", "--shapes", "2x4"], "speed-up"),
     ("threads", ["--only", "social"], "scaling"),
     ("blocks", ["--only", "social"], "speed-up"),

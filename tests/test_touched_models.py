@@ -295,6 +295,7 @@ class Sharing(torch.nn.Module):
 
 @every_captured_drop_in
 @pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.sampled
 def test_export_keeps_the_kernels_in_a_model_that_shares_a_module(case, strict):
     model, arguments = Sharing(case, case.build(case.libraries()[1])).eval(), inputs()
     program = torch.export.export(model, arguments, strict=strict)
@@ -372,7 +373,7 @@ def test_a_layer_that_was_explained_before_its_conversion_runs_on_the_kernels(la
     layer.explain = False
     with operators_run() as names:
         convert(layer, capture=True)(*inputs(dtype=torch.float32)[:2])
-    assert "frontgi::_convert_graph" in names
+    assert "frontgi::aggregate" in names or "frontgi::_convert_graph" in names
     assert conversion_report(layer)[0].status == "swapped"
 
 

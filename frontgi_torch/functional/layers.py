@@ -134,13 +134,13 @@ def propagate(
     if x.dim() == 2:
         return ops.aggregate(x, edges, root, root_scale, bias, activation)
     # Side by side, the samples of a batch share one walk over the edges.
-    batch = list(x.shape[:-2])
+    batch, nodes = list(x.shape[:-2]), x.dim() - 2  # the older ONNX exporter miscounts from the end
     if root is not None:
-        root = root.expand(batch + [-1, -1]).movedim(-2, 0).flatten(1)
+        root = root.expand(batch + [-1, -1]).movedim(nodes, 0).flatten(1)
     if bias is not None:
         bias = bias.expand(batch + [-1]).flatten()
-    out = ops.aggregate(x.movedim(-2, 0).flatten(1), edges, root, root_scale, bias, activation)
-    out = out.view([out.size(0)] + batch + [x.size(-1)]).movedim(0, -2)
+    out = ops.aggregate(x.movedim(nodes, 0).flatten(1), edges, root, root_scale, bias, activation)
+    out = out.view([out.size(0)] + batch + [x.size(-1)]).movedim(0, nodes)
     return out.clone(memory_format=torch.contiguous_format)
 
 

@@ -17,9 +17,11 @@ from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, Features, pyg_form, tensor_form
 from frontgi_torch.nn.drop_in import DropIn
 from frontgi_torch.nn.peer_forward import PeerForward
-from frontgi_torch.ops import Message
+from frontgi_torch.ops import (
+    Message,
+    tracing,  # PyG's generated code has an is_compiling of its own
+)
 from frontgi_torch.ops.spared import spared
-from frontgi_torch.ops.tracing import is_compiling
 
 
 def _is_a_row_per_edge(edge_attr: Optional[Tensor], x: Tensor, graph: Adjacency) -> bool:
@@ -29,7 +31,7 @@ def _is_a_row_per_edge(edge_attr: Optional[Tensor], x: Tensor, graph: Adjacency)
     if not torch.jit.is_scripting():
         if gate.why_not_tensor(edge_attr):
             return False
-        if torch.jit.is_tracing() or is_compiling():
+        if torch.jit.is_tracing() or tracing.is_compiling():
             return True
     return not arguments.is_broadcast(edge_attr, graph)
 

@@ -47,7 +47,9 @@ def _propagate(twin: Any, edge_index: Any, size: Any = None, **kwargs: Any) -> T
             twin._set_size(size, end, rows)
     x = layers.promoted(x[0] if isinstance(x, tuple) else x, weight)
     reverse = twin.flow != "source_to_target"
-    graph = shared_graph(edge_index, len(x), size[not reverse], weight is not None, reverse, True)
+    graph = shared_graph(
+        edge_index, x.size(0), size[not reverse], weight is not None, reverse, True
+    )
     scale = None if weight is None else messaging.in_csr_order(graph, weight.flatten())
     names = aggregators.statistics_of(twin.aggr_module)
     outs = messaging.reduced(x, messaging.structure_of(graph), Message(scale=scale), names)

@@ -12,7 +12,8 @@ from frontgi_torch.functional.layers import promoted
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.drop_in import DropIn
-from frontgi_torch.ops.tracing import is_compiling, is_plain_call
+from frontgi_torch.ops import tracing  # PyG's generated code has an is_compiling of its own
+from frontgi_torch.ops.tracing import is_plain_call
 
 #: The features or ids of all nodes, or of the sources and of the targets. None stands for all ids.
 Sides = Union[OptTensor, Tuple[OptTensor, Tensor]]
@@ -55,7 +56,7 @@ class RGCNConv(DropIn, pyg.RGCNConv):
         if root is None:
             root = source
         if not torch.jit.is_scripting():
-            is_compiled = is_compiling() and not torch.compiler.is_exporting()
+            is_compiled = tracing.is_compiling() and not torch.compiler.is_exporting()
             if is_compiled or self._decide(self._why_not_call(source, root, edge_index, edge_type)):
                 return self._peer_forward(x, pyg_form(edge_index), edge_type)
             if is_plain_call():

@@ -81,7 +81,9 @@ def large_graph(is_sorted):
     if is_sorted:
         edge_index = edge_index[:, (edge_index[0] * 3000 + edge_index[1]).argsort()]
     shared.LEAST_EDGES_WORTH_A_WAIT = 40_000
-    return training(pyg.GCN(4, 4, 3), torch.randn(3000, 4), edge_index)
+    model = pyg.GCN(4, 4, 3)
+    model.register_forward_pre_hook(lambda _, given: (given[0], given[1].clone()))  # a new batch
+    return training(model, torch.randn(3000, 4), edge_index)
 
 
 def pooling():
