@@ -46,7 +46,9 @@ def with_readable(run: Callable[..., Any], args: Any, kwargs: Any, otherwise: An
     def readable(value: Any) -> Any:
         if not _is_adjacency(value):
             return value
-        graph = shared_graph(value, value.size(1), None, True, False, True)
+        parts = shared_graph(value, value.size(1), None, True, False, True)
+        # Dynamo would follow a view back to the matrix.
+        graph = Graph._make(part.clone() if part.requires_grad else part.detach() for part in parts)
         matrices[id(graph)] = value
         return graph
 
