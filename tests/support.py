@@ -92,7 +92,7 @@ def operators_run():
     names = set()
     with profile(activities=[ProfilerActivity.CPU]) as profiler:
         yield names
-    names.update(event.name for event in profiler.events())
+    names.update(event.name.replace("frontgi_direct::", "frontgi::") for event in profiler.events())
 
 
 def run_python(code, *args, **options):

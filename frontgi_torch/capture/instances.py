@@ -92,6 +92,8 @@ class Conversion:
         #: Our layer, which shares the attributes of a peer's that it covers.
         self.drop_in: Any = None
         self.is_graph_layer, self.is_own_layer = kinds.is_graph_layer(cls), kinds.is_own_layer(cls)
+        self.key = hex(id(self))
+        reading.CONVERSIONS[self.key] = self
         self.is_dgls = kinds.is_dgl_layer(cls)
         code = _codes.setdefault(cls, _forward.__code__.replace())
         self.forward = functools.update_wrapper(

@@ -35,6 +35,9 @@ LEAVES = (
 #: A model with more calls than this has a long loop, which is too slow to read.
 MOST_NODES = 1500
 
+#: By their keys. Torch 2.11's Dynamo cannot give a module to a function that it calls for real.
+CONVERSIONS: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
 #: What a call gives if no program fits it.
 MISS = object()
 
@@ -97,7 +100,8 @@ def is_ours() -> bool:
 
 
 @torch.compiler.assume_constant_result
-def _enter(module: Any) -> None:
+def _enter(key: str) -> None:
+    module = CONVERSIONS[key].module
     layer = module._frontgi.drop_in if module._frontgi.runs_drop_in() else module
     if not getattr(layer, "_can_be_captured", lambda: True)():
         _refuse(f"its {type(module).__name__} is faster outside a program")
@@ -106,10 +110,10 @@ def _enter(module: Any) -> None:
     _reading.met.append(module)
 
 
-def enter(module: nn.Module) -> None:
+def enter(module: Any) -> None:
     """Dynamo calls this and ``leave`` around each converted module that it reads."""
     if is_ours():
-        _enter(module)
+        _enter(module._frontgi.key)
 
 
 @torch.compiler.assume_constant_result
