@@ -20,7 +20,7 @@ from frontgi_torch.ops.tracing import is_plain_call
 
 logger = logging.getLogger("frontgi_torch")
 
-# In seconds, as measured on one core of a Zen 5. A capture costs the first, and a call saves the rest.
+# Rough estimates, in seconds on a Zen 5. A capture costs the first, and a call saves the rest.
 _COST, _COST_PER_MODULE = 0.6, 0.025
 _PER_MODULE, _PER_ELEMENT, _PER_MESSAGE_ELEMENT = 20e-6, 0.5e-9, 2e-9
 #: Backward saves twice as much again.
