@@ -290,6 +290,12 @@ def test_a_sparse_matrix_may_be_the_graph_unless_the_model_looks_at_its_type(loo
         assert given is adj_t and capture_of(models[0]).startswith("captured") != looks
 
 
+def test_a_matrix_that_repeats_an_entry_is_merged_as_in_pyg():
+    adj_t = torch.sparse_csr_tensor([0, 2, 3, 4], [1, 1, 2, 0], torch.ones(4).double(), (3, 3))
+    x = torch.randn(3, WIDTH).double()
+    torch.testing.assert_close(*(model(x, adj_t) for model in twins(pyg.GATConv(WIDTH, 4))))
+
+
 def test_dynamo_is_left_as_it_was():
     torch.compiler.reset()
     before, graphs = torch._dynamo.config.get_config_copy(), []

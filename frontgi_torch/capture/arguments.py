@@ -11,6 +11,7 @@ from torch import Tensor
 
 from frontgi_torch import internals
 from frontgi_torch.graph import Graph
+from frontgi_torch.graph.matrices import is_canonical
 from frontgi_torch.graph.shared import shared_graph
 
 # How code may tell a Graph from a tensor without raising, or keep it beyond the call.
@@ -36,7 +37,10 @@ def may_tell_apart(code: CodeType) -> bool:
 
 def _is_adjacency(value: Any) -> bool:
     is_matrix = type(value) is Tensor and value.layout == torch.sparse_csr and value.dim() == 2
-    return is_matrix and value.size(0) == value.size(1) and value.is_floating_point()
+    if not (is_matrix and value.size(0) == value.size(1) and value.is_floating_point()):
+        return False
+    # Some layers merge repeated entries, which a program cannot do.
+    return is_canonical(value.crow_indices(), value.col_indices(), value.size(1))
 
 
 def with_readable(run: Callable[..., Any], args: Any, kwargs: Any, otherwise: Any) -> Any:
