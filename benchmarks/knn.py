@@ -14,7 +14,7 @@ from benchmarks import points, report
 from benchmarks.measure import compare
 from benchmarks.searchers import Found, peers_for
 from frontgi_torch import select_knn
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -7,8 +7,8 @@ import torch
 
 import frontgi_torch
 from frontgi_torch import self_check
-from frontgi_torch.ops import cuda
-from frontgi_torch.ops.library import CPU_LIBRARY, native
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.library import CPU_LIBRARY, native
 
 
 def cuda_state() -> str:

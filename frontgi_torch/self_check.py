@@ -14,10 +14,11 @@ import torch
 from torch import Tensor
 
 import frontgi_torch
-from frontgi_torch import Graph, functional, internals, ops
+from frontgi_torch import Graph, functional, ops
 from frontgi_torch.functional.attention import Attention, attend
-from frontgi_torch.ops import Dense, Norm, cuda
-from frontgi_torch.ops.rules import DECOMPOSITIONS
+from frontgi_torch.ops import Dense, Norm
+from frontgi_torch.ops.core import cuda, internals
+from frontgi_torch.ops.core.rules import DECOMPOSITIONS
 
 NODES = 700
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)

@@ -8,7 +8,7 @@ import torch
 from brute_force import brute_edges
 
 from frontgi_torch.functional.epilogues import LEAST, LEAST_ON_GPU
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 INSTRUCTION_SETS = native._instruction_sets()[1:]
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from support import ROOT, public_operators
 
-from frontgi_torch.ops import cuda
+from frontgi_torch.ops.core import cuda
 
 pytestmark = pytest.mark.cpu_only
 

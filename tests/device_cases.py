@@ -18,7 +18,7 @@ import frontgi_torch
 from frontgi_torch import Graph, functional, ops
 from frontgi_torch.functional.attention import Attention, attend
 from frontgi_torch.ops import Dense
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 
 def assert_same(on_device, function, roundings=64):

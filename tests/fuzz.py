@@ -19,7 +19,7 @@ from support import FLOATS
 
 import frontgi_torch
 import frontgi_torch.nn
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 CPUS = sorted(os.sched_getaffinity(0))
 

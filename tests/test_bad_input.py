@@ -8,7 +8,7 @@ import frontgi_torch
 from frontgi_torch import Graph, ops
 from frontgi_torch.nn import GCNConv, GINConv, SAGEConv, SGConv
 from frontgi_torch.ops import Dense
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 LAYERS = {
     "gcn": lambda: GCNConv(3, 3),

@@ -12,7 +12,7 @@ from support import ROOT, public_operators
 
 from benchmarks import gpu_targets
 from frontgi_torch import self_check
-from frontgi_torch.ops.rules import DECOMPOSITIONS
+from frontgi_torch.ops.core.rules import DECOMPOSITIONS
 
 
 def test_the_self_check_reaches_every_operator(device):

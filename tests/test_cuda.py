@@ -173,8 +173,10 @@ def test_a_parameter_as_x_sees_that_tf32_is_off_again():
 @pytest.mark.parametrize("wrap", [torch.clone, torch.nn.Parameter])
 def test_a_card_without_kernels_gets_the_stand_in(wrap, monkeypatch):
     edges, warned = csr_edges(messy_edges(50), 50), []
-    monkeypatch.setattr("frontgi_torch.ops.cuda.why_no_kernels", lambda index: "this is a test")
-    monkeypatch.setattr("frontgi_torch.ops.last_stop._warn_once", warned.append)
+    monkeypatch.setattr(
+        "frontgi_torch.ops.core.cuda.why_no_kernels", lambda index: "this is a test"
+    )
+    monkeypatch.setattr("frontgi_torch.ops.core.last_stop._warn_once", warned.append)
     ops.aggregate(wrap(torch.randn(50, 2)), edges)
     ops.edge_softmax(None, None, wrap(torch.randn(50, 2)), edges, torch.empty(50, 0), False)
     assert warned == ["this is a test"] * 2

@@ -8,7 +8,7 @@ from importlib.metadata import files
 import pytest
 from support import ROOT
 
-from frontgi_torch.ops.cuda import CUDA_LIBRARY
+from frontgi_torch.ops.core.cuda import CUDA_LIBRARY
 
 pytestmark = [
     pytest.mark.cpu_only,

@@ -11,9 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from frontgi_torch import ops
 from frontgi_torch.ops.activations import activation_named
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.rules import DECOMPOSITIONS
 from frontgi_torch.ops.pick_winners import pick_winners
-from frontgi_torch.ops.rules import DECOMPOSITIONS
 
 
 class Comparing(TorchDispatchMode):

@@ -10,8 +10,8 @@ import frontgi_torch
 from frontgi_torch import ops
 from frontgi_torch.functional.attention import Attention, attend
 from frontgi_torch.ops import Dense
+from frontgi_torch.ops.core.library import native
 from frontgi_torch.ops.edge_dot import edge_dot
-from frontgi_torch.ops.library import native
 from frontgi_torch.ops.pick_winners import pick_winners
 from frontgi_torch.ops.repulsion import Labelled
 from frontgi_torch.ops.route import route_back

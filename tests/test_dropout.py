@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import frontgi_torch.nn
 from frontgi_torch import convert, functional
 from frontgi_torch.ops import dropout_mask
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 
 def outcome(dropout, x, p, words_before=0):

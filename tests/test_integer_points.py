@@ -8,7 +8,7 @@ from brute_force import brute_edges, brute_knn
 
 from benchmarks.peers import import_dgl
 from frontgi_torch import knn, knn_graph, radius, radius_graph, select_knn
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 SIGNED = [torch.int8, torch.int16, torch.int32, torch.int64]
 UNSIGNED = [torch.uint8, torch.uint16, torch.uint32, torch.uint64]

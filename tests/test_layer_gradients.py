@@ -6,7 +6,7 @@ from support import assert_near, csr_edges, messy_edges, operators_run, star_edg
 
 from frontgi_torch import ops
 from frontgi_torch.ops import Dense
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 pytestmark = pytest.mark.cpu_only
 

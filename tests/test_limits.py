@@ -5,7 +5,7 @@ import torch
 from support import run_python
 
 from frontgi_torch import knn
-from frontgi_torch.ops.last_stop import add_last_stop
+from frontgi_torch.ops.core.last_stop import add_last_stop
 
 pytestmark = pytest.mark.cpu_only
 

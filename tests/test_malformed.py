@@ -8,7 +8,7 @@ import torch
 from support import GPU_ONLY
 
 from frontgi_torch import Graph, Machine
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 pytestmark = pytest.mark.cpu_only
 

@@ -17,7 +17,7 @@ import frontgi_torch.nn
 from benchmarks.peers import import_dgl, our_dgl_layers
 from frontgi_torch import Graph, convert, infer
 from frontgi_torch.drop_ins.layer import DROP_INS
-from frontgi_torch.ops import cuda
+from frontgi_torch.ops.core import cuda
 
 HOPS = ("lgc", "appnp", "gcn2", "ssg", "arma", "gated", "labels", "tag", "cheb", "mixhop")
 OTHERS = ("gine", "filters", "pna", "rgcn", "sage statistics")

@@ -15,7 +15,7 @@ from torch_geometric.utils import is_undirected
 
 import frontgi_torch.nn
 from frontgi_torch import knn, knn_graph, radius, radius_graph
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 from frontgi_torch.transforms import KNNGraph, RadiusGraph
 
 KEEPS = ["lowest", "nearest"]

@@ -12,7 +12,7 @@ from torch import nn
 import frontgi_torch
 from frontgi_torch import ops
 from frontgi_torch.ops import Dense
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 pytestmark = pytest.mark.cpu_only
 
@@ -114,5 +114,5 @@ def test_a_large_layer_under_autocast_gives_what_torchs_casts_give(monkeypatch):
         return out, first, *torch.autograd.grad(first.sum(), [x, layer.lin.weight])
 
     ours = results()
-    monkeypatch.setattr("frontgi_torch.ops.casts.wants_huge_pages", lambda x: False)
+    monkeypatch.setattr("frontgi_torch.ops.core.casts.wants_huge_pages", lambda x: False)
     assert all(map(torch.equal, ours, results()))

@@ -12,7 +12,7 @@ from support import messy_edges, run_python, star_edges
 
 import frontgi_torch
 from frontgi_torch.nn import GCNConv, GINConv, SAGEConv, SGConv
-from frontgi_torch.ops import cuda
+from frontgi_torch.ops.core import cuda
 
 ONE_DOMAIN_PER_CPU = ";".join(map(str, sorted(os.sched_getaffinity(0))))
 LAYERS = {

@@ -14,7 +14,7 @@ from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 
 import frontgi_torch.nn as ours
 from frontgi_torch import Graph
-from frontgi_torch.ops import cuda
+from frontgi_torch.ops.core import cuda
 
 NODES, WIDTH = 25, 8
 SCATTERS = {"aten::scatter_add_", "aten::scatter_reduce_", "aten::index_add_", "aten::_sparse_mm"}

@@ -6,7 +6,7 @@ from brute_force import POINTS, brute_knn, low_rank
 from support import FLOATS, assert_near
 
 from frontgi_torch import select_knn
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 METHODS = ["auto", "pca", "axes", "brute"]
 

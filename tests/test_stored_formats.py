@@ -17,7 +17,7 @@ from test_shipping import EveryLayer
 
 from benchmarks.peers import import_dgl
 from frontgi_torch import conversion_report, convert
-from frontgi_torch.ops import library
+from frontgi_torch.ops.core import library
 
 pytestmark = pytest.mark.cpu_only
 

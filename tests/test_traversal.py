@@ -17,7 +17,7 @@ from frontgi_torch import (
     pagerank,
     traversal,
 )
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 
 def chain(nodes):

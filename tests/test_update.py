@@ -10,7 +10,8 @@ from support import (
 )
 
 from frontgi_torch import ops
-from frontgi_torch.ops import Dense, cuda
+from frontgi_torch.ops import Dense
+from frontgi_torch.ops.core import cuda
 from frontgi_torch.ops.update import weight_gradient
 
 # (rows, inputs, outputs), one either side of strips, tiles, panels and blocks.

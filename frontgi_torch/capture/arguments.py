@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from frontgi_torch import internals
 from frontgi_torch.graph import Graph
 from frontgi_torch.graph.matrices import is_canonical
 from frontgi_torch.graph.shared import shared_graph
+from frontgi_torch.ops.core import internals
 
 # How code may tell a Graph from a tensor without raising, or keep it beyond the call.
 _NAMES = {"isinstance", "type", "__class__", "hasattr", "getattr", "is_tensor", "setattr", "append"}

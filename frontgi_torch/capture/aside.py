@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from frontgi_torch import internals as torchs
 from frontgi_torch.capture import internals, reading
 from frontgi_torch.capture.passes.nodes import value_of
 from frontgi_torch.drop_ins import gate
+from frontgi_torch.ops.core import internals as torchs
 
 
 def is_recorded(args: Any) -> bool:

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from frontgi_torch import internals
 from frontgi_torch.ops import dropout_mask
+from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core.library import native
 from frontgi_torch.ops.edges import FLOATS
-from frontgi_torch.ops.library import native
 
 # Torch has drawn fewer elements than this before Python could call our kernel.
 _LEAST = 1024

@@ -11,12 +11,12 @@ from typing import Any, Optional
 import torch
 from torch import Tensor, nn
 
-from frontgi_torch import internals
 from frontgi_torch.capture import arguments, aside
 from frontgi_torch.capture.program import Program, ProgramError
 from frontgi_torch.capture.reading import MISS, Reader, Refusal
 from frontgi_torch.drop_ins import gate
-from frontgi_torch.ops.tracing import is_plain_call
+from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core.tracing import is_plain_call
 
 logger = logging.getLogger("frontgi_torch")
 

@@ -14,12 +14,12 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import nn
 
-from frontgi_torch import internals
 from frontgi_torch.capture import eager_dropout, kinds, reading
 from frontgi_torch.capture.guard import Guard
 from frontgi_torch.drop_ins import gate
 from frontgi_torch.graph import ADVICE, Graph
 from frontgi_torch.graph.any_form import is_dgl_graph
+from frontgi_torch.ops.core import internals
 
 
 class Options(NamedTuple):

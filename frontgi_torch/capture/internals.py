@@ -10,6 +10,8 @@ import torch
 
 _find = pkgutil.resolve_name
 
+_is_alias_of = _find("torch._C:_is_alias_of")
+
 DYNAMO, LOG_OF_FAKE_TENSORS = "torch._dynamo", "torch._subclasses.fake_tensor"
 
 #: Dynamo's settings while it reads a model. They keep it from assuming what a user may change.
@@ -98,7 +100,7 @@ def is_view(tensor: torch.Tensor) -> bool:
 
 
 def share_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return _find("torch._C:_is_alias_of")(first, second)
+    return _is_alias_of(first, second)
 
 
 #: Within backward: whether it may be run again.

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from frontgi_torch import internals as torchs
 from frontgi_torch.capture import internals, script
 from frontgi_torch.capture.passes import cleaning
 from frontgi_torch.capture.passes.nodes import value_of
 from frontgi_torch.graph import shared
-from frontgi_torch.ops import cuda
-from frontgi_torch.ops.tracing import thread
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core import internals as torchs
+from frontgi_torch.ops.core.tracing import thread
 
 aten = torch.ops.aten
 

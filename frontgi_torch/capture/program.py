@@ -11,10 +11,10 @@ from typing import Any, Optional
 import torch
 from torch import Tensor, fx, nn
 
-from frontgi_torch import internals as torchs
 from frontgi_torch.capture import internals
 from frontgi_torch.capture.lowering import Lowered, NotLowered, lower
 from frontgi_torch.capture.passes.nodes import value_of, was_changed
+from frontgi_torch.ops.core import internals as torchs
 
 #: The largest size of any axis at which a program is native, on the CPU and on a GPU.
 MOST_NATIVE = {False: 1 << 15, True: 1 << 18}
@@ -69,10 +69,6 @@ class Program:
             for layer in layers
             if layer._frontgi.is_own_layer
         ]
-        for (
-            node
-        ) in module.graph.nodes:  # Dynamo holds the program, which so must not hold the model
-            node.meta.pop("layers", None)
         self.lowered: Optional[Lowered] = None
         self._why_python, self._was_native = "its inputs are large", False
         if all(internals.hint(values[at]) <= self._most for at in self._sizes):

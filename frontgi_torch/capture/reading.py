@@ -20,16 +20,24 @@ from frontgi_torch.capture import arguments, internals, passes, pruning
 from frontgi_torch.capture.program import Program
 from frontgi_torch.capture.watch import Watch, patch_within, patched_method, pygs_hooks
 from frontgi_torch.drop_ins import notes
-from frontgi_torch.functional import attention, dense, hops, layers, messaging
+from frontgi_torch.functional import (
+    aggregation,
+    attention,
+    by_row,
+    dense,
+    hops,
+    layers,
+    messaging,
+)
 from frontgi_torch.graph import shared
 from frontgi_torch.ops import spared
-from frontgi_torch.ops.tracing import thread
+from frontgi_torch.ops.core.tracing import thread
 
 #: Dynamo records calls of these, so that they still choose their operators by the sizes of each call.
 LEAVES = (
     *(shared.shared_graph, shared.shared_norm, spared.spared, dense.run, dense.aggregate_into),
-    *(layers.propagate, layers.linear, layers.gcn, layers.sgc, layers.sage, layers.gin),
-    *(layers.readout, layers.promoted, attention.attend, messaging.reduced, hops.teleporting),
+    *(aggregation.propagate, by_row.linear, layers.gcn, layers.sgc, layers.sage, layers.gin),
+    *(aggregation.readout, by_row.promoted, attention.attend, messaging.reduced, hops.teleporting),
 )
 
 #: A model with more calls than this has a long loop, which is too slow to read.

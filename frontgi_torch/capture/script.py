@@ -14,7 +14,7 @@ from torch import fx
 
 from frontgi_torch.capture import internals
 from frontgi_torch.capture.passes.nodes import value_of
-from frontgi_torch.ops.interrupts import INTERRUPTIBLE
+from frontgi_torch.ops.core.interrupts import INTERRUPTIBLE
 
 aten = torch.ops.aten
 

@@ -13,7 +13,7 @@ from frontgi_torch.drop_ins import gate
 from frontgi_torch.functional import Edges
 from frontgi_torch.functional import attention as maths
 from frontgi_torch.functional.attention import Attention, Dropout, Shown
-from frontgi_torch.functional.layers import promoted, reshaped
+from frontgi_torch.functional.by_row import promoted, reshaped
 from frontgi_torch.graph import Graph, GraphLike
 from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.ops.standard import row_lengths, split_columns

@@ -10,7 +10,7 @@ from frontgi_torch.dgl import messages, structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.dgl.structure import Features
 from frontgi_torch.functional import Dense
-from frontgi_torch.functional.layers import promoted
+from frontgi_torch.functional.by_row import promoted
 from frontgi_torch.graph import GraphLike
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.standard import row_lengths

@@ -9,7 +9,7 @@ from frontgi_torch import functional, ops
 from frontgi_torch.drop_ins import gate
 from frontgi_torch.drop_ins.layer import Layer
 from frontgi_torch.functional import Dense
-from frontgi_torch.functional.layers import learned_neighbours
+from frontgi_torch.functional.searching import learned_neighbours
 
 
 class GravNetConv(Layer):

@@ -9,7 +9,7 @@ from torch import Tensor
 from frontgi_torch import functional, ops
 from frontgi_torch.dgl import structure
 from frontgi_torch.functional import Edges
-from frontgi_torch.functional.layers import reshaped
+from frontgi_torch.functional.by_row import reshaped
 from frontgi_torch.graph import Graph
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.standard import row_lengths

@@ -10,8 +10,8 @@ from torch import Tensor
 from frontgi_torch import functional
 from frontgi_torch.dgl import structure
 from frontgi_torch.dgl.drop_in import DropIn
-from frontgi_torch.functional.layers import reshaped
-from frontgi_torch.ops import cuda
+from frontgi_torch.functional.by_row import reshaped
+from frontgi_torch.ops.core import cuda
 
 
 def _pooled(layer: Any, graph: Any, feat: Tensor, reduce: str) -> Tensor:

@@ -9,7 +9,7 @@ from frontgi_torch.dgl import structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.drop_ins import gate
 from frontgi_torch.functional import Dense, relations
-from frontgi_torch.ops.tracing import is_plain_call
+from frontgi_torch.ops.core.tracing import is_plain_call
 
 
 class RelGraphConv(DropIn, dgl.nn.RelGraphConv):

@@ -9,8 +9,8 @@ from torch import Tensor
 from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
 from frontgi_torch.graph.checks import differs, is_present, keep_check
 from frontgi_torch.graph.shared import shared_graph
+from frontgi_torch.ops.core.tracing import is_compiling
 from frontgi_torch.ops.standard import row_lengths
-from frontgi_torch.ops.tracing import is_compiling
 
 #: The sources' features, or those of the sources and of the targets.
 Features = Union[Tensor, Tuple[Tensor, Tensor]]

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from frontgi_torch.functional import Edges
 from frontgi_torch.graph.checks import differs
+from frontgi_torch.ops.core.tracing import is_plain_call
 from frontgi_torch.ops.tasks import both_with_tasks
-from frontgi_torch.ops.tracing import is_plain_call
 
 
 def require_nodes(cached: int, given: int) -> None:

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from torch import nn
 
-from frontgi_torch import internals
-from frontgi_torch.ops.tracing import is_compiling
+from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core.tracing import is_compiling
 
 # By layer and question: the reason, and the hooks by which the waiting checkpoints unpack.
 _TAKEN: WeakKeyDictionary[nn.Module, dict[str, tuple[str, WeakSet]]] = WeakKeyDictionary()

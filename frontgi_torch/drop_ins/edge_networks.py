@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from frontgi_torch import functional, internals, ops
+from frontgi_torch import functional, ops
 from frontgi_torch.drop_ins import running
 from frontgi_torch.drop_ins.network import Step
 from frontgi_torch.functional import Dense, Edges, messaging
-from frontgi_torch.functional.layers import multiplies_in_float16
+from frontgi_torch.functional.by_row import multiplies_in_float16
 from frontgi_torch.graph import Graph
 from frontgi_torch.ops import Message
+from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core.tracing import is_plain_call
 from frontgi_torch.ops.spared import without_unread
-from frontgi_torch.ops.tracing import is_plain_call
 
 
 class Ends(NamedTuple):

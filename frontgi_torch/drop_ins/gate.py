@@ -15,10 +15,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from frontgi_torch import internals
-from frontgi_torch.internals import NEUTRAL_MODES, PLAIN_TENSORS
 from frontgi_torch.ops.activations import ACTIVATIONS
-from frontgi_torch.ops.cuda import why_no_kernels
+from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core.cuda import why_no_kernels
+from frontgi_torch.ops.core.internals import NEUTRAL_MODES, PLAIN_TENSORS
 from frontgi_torch.ops.edges import FLOATS
 
 LAZY = "is lazy, and takes its size in its first call"

@@ -12,14 +12,14 @@ from torch import Tensor, nn
 from frontgi_torch import functional
 from frontgi_torch.drop_ins import checkpoints, gate, network, notes
 from frontgi_torch.functional import Dense, epilogues
-from frontgi_torch.ops import cuda
-from frontgi_torch.ops.tracing import is_plain_call
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.tracing import is_plain_call
 
 # For a ``forward`` whose result's type depends on an argument. PyG's layers use it too.
 if TYPE_CHECKING:
     from typing import overload as overload
 else:
-    from frontgi_torch.internals import script_overload as overload  # noqa: F401
+    from frontgi_torch.ops.core.internals import script_overload as overload  # noqa: F401
 
 #: Each peer's class, and the drop-in that replaces it.
 DROP_INS: dict[type, type] = {}

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from frontgi_torch.drop_ins import gate
-from frontgi_torch.ops.tracing import is_compiling, thread
+from frontgi_torch.ops.core.tracing import is_compiling, thread
 
 logger = logging.getLogger("frontgi_torch")
 

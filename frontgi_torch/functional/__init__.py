@@ -4,23 +4,17 @@ A layer is a choice of :class:`Edges` (who sends what to whom) and of dense laye
 ``[..., nodes, channels]``, and weights are ``[out, in]``.
 """
 
-from frontgi_torch.functional.layers import (
+from frontgi_torch.functional.aggregation import (
     aggregate,
-    dropout,
-    epilogue,
-    fold_batch_norm,
     gather,
-    gcn,
     gcn_edges,
-    gin,
-    linear,
     plain_edges,
     propagate,
     readout,
-    sage,
     scatter,
-    sgc,
 )
+from frontgi_torch.functional.by_row import dropout, epilogue, fold_batch_norm, linear
+from frontgi_torch.functional.layers import gcn, gin, sage, sgc
 from frontgi_torch.ops import Dense, Edges, Norm
 
 __all__ = [

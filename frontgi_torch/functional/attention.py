@@ -11,14 +11,20 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops
-from frontgi_torch.functional import layers
+from frontgi_torch.functional import by_row
 from frontgi_torch.graph import Graph
 from frontgi_torch.graph.checks import is_present
-from frontgi_torch.ops import Dense, Edges, cuda, dropout_mask, standard
+from frontgi_torch.ops import Dense, Edges, dropout_mask, standard
 from frontgi_torch.ops import gpu_attention as one_pass
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.tracing import (
+    is_compiling,
+    is_lowering,
+    is_plain_call,
+    records_gradients,
+)
 from frontgi_torch.ops.dropout import draws_on_cpu
 from frontgi_torch.ops.edges import real_dtype, transpose_of
-from frontgi_torch.ops.tracing import is_compiling, is_lowering, is_plain_call, records_gradients
 
 
 class Attention(NamedTuple):
@@ -81,7 +87,7 @@ def score_terms(
             dtype = real_dtype(attr.dtype)
             folded = vectors[2].reshape(-1, 1).to(dtype) * weight.to(dtype)
             folded = folded.view(heads, -1, weight.size(1)).sum(1)
-            by_slot = layers.linear(attr.to(dtype), Dense(folded))
+            by_slot = by_row.linear(attr.to(dtype), Dense(folded))
         if query is None:
             return by_slot, None, _dots_with(vectors[:1], key, heads)[:, 0]
         if query is key:  # the targets are the leading sources
@@ -103,7 +109,7 @@ def score_terms(
         own, queries, weights = from_own_rows(edges), query.chunk(heads, 1), weight.chunk(heads)
         parts: List[Tensor] = []
         for head in range(heads):
-            projected = layers.linear(queries[head], Dense(weights[head].t()), ignores_unread=True)
+            projected = by_row.linear(queries[head], Dense(weights[head].t()), ignores_unread=True)
             parts.append(ops.edge_scores(projected, attr.to(projected.dtype), own, False, 1))
         scores = scores + torch.cat(parts, 1)
     return scores, None, None
@@ -134,7 +140,7 @@ def weighted_sum(
     parts: List[Tensor] = []
     for head in range(heads):
         summed = ops.head_sum(attr, columns[head], own)
-        parts.append(layers.linear(summed, Dense(matrices[head])))
+        parts.append(by_row.linear(summed, Dense(matrices[head])))
     return out + torch.cat(parts, 1)
 
 

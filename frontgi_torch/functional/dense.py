@@ -10,12 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from frontgi_torch.functional import epilogues, layers
+from frontgi_torch.functional import by_row, epilogues, layers
 from frontgi_torch.graph.checks import is_surely
-from frontgi_torch.ops import ACTIVATIONS, Dense, Edges, Norm, cuda
+from frontgi_torch.ops import ACTIVATIONS, Dense, Edges, Norm
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.page_pool import pooled
+from frontgi_torch.ops.core.tracing import is_lowering, is_plain_call
 from frontgi_torch.ops.edges import FLOATS, real_dtype
-from frontgi_torch.ops.page_pool import pooled
-from frontgi_torch.ops.tracing import is_lowering, is_plain_call
 from frontgi_torch.ops.training_epilogue import Running, training_epilogue
 
 NORMS = ("batch_norm", "fixed_norm", "layer_norm")
@@ -108,7 +109,7 @@ def _epilogue(x: Tensor, steps: list[Step], offset: Optional[Tensor] = None) -> 
         return training_epilogue(x, offset, terms, *tail, residual)
     residual = None if residual is None else residual.flatten(0, -2)
     out = training_epilogue(x.flatten(0, -2), offset, terms, *tail, residual)
-    return layers.reshaped(out, list(x.shape))
+    return by_row.reshaped(out, list(x.shape))
 
 
 def _take_dense_layer(steps: list[Step], x: Tensor) -> Dense:
@@ -120,7 +121,7 @@ def _take_dense_layer(steps: list[Step], x: Tensor) -> Dense:
         moments: Any = norm[4:6]
         if all(each is not None and each.shape == linear.weight.shape[:1] for each in moments):
             steps.pop(0)
-            dense = layers.fold_batch_norm(dense, moments, norm.number, norm.weight, norm.bias)
+            dense = by_row.fold_batch_norm(dense, moments, norm.number, norm.weight, norm.bias)
     return dense._replace(activation="relu") if _take(steps, "relu") else dense
 
 
@@ -181,14 +182,14 @@ def run(chain: Sequence[Step], x: Tensor) -> Tensor:
         out = None
         if not epilogues.is_ordinary(x):
             if steps[0].kind == "linear" and _is_being_saved(x):
-                out = layers.linear(x, _take_dense_layer(steps, x))
+                out = by_row.linear(x, _take_dense_layer(steps, x))
         elif steps[0].kind != "linear":
             out = _before(steps, _epilogue, x, steps)
         elif cuda.is_on_gpu(x) and is_plain_call():
             out = _linear_on_gpu(x, steps)
         elif _multiplies_well(x, steps[0]):
             dense = _take_dense_layer(steps, x)
-            out = _before(steps, layers.linear, x, dense)
+            out = _before(steps, by_row.linear, x, dense)
         x = _by_torch(steps.pop(0), x) if out is None else out
     return x
 
@@ -229,5 +230,5 @@ def aggregate_into(
         leading.append(_take_dense_layer(steps, x))
     out = _before(steps, layers.gin, x, edges, leading, root_scale, root)
     if not leading:  # under autocast, the peer's scale promotes the sum
-        out = layers.promoted(out, root_scale)
+        out = by_row.promoted(out, root_scale)
     return run(steps, out)

@@ -5,12 +5,13 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch import internals, ops
-from frontgi_torch.ops import cuda, gpu_dropout
+from frontgi_torch import ops
+from frontgi_torch.ops import gpu_dropout
+from frontgi_torch.ops.core import cuda, internals
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.tracing import is_lowering, is_plain_call
 from frontgi_torch.ops.dropout import draws_on_cpu
 from frontgi_torch.ops.edges import FLOATS
-from frontgi_torch.ops.library import native
-from frontgi_torch.ops.tracing import is_lowering, is_plain_call
 
 # Only AMD's cores offer this set, and there torch's product uses half the width of the registers.
 # Elsewhere it is as fast as ours, so we gain only once the operands have outgrown the cache.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops
-from frontgi_torch.functional import layers, messaging
+from frontgi_torch.functional import by_row, messaging
 from frontgi_torch.graph import Graph
 from frontgi_torch.ops import Message
 from frontgi_torch.ops.difference_sum import difference_sum
@@ -35,7 +35,7 @@ def reduced(
         outs = _of_differences(rows, form.own.flatten(1), messaging.structure_of(graph), names)
     if x.dim() == 2:
         return outs
-    return [layers.reshaped(out, [out.size(0), *x.shape[1:]]) for out in outs]
+    return [by_row.reshaped(out, [out.size(0), *x.shape[1:]]) for out in outs]
 
 
 def _of_differences(x: Tensor, own: Tensor, edges: ops.Edges, names: list[str]) -> list[Tensor]:

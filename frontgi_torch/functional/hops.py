@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops
-from frontgi_torch.functional import layers
-from frontgi_torch.ops import Dense, Edges, adjoint, cuda
-from frontgi_torch.ops.autograd import varies
+from frontgi_torch.functional import aggregation, by_row
+from frontgi_torch.ops import Dense, Edges, adjoint
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.autograd import varies
 from frontgi_torch.ops.edges import real_dtype
 
 
@@ -26,13 +27,13 @@ def times(edges: Edges, factor: float, like: Tensor) -> Edges:
 
 def hop(x: Tensor, edges: Edges, root: Tensor, root_scale: float = 1.0) -> Tensor:
     """``reduce(x) + root_scale * root``, in one pass."""
-    return layers.propagate(x, edges, root.to(x.dtype), _number(root_scale, x))
+    return aggregation.propagate(x, edges, root.to(x.dtype), _number(root_scale, x))
 
 
 def _teleported(x: Tensor, damped: Edges, hops: int, alpha: float) -> Tensor:
     out, share = x, _number(alpha, x)
     for _ in range(hops):
-        out = layers.propagate(out, damped, x, share)
+        out = aggregation.propagate(out, damped, x, share)
     return out
 
 
@@ -81,30 +82,33 @@ def mean_of_hops(x: Tensor, edges: Edges, hops: int, alpha: float) -> Tensor:
 
 def narrows(x: Tensor, weight: Tensor) -> bool:
     """Whether to multiply before the hops. In float16, the order decides what overflows."""
-    return weight.size(0) < weight.size(1) and not layers.multiplies_in_float16(x)
+    return weight.size(0) < weight.size(1) and not by_row.multiplies_in_float16(x)
 
 
 def polynomial(x: Tensor, edges: Edges, weights: List[Tensor], bias: Optional[Tensor]) -> Tensor:
     """The sum over ``k`` of ``k`` hops times ``weights[k]``."""
-    own = layers.linear(x, Dense(weights[0], bias))
+    own = by_row.linear(x, Dense(weights[0], bias))
     if narrows(x, weights[0]) and len(weights) > 1:  # by Horner's rule, on the narrow side
         spare_x = not weights[0].requires_grad
-        out = layers.linear(x, Dense(weights[-1]), None, None, spare_x, True)
+        out = by_row.linear(x, Dense(weights[-1]), None, None, spare_x, True)
         for k in range(len(weights) - 2, 0, -1):
-            out = hop(out, edges, layers.linear(x, Dense(weights[k]), None, None, spare_x, True))
+            out = hop(out, edges, by_row.linear(x, Dense(weights[k]), None, None, spare_x, True))
         return hop(out, edges, own)
     for weight in weights[1:]:
-        x = layers.propagate(x, edges)
-        own = own + layers.linear(x, Dense(weight))
+        x = aggregation.propagate(x, edges)
+        own = own + by_row.linear(x, Dense(weight))
     return own
 
 
 def chebyshev(x: Tensor, edges: Edges, weights: List[Tensor], bias: Optional[Tensor]) -> Tensor:
     """The sum over ``k`` of the ``k``-th Chebyshev polynomial of the hop, times ``weights[k]``."""
-    out, earlier, doubled = layers.linear(x, Dense(weights[0], bias)), x, times(edges, 2.0, x)
+    out, earlier, doubled = by_row.linear(x, Dense(weights[0], bias)), x, times(edges, 2.0, x)
     for k in range(1, len(weights)):
-        earlier, x = x, layers.propagate(x, edges) if k == 1 else hop(x, doubled, earlier, -1.0)
-        out = out + layers.linear(x, Dense(weights[k]))
+        earlier, x = (
+            x,
+            aggregation.propagate(x, edges) if k == 1 else hop(x, doubled, earlier, -1.0),
+        )
+        out = out + by_row.linear(x, Dense(weights[k]))
     return out
 
 

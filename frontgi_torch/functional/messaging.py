@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops
-from frontgi_torch.functional import layers
+from frontgi_torch.functional import aggregation, by_row
 from frontgi_torch.graph import Graph
 from frontgi_torch.graph.checks import differs, is_present
 from frontgi_torch.ops import Dense, Edges, Message, standard
@@ -54,7 +54,7 @@ def reduced(
     """
     is_bare = message.edge is None and message.edge_attr is None and message.activation == "none"
     if is_bare and own is None and len(names) == 1 and names[0] not in ["var", "std", "squares"]:
-        return [layers.propagate(x, Edges(*edges[:5], names[0], message.scale))]
+        return [aggregation.propagate(x, Edges(*edges[:5], names[0], message.scale))]
 
     edge = message.edge
     if edge is not None and edge.size(1) != x.size(1):  # a single column is broadcast
@@ -125,9 +125,9 @@ def gine(x: Tensor, graph: Graph, edge_attr: Tensor, dense: Optional[Dense], red
             attr = attr if is_present(graph.edge_id) else spared(attr)
             message = Message(None, None, False, attr, spared(weight.t()), "relu")
             return reduced(x if bias is None else x + bias.to(x.dtype), edges, message, [reduce])[0]
-        edge_attr = layers.linear(edge_attr, dense)
+        edge_attr = by_row.linear(edge_attr, dense)
     else:
         edge_attr = spared(edge_attr)
-    x = layers.promoted(x, edge_attr)
+    x = by_row.promoted(x, edge_attr)
     message = Message(edge_attr.to(x.dtype), given_order(graph), False, None, None, "relu")
     return reduced(x, edges, message, [reduce])[0]

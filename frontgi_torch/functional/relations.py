@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops
-from frontgi_torch.functional import layers, messaging
+from frontgi_torch.functional import aggregation, by_row, messaging
 from frontgi_torch.graph import Graph
-from frontgi_torch.ops import Edges, cuda, standard
-from frontgi_torch.ops.tracing import is_plain_call
+from frontgi_torch.ops import Edges, standard
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.tracing import is_plain_call
 
 
 class Pairs(NamedTuple):
@@ -64,7 +65,7 @@ def pairs_of(
 
 
 def _into_targets(by_pair: Tensor, pairs: Pairs, graph: Graph) -> Tensor:
-    return layers.scatter(by_pair, pairs.target, graph.rowptr[1:], "sum")
+    return aggregation.scatter(by_pair, pairs.target, graph.rowptr[1:], "sum")
 
 
 def _multiplied_in_tiles(x: Tensor, graph: Graph, pairs: Pairs, weight: Tensor) -> Tensor:
@@ -83,13 +84,13 @@ def _multiplied_in_tiles(x: Tensor, graph: Graph, pairs: Pairs, weight: Tensor) 
     owner = torch.searchsorted(ends, standard.positions(tiles, ends) * height, right=True)
 
     rowptr = place.new_zeros(tiles * height + 1).scatter_(0, place + 1, pairs.edges.rowptr.diff())
-    rows = layers.propagate(x, pairs.edges._replace(rowptr=rowptr.cumsum(0)))
+    rows = aggregation.propagate(x, pairs.edges._replace(rowptr=rowptr.cumsum(0)))
     blocks = weight.unsqueeze(1) if weight.dim() == 3 else weight
-    matrices = layers.gather(blocks.flatten(1), owner).view(tiles, *blocks.shape[1:])
+    matrices = aggregation.gather(blocks.flatten(1), owner).view(tiles, *blocks.shape[1:])
     products = rows.view(tiles, height, *blocks.shape[1:3]).transpose(1, 2) @ matrices
     target = place.new_full([tiles * height], targets).scatter_(0, place, pairs.target)
     by_pair = products.transpose(1, 2).flatten(2).flatten(0, 1)
-    return layers.scatter(by_pair, target, graph.rowptr, "sum")[:targets].clone()
+    return aggregation.scatter(by_pair, target, graph.rowptr, "sum")[:targets].clone()
 
 
 def multiplied(x: Tensor, graph: Graph, pairs: Pairs, weight: Tensor) -> Tensor:
@@ -97,7 +98,7 @@ def multiplied(x: Tensor, graph: Graph, pairs: Pairs, weight: Tensor) -> Tensor:
     if cuda.is_on_gpu(x):
         return _multiplied_in_tiles(x, graph, pairs, weight)
     counts: List[int] = torch.bincount(pairs.relation, minlength=weight.size(0)).tolist()
-    runs, matrices = layers.propagate(x, pairs.edges).split(counts), weight.unbind()
+    runs, matrices = aggregation.propagate(x, pairs.edges).split(counts), weight.unbind()
     products: List[Tensor] = []
     for relation in range(len(counts)):
         run, matrix = runs[relation], matrices[relation]
@@ -105,7 +106,7 @@ def multiplied(x: Tensor, graph: Graph, pairs: Pairs, weight: Tensor) -> Tensor:
             blocks = torch.unflatten(run, 1, (matrix.size(0), matrix.size(1))).transpose(0, 1)
             products.append((blocks @ matrix).transpose(0, 1).flatten(1))
         elif run.size(0) >= 1024:  # fewer rows do not repay a call of ours
-            products.append(layers.linear(run, ops.Dense(matrix.t())))
+            products.append(by_row.linear(run, ops.Dense(matrix.t())))
         else:
             products.append(run @ matrix)
     return _into_targets(torch.cat(products), pairs, graph)
@@ -121,12 +122,12 @@ def one_at_a_time(
         rowptr, col, _ = ops.build_csr(own, x, root, False, False)
         edges = Edges(rowptr, col, None, None, None, reduce)
         if not x.is_floating_point():
-            outs.append(layers.propagate(matrix[x], edges))
+            outs.append(aggregation.propagate(matrix[x], edges))
         elif matrix.dim() == 3:
-            blocks = standard.split_columns(layers.propagate(x, edges), matrix.size(0))
+            blocks = standard.split_columns(aggregation.propagate(x, edges), matrix.size(0))
             outs.append((blocks.transpose(0, 1) @ matrix).transpose(0, 1).flatten(1))
         else:
-            outs.append(layers.propagate(x, edges) @ matrix)
+            outs.append(aggregation.propagate(x, edges) @ matrix)
         outs = [outs[0] + outs[1]] if relation > 0 else outs
     return outs[0]
 
@@ -144,10 +145,10 @@ def looked_up(
         table = Edges(
             edges.rowptr, relation * weight.size(1) + rows, None, None, None, edges.reduce
         )
-        return _into_targets(layers.propagate(weight.flatten(0, 1), table), pairs, graph)
+        return _into_targets(aggregation.propagate(weight.flatten(0, 1), table), pairs, graph)
     table, bases = Edges(edges.rowptr, rows, None, None, None, edges.reduce), weight.unbind()
     of_pairs = shares.index_select(0, pairs.relation).t().unsqueeze(2).unbind()
-    out = layers.propagate(bases[0], table) * of_pairs[0]
+    out = aggregation.propagate(bases[0], table) * of_pairs[0]
     for basis in range(1, len(bases)):
-        out = torch.addcmul(out, layers.propagate(bases[basis], table), of_pairs[basis])
+        out = torch.addcmul(out, aggregation.propagate(bases[basis], table), of_pairs[basis])
     return _into_targets(out, pairs, graph)

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple, NoReturn, Optional, Tuple, Union
 import torch
 from torch import Tensor
 
-from frontgi_torch import internals, ops
+from frontgi_torch import ops
 from frontgi_torch.graph import matrices
 from frontgi_torch.graph.checks import differs, is_present
-from frontgi_torch.ops.cuda import may_wait
-from frontgi_torch.ops.huge_pages import is_eager
+from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core.cuda import may_wait
+from frontgi_torch.ops.core.huge_pages import is_eager
+from frontgi_torch.ops.core.tracing import is_compiling, is_plain_call
 from frontgi_torch.ops.tasks import both_with_tasks
-from frontgi_torch.ops.tracing import is_compiling, is_plain_call
 
 ADVICE = (
     "Only frontgi_torch's layers take a prepared Graph. "

@@ -5,8 +5,8 @@ from typing import Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch import internals
-from frontgi_torch.ops.tracing import is_compiling, is_known
+from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core.tracing import is_compiling, is_known
 
 
 def _raise_unless(holds: Tensor, message: str) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from frontgi_torch import ops
 from frontgi_torch.graph.checks import require_all
 from frontgi_torch.ops import standard
-from frontgi_torch.ops.tracing import is_plain_call
+from frontgi_torch.ops.core.tracing import is_plain_call
 
 
 def by_target(adj_t: Tensor) -> Tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -12,7 +12,7 @@ from frontgi_torch import ops
 from frontgi_torch.graph import Graph, as_graph, edge_weights
 from frontgi_torch.graph.any_form import is_edge_index, node_ids, read_graph, square_size
 from frontgi_torch.ops import Edges
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 
 class ConvergenceError(RuntimeError):

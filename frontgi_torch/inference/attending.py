@@ -14,7 +14,7 @@ from frontgi_torch.functional import attention as maths
 from frontgi_torch.functional.attention import Attention
 from frontgi_torch.inference import blocks
 from frontgi_torch.ops import Edges, standard
-from frontgi_torch.ops.autograd import total
+from frontgi_torch.ops.core.autograd import total
 
 
 @dataclass

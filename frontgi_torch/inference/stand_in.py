@@ -8,7 +8,7 @@ from torch import Tensor
 
 from frontgi_torch.inference import internals
 from frontgi_torch.inference.values import SAMPLE_NODES, Value
-from frontgi_torch.internals import PLAIN_TENSORS
+from frontgi_torch.ops.core.internals import PLAIN_TENSORS
 
 # These reach the values without calling an operator.
 _READERS = {"item", "numpy", "tolist", "data_ptr", "__array__", "__dlpack__", "__deepcopy__"}

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.huge_pages import in_huge_pages
+from frontgi_torch.ops.core.huge_pages import in_huge_pages
 
 
 def _return_freed_memory() -> None:

@@ -14,7 +14,7 @@ from frontgi_torch.drop_ins import gate
 from frontgi_torch.functional import Edges
 from frontgi_torch.functional import attention as maths
 from frontgi_torch.functional.attention import Attention, Dropout, Shown
-from frontgi_torch.functional.layers import promoted
+from frontgi_torch.functional.by_row import promoted
 from frontgi_torch.graph import Graph, coalesced, is_matrix
 from frontgi_torch.graph.checks import differs, is_present
 from frontgi_torch.nn import arguments, pyg_internals

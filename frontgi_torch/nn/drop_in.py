@@ -18,7 +18,7 @@ from frontgi_torch.nn import arguments, propagating, pyg_internals
 from frontgi_torch.nn.aggregators import REDUCTIONS, why_not_aggregator, why_not_statistics
 from frontgi_torch.nn.arguments import Adjacency, Features
 from frontgi_torch.nn.peer_forward import PeerForward
-from frontgi_torch.ops.tracing import is_known
+from frontgi_torch.ops.core.tracing import is_known
 
 #: With messages of fewer elements, compiled loops end sooner than our operators can be called.
 LEAST_COMPILED = 1 << 19

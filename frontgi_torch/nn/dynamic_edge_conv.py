@@ -13,7 +13,7 @@ from frontgi_torch import functional, ops
 from frontgi_torch.drop_ins import edge_networks, running
 from frontgi_torch.drop_ins.edge_networks import Ends
 from frontgi_torch.functional import Dense
-from frontgi_torch.functional.layers import searchable
+from frontgi_torch.functional.searching import searchable
 from frontgi_torch.graph import plain_tensor
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, Batch, BothFeatures, split_batch, split_points

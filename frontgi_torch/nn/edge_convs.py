@@ -12,15 +12,13 @@ from torch_geometric.typing import OptTensor, Size
 from frontgi_torch import functional
 from frontgi_torch.drop_ins import gate, running
 from frontgi_torch.functional import Dense, messaging
-from frontgi_torch.functional.layers import promoted
+from frontgi_torch.functional.by_row import promoted
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, Features, pyg_form, tensor_form
 from frontgi_torch.nn.drop_in import DropIn
 from frontgi_torch.nn.peer_forward import PeerForward
-from frontgi_torch.ops import (
-    Message,
-    tracing,  # PyG's generated code has an is_compiling of its own
-)
+from frontgi_torch.ops import Message
+from frontgi_torch.ops.core import tracing  # PyG's generated code has an is_compiling of its own
 from frontgi_torch.ops.spared import spared
 
 

@@ -7,7 +7,7 @@ from torch_geometric.typing import OptPairTensor, OptTensor, SparseTensor
 
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense
-from frontgi_torch.functional.layers import multiplies_in_float16, promoted
+from frontgi_torch.functional.by_row import multiplies_in_float16, promoted
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.normalising import CachedEdges, Caching
 

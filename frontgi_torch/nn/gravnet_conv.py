@@ -9,7 +9,7 @@ from torch_geometric.typing import PairTensor
 from frontgi_torch import functional, ops
 from frontgi_torch.drop_ins import gate
 from frontgi_torch.functional import Dense
-from frontgi_torch.functional.layers import learned_neighbours
+from frontgi_torch.functional.searching import learned_neighbours
 from frontgi_torch.nn.aggregators import why_not_aggregator
 from frontgi_torch.nn.arguments import Batch, split_batch, split_points
 from frontgi_torch.nn.drop_in import DropIn

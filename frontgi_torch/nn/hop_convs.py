@@ -13,7 +13,7 @@ from torch_geometric.utils import one_hot
 from frontgi_torch import functional
 from frontgi_torch.drop_ins import caches, gate
 from frontgi_torch.functional import Dense, hops
-from frontgi_torch.functional.layers import promoted
+from frontgi_torch.functional.by_row import promoted
 from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.normalising import LINEAR, CachedEdges, Caching, Normalising

@@ -21,7 +21,7 @@ from frontgi_torch.graph import (
 )
 from frontgi_torch.nn.arguments import Adjacency
 from frontgi_torch.nn.drop_in import DropIn
-from frontgi_torch.ops.tracing import records_gradients
+from frontgi_torch.ops.core.tracing import records_gradients
 
 #: The reductions that commute with a weight, and with a sum of hops.
 LINEAR = ("sum", "mean")

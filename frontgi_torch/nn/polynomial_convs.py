@@ -10,7 +10,7 @@ from torch_geometric.typing import OptTensor
 from frontgi_torch import functional
 from frontgi_torch.drop_ins import gate
 from frontgi_torch.functional import Dense, hops
-from frontgi_torch.functional.layers import promoted
+from frontgi_torch.functional.by_row import promoted
 from frontgi_torch.nn.arguments import Adjacency, pyg_form, tensor_form
 from frontgi_torch.nn.normalising import LINEAR, Normalising
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.drop_ins import gate, notes
-from frontgi_torch.functional import layers, messaging
+from frontgi_torch.functional import by_row, messaging
 from frontgi_torch.graph.shared import shared_graph
 from frontgi_torch.nn import aggregators
 from frontgi_torch.ops import Message
@@ -45,7 +45,7 @@ def _propagate(twin: Any, edge_index: Any, size: Any = None, **kwargs: Any) -> T
     for end, rows in enumerate(x if isinstance(x, tuple) else (x,)):
         if rows is not None:
             twin._set_size(size, end, rows)
-    x = layers.promoted(x[0] if isinstance(x, tuple) else x, weight)
+    x = by_row.promoted(x[0] if isinstance(x, tuple) else x, weight)
     reverse = twin.flow != "source_to_target"
     graph = shared_graph(
         edge_index, x.size(0), size[not reverse], weight is not None, reverse, True

@@ -9,8 +9,8 @@ from torch import Tensor
 from frontgi_torch import functional
 from frontgi_torch.drop_ins import gate
 from frontgi_torch.graph.checks import is_surely
-from frontgi_torch.ops import cuda
-from frontgi_torch.ops.tracing import is_compiling
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.tracing import is_compiling
 
 #: The most nodes that a GPU groups in one launch, which itself skips the sort if they are in order.
 MOST_IN_ONE_LAUNCH = 1 << 15

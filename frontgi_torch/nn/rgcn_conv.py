@@ -8,12 +8,12 @@ from torch_geometric.typing import WITH_TORCH_SPARSE, OptTensor
 from frontgi_torch import functional
 from frontgi_torch.drop_ins import gate
 from frontgi_torch.functional import Dense, relations
-from frontgi_torch.functional.layers import promoted
+from frontgi_torch.functional.by_row import promoted
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.drop_in import DropIn
-from frontgi_torch.ops import tracing  # PyG's generated code has an is_compiling of its own
-from frontgi_torch.ops.tracing import is_plain_call
+from frontgi_torch.ops.core import tracing  # PyG's generated code has an is_compiling of its own
+from frontgi_torch.ops.core.tracing import is_plain_call
 
 #: The features or ids of all nodes, or of the sources and of the targets. None stands for all ids.
 Sides = Union[OptTensor, Tuple[OptTensor, Tensor]]

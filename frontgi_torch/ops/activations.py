@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from frontgi_torch.ops.huge_pages import in_huge_pages, wants_huge_pages
+from frontgi_torch.ops.core.huge_pages import in_huge_pages, wants_huge_pages
 
 aten = torch.ops.aten
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.ops.activations import activated, pulled_back, unread_output
-from frontgi_torch.ops.autograd import Gradients, total, varies
+from frontgi_torch.ops.core.autograd import Gradients, total, varies
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edge_dot import edge_dot, row_dot
 from frontgi_torch.ops.edges import (
     Edges,
@@ -18,7 +19,6 @@ from frontgi_torch.ops.edges import (
 )
 from frontgi_torch.ops.messages import scale_rows, standard_reduction
 from frontgi_torch.ops.pick_winners import pick_winners
-from frontgi_torch.ops.rules import define
 from frontgi_torch.ops.spared import without_unread
 from frontgi_torch.ops.update import column_sums
 

@@ -6,7 +6,6 @@ from typing import Any, Collection, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch.internals import in_forward_mode
 from frontgi_torch.ops.activations import pulled_back, unread_output
 from frontgi_torch.ops.aggregate import (
     aggregate,
@@ -14,12 +13,13 @@ from frontgi_torch.ops.aggregate import (
     root_rows,
     standard_neighbourhood,
 )
-from frontgi_torch.ops.autograd import Gradients, node, varies
+from frontgi_torch.ops.core.autograd import Gradients, node, varies
+from frontgi_torch.ops.core.internals import in_forward_mode
+from frontgi_torch.ops.core.library import call_type
+from frontgi_torch.ops.core.page_pool import pooled
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import Edges, adjoint, edges_of_call, is_linear
 from frontgi_torch.ops.layer_gradients import has_one_pass, in_one_pass
-from frontgi_torch.ops.library import call_type
-from frontgi_torch.ops.page_pool import pooled
-from frontgi_torch.ops.rules import define
 from frontgi_torch.ops.update import (
     Dense,
     column_sums,

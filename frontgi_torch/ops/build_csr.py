@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.ops import standard
-from frontgi_torch.ops.rules import define
+from frontgi_torch.ops.core.rules import define
 
 
 def build_csr(

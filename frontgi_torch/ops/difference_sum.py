@@ -7,9 +7,9 @@ from torch import Tensor
 
 from frontgi_torch.ops import standard
 from frontgi_torch.ops.aggregate import aggregate
-from frontgi_torch.ops.autograd import Gradients
+from frontgi_torch.ops.core.autograd import Gradients
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import Edges, adjoint, edges_of_call
-from frontgi_torch.ops.rules import define
 
 
 def difference_sum(at_target: Tensor, at_source: Tensor, edges: Edges) -> Tensor:

@@ -5,11 +5,11 @@ from typing import Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch import internals
-from frontgi_torch.ops import cuda, dropout_mask, gpu_dropout
+from frontgi_torch.ops import dropout_mask, gpu_dropout
+from frontgi_torch.ops.core import cuda, internals
+from frontgi_torch.ops.core.tracing import is_lowering, is_plain_call
 from frontgi_torch.ops.edges import FLOATS
 from frontgi_torch.ops.epilogue import Norm, epilogue
-from frontgi_torch.ops.tracing import is_lowering, is_plain_call
 from frontgi_torch.ops.training_epilogue import Running, training_epilogue
 
 

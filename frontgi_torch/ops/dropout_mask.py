@@ -11,8 +11,8 @@ from typing import Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch import internals
-from frontgi_torch.ops.library import REGISTRY, native
+from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core.library import REGISTRY, native
 
 _SPARE_BYTES = 4
 _draw = native._draw_mask.default

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.ops import standard
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import Edges, identity_edges, real_dtype
-from frontgi_torch.ops.rules import define
 
 
 def edge_dot(

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.ops import standard
-from frontgi_torch.ops.autograd import Gradients, total
+from frontgi_torch.ops.core.autograd import Gradients, total
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import Edges, edges_of_call, real_dtype
 from frontgi_torch.ops.head_sum import head_sum, head_sum_by_source
-from frontgi_torch.ops.library import native
-from frontgi_torch.ops.rules import define
 from frontgi_torch.ops.slots import SpelledOut, by_head, empty_by_slot, leaked, transpose_of_call
 from frontgi_torch.ops.update import column_sums
 

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from frontgi_torch.ops import standard
 from frontgi_torch.ops.aggregate import aggregate
-from frontgi_torch.ops.autograd import Gradients, total
+from frontgi_torch.ops.core.autograd import Gradients, total
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import Edges, real_dtype
-from frontgi_torch.ops.library import native
-from frontgi_torch.ops.rules import define
 from frontgi_torch.ops.slots import SpelledOut, empty_by_slot, leaked, transpose_of_call
 
 _TERMS = ("scores", "target_term", "source_term")

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from frontgi_torch import internals
 from frontgi_torch.ops.build_csr import transpose_csr
-from frontgi_torch.ops.huge_pages import is_eager
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core.huge_pages import is_eager
+from frontgi_torch.ops.core.library import native
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 

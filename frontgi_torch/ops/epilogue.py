@@ -7,12 +7,12 @@ from torch import Tensor
 
 from frontgi_torch.ops import standard
 from frontgi_torch.ops.activations import activated, activation_named
-from frontgi_torch.ops.autograd import Gradients, total
+from frontgi_torch.ops.core.autograd import Gradients, total
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.dropout_hash import kept_by_hash
 from frontgi_torch.ops.dropout_mask import unpacked
 from frontgi_torch.ops.edges import real_dtype
-from frontgi_torch.ops.library import native
-from frontgi_torch.ops.rules import define
 
 SIGNS_PER_WORD = 16
 

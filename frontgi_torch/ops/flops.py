@@ -4,7 +4,7 @@ from typing import Any
 
 from torch.utils.flop_counter import register_flop_formula
 
-from frontgi_torch.ops.library import call_type, native
+from frontgi_torch.ops.core.library import call_type, native
 
 _WEIGHTS = ("weight", "root_weight", "second_weight")
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.ops import standard
-from frontgi_torch.ops.autograd import Gradients
+from frontgi_torch.ops.core.autograd import Gradients
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edge_dot import edge_dot
 from frontgi_torch.ops.edges import Edges, real_dtype
-from frontgi_torch.ops.rules import define
 
 
 def gcn_norm(

@@ -6,10 +6,10 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops import cuda
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.last_stop import on_gpu
+from frontgi_torch.ops.core.library import native
 from frontgi_torch.ops.edges import Edges, transpose_of
-from frontgi_torch.ops.last_stop import on_gpu
-from frontgi_torch.ops.library import native
 from frontgi_torch.ops.update import column_sums
 
 _forward, _backward = native._attend.default, native._attend_backward.default

@@ -10,10 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from frontgi_torch import internals
-from frontgi_torch.ops import cuda
-from frontgi_torch.ops.last_stop import on_gpu
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core import cuda, internals
+from frontgi_torch.ops.core.last_stop import on_gpu
+from frontgi_torch.ops.core.library import native
 
 _BLOCK_THREADS, _PACKET_BYTES = 256, 16
 

@@ -5,16 +5,17 @@ from typing import Any, Collection
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops import cuda, standard
+from frontgi_torch.ops import standard
 from frontgi_torch.ops.aggregate import aggregate
-from frontgi_torch.ops.autograd import Gradients
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.autograd import Gradients
+from frontgi_torch.ops.core.last_stop import on_gpu
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edge_dot import edge_dot
 from frontgi_torch.ops.edges import Edges, adjoint, real_dtype, transpose_of
-from frontgi_torch.ops.last_stop import on_gpu
-from frontgi_torch.ops.library import native
 from frontgi_torch.ops.messages import NO_WINNER
 from frontgi_torch.ops.neighbour_col import table_edges, with_zero_row
-from frontgi_torch.ops.rules import define
 
 FALLOFF = 10.0
 _MOST_COLUMNS_IN_ONE_WALK = 128

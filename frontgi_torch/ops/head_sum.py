@@ -5,10 +5,10 @@ from typing import Any, Collection, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.autograd import Gradients, total
+from frontgi_torch.ops.core.autograd import Gradients, total
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import Edges
-from frontgi_torch.ops.library import native
-from frontgi_torch.ops.rules import define
 from frontgi_torch.ops.slots import SpelledOut, by_head, transpose_of_call
 from frontgi_torch.ops.update import column_sums
 

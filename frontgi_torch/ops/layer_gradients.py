@@ -6,12 +6,12 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops import cuda
-from frontgi_torch.ops.autograd import Gradients
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.autograd import Gradients
+from frontgi_torch.ops.core.huge_pages import is_eager
+from frontgi_torch.ops.core.library import REGISTRY, native
+from frontgi_torch.ops.core.tracing import is_known, is_lowering
 from frontgi_torch.ops.edges import Edges
-from frontgi_torch.ops.huge_pages import is_eager
-from frontgi_torch.ops.library import REGISTRY, native
-from frontgi_torch.ops.tracing import is_known, is_lowering
 
 _TYPES = (torch.float32, torch.float64)
 _kernel = native._layer_gradients.default

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import Edges
-from frontgi_torch.ops.library import native
-from frontgi_torch.ops.rules import define
 
 
 def table_edges(index: Tensor, sources: Tensor) -> tuple[Edges, Tensor]:

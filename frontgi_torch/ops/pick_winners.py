@@ -5,13 +5,13 @@ from typing import Any, Collection, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.autograd import Gradients, total
+from frontgi_torch.ops.core.autograd import Gradients, total
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edge_dot import edge_dot, row_dot
 from frontgi_torch.ops.edges import Edges, edges_of_call
-from frontgi_torch.ops.library import native
 from frontgi_torch.ops.messages import LOOP_WINNER, standard_winners
 from frontgi_torch.ops.route import route_back
-from frontgi_torch.ops.rules import define
 
 
 def pick_winners(x: Tensor, edges: Edges) -> tuple[Tensor, Tensor]:

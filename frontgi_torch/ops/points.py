@@ -10,8 +10,8 @@ from typing import Any, Optional, Tuple
 import torch
 from torch import Tensor
 
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import real_dtype
-from frontgi_torch.ops.rules import define
 
 
 def farthest_points(

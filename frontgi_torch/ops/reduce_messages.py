@@ -7,11 +7,11 @@ from torch import Tensor
 
 from frontgi_torch.ops import standard
 from frontgi_torch.ops.activations import activated, activation_named
-from frontgi_torch.ops.autograd import Gradients, total, varies
+from frontgi_torch.ops.core.autograd import Gradients, total, varies
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import Edges, real_dtype
-from frontgi_torch.ops.library import native
 from frontgi_torch.ops.messages import NO_WINNER, scale_rows
-from frontgi_torch.ops.rules import define
 from frontgi_torch.ops.slots import SpelledOut, transpose_of_call
 
 

@@ -5,10 +5,10 @@ from typing import Any, Collection, NamedTuple
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.autograd import Gradients
+from frontgi_torch.ops.core.autograd import Gradients
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import real_dtype
-from frontgi_torch.ops.library import native
-from frontgi_torch.ops.rules import define
 
 
 class Labelled(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Any
 from torch import Tensor
 
 from frontgi_torch.ops import standard
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import Edges, real_dtype, reordered, transpose_of
-from frontgi_torch.ops.library import native
 from frontgi_torch.ops.messages import scale_rows
-from frontgi_torch.ops.rules import define
 
 
 def route_back(grad: Tensor, winner: Tensor, edges: Edges, sources: Tensor) -> Tensor:

@@ -6,14 +6,14 @@ from typing import Any, Collection, Optional, Tuple
 import torch
 from torch import Tensor
 
-from frontgi_torch.internals import in_forward_mode
 from frontgi_torch.ops import standard
-from frontgi_torch.ops.autograd import Gradients, as_constant
+from frontgi_torch.ops.core.autograd import Gradients, as_constant
+from frontgi_torch.ops.core.internals import in_forward_mode
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.difference_sum import difference_sum
 from frontgi_torch.ops.edges import adjoint, real_dtype
-from frontgi_torch.ops.library import native
 from frontgi_torch.ops.neighbour_col import table_edges
-from frontgi_torch.ops.rules import define
 
 
 def select_knn(

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.ops import standard
-from frontgi_torch.ops.tracing import is_lowering, is_plain_call
+from frontgi_torch.ops.core.tracing import is_lowering, is_plain_call
 
 
 def spared(tensor: Tensor) -> Tensor:

@@ -4,9 +4,9 @@ from typing import Optional
 
 from torch import Tensor
 
-from frontgi_torch.ops import cuda
-from frontgi_torch.ops.last_stop import on_gpu
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.last_stop import on_gpu
+from frontgi_torch.ops.core.library import native
 
 
 def with_tasks(rowptr: Tensor, col: Tensor, sources: int) -> tuple[Tensor, Tensor]:

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch import internals
-from frontgi_torch.ops import cuda, gpu_dropout
+from frontgi_torch.ops import gpu_dropout
+from frontgi_torch.ops.core import cuda, internals
+from frontgi_torch.ops.core.last_stop import on_gpu
+from frontgi_torch.ops.core.library import REGISTRY, call_type, native
+from frontgi_torch.ops.core.page_pool import pooled
+from frontgi_torch.ops.core.tracing import is_compiling, is_lowering
 from frontgi_torch.ops.dropout_mask import next_mask
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.epilogue import Norm, fake_results, what_backward_reads
-from frontgi_torch.ops.last_stop import on_gpu
-from frontgi_torch.ops.library import REGISTRY, call_type, native
-from frontgi_torch.ops.page_pool import pooled
-from frontgi_torch.ops.tracing import is_compiling, is_lowering
 
 _forward, _backward = native._epilogue.default, native._epilogue_backward.default
 

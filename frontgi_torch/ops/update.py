@@ -5,17 +5,17 @@ from typing import Any, Collection, NamedTuple, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch.internals import in_forward_mode
-from frontgi_torch.ops import cuda
 from frontgi_torch.ops.activations import activated, pulled_back, unread_output
-from frontgi_torch.ops.autograd import Gradients, node, total, varies
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.autograd import Gradients, node, total, varies
+from frontgi_torch.ops.core.huge_pages import in_huge_pages, is_eager
+from frontgi_torch.ops.core.internals import in_forward_mode
+from frontgi_torch.ops.core.last_stop import on_gpu
+from frontgi_torch.ops.core.library import call_type, native
+from frontgi_torch.ops.core.page_pool import pooled
+from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import real_dtype
-from frontgi_torch.ops.huge_pages import in_huge_pages, is_eager
-from frontgi_torch.ops.last_stop import on_gpu
 from frontgi_torch.ops.layer_gradients import has_one_pass, in_one_pass
-from frontgi_torch.ops.library import call_type, native
-from frontgi_torch.ops.page_pool import pooled
-from frontgi_torch.ops.rules import define
 
 # From so many elements, a GPU has summed the columns with our kernel sooner than with torch's.
 _LEAST_SUMMED = 1 << 21

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from frontgi_torch.graph import Graph
 from frontgi_torch.graph.traversal import bfs, pagerank
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 from frontgi_torch.planning.explain import explain, explain_bfs, explain_pagerank, layer_call
 from frontgi_torch.planning.explanation import Explanation
 from frontgi_torch.planning.machine import HEADINGS, Machine

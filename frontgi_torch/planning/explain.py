@@ -12,7 +12,7 @@ from frontgi_torch.functional import Dense
 from frontgi_torch.graph import Graph
 from frontgi_torch.graph.any_form import node_ids, read_graph, square_size
 from frontgi_torch.graph.traversal import Routes, routes_of
-from frontgi_torch.ops.library import named_arguments, native
+from frontgi_torch.ops.core.library import named_arguments, native
 from frontgi_torch.planning.explanation import Explanation, Step, read_plans
 from frontgi_torch.planning.machine import Machine
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 #: Each term of the model, with the heading that it is shown under.
 HEADINGS: dict[str, str] = dict(label.split(":") for label in native._cost_terms())

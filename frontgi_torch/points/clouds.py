@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from frontgi_torch import ops
-from frontgi_torch.functional.layers import promoted
+from frontgi_torch.functional.by_row import promoted
 from frontgi_torch.graph.checks import differs, require_all, require_tensors
 from frontgi_torch.ops import Edges
 from frontgi_torch.points import runs

@@ -13,7 +13,7 @@ import torch
 from support import PRIVATE_ON_GPU, ROOT, public_operators
 
 import native_build
-from frontgi_torch.ops import cuda
+from frontgi_torch.ops.core import cuda
 
 FOLDER = Path(__file__).parent
 LIBRARY = ROOT / "build/emulation/out/libemulated.so"

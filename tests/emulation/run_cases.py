@@ -15,7 +15,7 @@ import frontgi_torch
 from emulation import ORDERS, emulated, library, take_events
 from frontgi_torch import Graph, functional
 from frontgi_torch.nn import GATConv, SAGEConv
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 
 def events_of(function):

@@ -10,7 +10,7 @@ from support import PRIVATE_ON_GPU
 from test_malformed import EDGES, ERRORS, NODES, WIDTH, doubtful, malformed, sound_arguments
 
 from emulation import emulated, take_events
-from frontgi_torch.ops.library import native
+from frontgi_torch.ops.core.library import native
 
 
 def sound_call(name):

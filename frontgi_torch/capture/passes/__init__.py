@@ -2,11 +2,11 @@
 
 from torch import fx
 
-from frontgi_torch.capture.passes import chains, conversions, messages
+from frontgi_torch.capture.passes import chains, conversions, messages, temporaries
 
 
 def rewrite(module: fx.GraphModule) -> None:
-    for each in (messages, conversions, chains):
+    for each in (messages, conversions, chains, temporaries):
         each.rewrite(module.graph)
     module.graph.lint()
     module.recompile()

@@ -9,12 +9,12 @@ from torch import Tensor, fx
 
 from frontgi_torch.capture.passes import nodes
 from frontgi_torch.capture.passes.nodes import arguments_of, value_of
-from frontgi_torch.functional import dense, layers
+from frontgi_torch.functional import aggregation, by_row, dense, layers
 from frontgi_torch.functional.dense import Step
 
 _CHAINS = (dense.run, dense.aggregate_into)
 # Their results share no memory with their inputs.
-_MAKERS = (*_CHAINS, layers.propagate, layers.linear, layers.gcn, layers.sgc, layers.sage)
+_MAKERS = (*_CHAINS, aggregation.propagate, by_row.linear, layers.gcn, layers.sgc, layers.sage)
 
 #: A step, its input, and whether it changes that.
 Found = Optional[tuple[Step, Any, bool]]
@@ -111,7 +111,7 @@ def rewrite(graph: fx.Graph) -> None:
     for node in [*graph.nodes]:
         if not node.op.startswith("call"):
             continue
-        if node.target is layers.promoted and value_of(node).dtype == value_of(node.args[0]).dtype:
+        if node.target is by_row.promoted and value_of(node).dtype == value_of(node.args[0]).dtype:
             _drop_identity(graph, node, node.args[0])
         elif node.target is dense.run and _can_join(node.args[1], node):
             _replace(graph, node, *node.args)

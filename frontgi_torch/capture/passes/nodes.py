@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
-from frontgi_torch import internals
+from frontgi_torch.capture.internals import share_memory
+from frontgi_torch.ops.core import internals
 
 
 def value_of(node: Any) -> Any:
@@ -21,6 +22,18 @@ def was_changed(node: Any) -> bool:
     """Whether anything in the graph changes this tensor in place, or a view of it."""
     value = value_of(node)
     return isinstance(value, Tensor) and (value.is_inference() or internals.version_of(value) > 0)
+
+
+def escapes(value: Tensor, ends: list[Tensor]) -> bool:
+    """Whether the user's code can reach its memory, given the graph's ``inputs_and_outputs``."""
+    return any(share_memory(value, end) for end in ends)
+
+
+def inputs_and_outputs(graph: fx.Graph) -> list[Tensor]:
+    ends = [*graph.find_nodes(op="placeholder"), *graph.output_node().all_input_nodes]
+    return [
+        value for value in internals.leaves_of([*map(value_of, ends)]) if isinstance(value, Tensor)
+    ]
 
 
 def between(first: fx.Node, last: fx.Node) -> Iterator[fx.Node]:

@@ -7,9 +7,9 @@ from typing import Optional
 
 import torch
 
-from frontgi_torch import internals
-from frontgi_torch.ops.library import CPU_LIBRARY
-from frontgi_torch.ops.tracing import is_compiling
+from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core.library import CPU_LIBRARY
+from frontgi_torch.ops.core.tracing import is_compiling
 
 CUDA_LIBRARY = CPU_LIBRARY.with_name("libfrontgi_cuda.so")
 _REBUILD = "put nvcc on the PATH and install frontgi_torch again on this machine"

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.huge_pages import in_huge_pages, wants_huge_pages
-from frontgi_torch.ops.page_pool import pooled
+from frontgi_torch.ops.core.huge_pages import in_huge_pages, wants_huge_pages
+from frontgi_torch.ops.core.page_pool import pooled
 
 
 class _Cast(torch.autograd.Function):

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from frontgi_torch import internals
+from frontgi_torch.ops.core import internals
 
-CPU_LIBRARY = Path(__file__).parents[1] / "libfrontgi.so"
+CPU_LIBRARY = Path(__file__).parents[2] / "libfrontgi.so"
 
 if not CPU_LIBRARY.exists():
     raise ImportError(

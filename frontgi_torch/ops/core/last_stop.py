@@ -12,9 +12,9 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops import cuda
-from frontgi_torch.ops.interrupts import INTERRUPTED, take_interruption
-from frontgi_torch.ops.library import REGISTRY
+from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.interrupts import INTERRUPTED, take_interruption
+from frontgi_torch.ops.core.library import REGISTRY
 
 _LAST_STOP = torch.DispatchKey.BackendSelect
 _CUDA, _META = torch.DispatchKey.CUDA, torch.DispatchKey.Meta

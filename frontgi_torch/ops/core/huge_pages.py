@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from frontgi_torch import internals
-from frontgi_torch.ops.library import native
-from frontgi_torch.ops.tracing import is_compiling
+from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.tracing import is_compiling
 
 # glibc maps anything larger afresh, and recycles the rest.
 FRESH_BYTES = 32 << 20

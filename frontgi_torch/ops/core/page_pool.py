@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from frontgi_torch.ops.huge_pages import is_eager
-from frontgi_torch.ops.library import CPU_LIBRARY
+from frontgi_torch.ops.core.huge_pages import is_eager
+from frontgi_torch.ops.core.library import CPU_LIBRARY
 
 Result = TypeVar("Result")
 
@@ -18,12 +18,16 @@ _pool_results = ctypes.PyDLL(str(CPU_LIBRARY)).frontgi_pool_results
 _pool_results.restype = ctypes.c_bool
 
 
-def pooled(like: Tensor, function: Callable[..., Result], *args: Any) -> Result:
-    """Calls ``function``, whose operators make matrices with about as many rows as ``like``."""
-    if not (is_eager(like) and like.is_cpu and like.dim() and len(like) >= _LEAST_ROWS):
-        return function(*args)
+def in_pool(function: Callable[..., Result], *args: Any) -> Result:
     before = _pool_results(True)
     try:
         return function(*args)
     finally:
         _pool_results(before)
+
+
+def pooled(like: Tensor, function: Callable[..., Result], *args: Any) -> Result:
+    """Calls ``function``, whose operators make matrices with about as many rows as ``like``."""
+    if is_eager(like) and like.is_cpu and like.dim() and len(like) >= _LEAST_ROWS:
+        return in_pool(function, *args)
+    return function(*args)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Optional
 
-from frontgi_torch.ops.library import CPU_LIBRARY
+from frontgi_torch.ops.core.library import CPU_LIBRARY
 
 # The operators that pause now and then. See csrc/runtime/time_slice.h.
 INTERRUPTIBLE = (

@@ -4,7 +4,7 @@ import threading
 
 import torch
 
-from frontgi_torch import internals
+from frontgi_torch.ops.core import internals
 
 
 class _Thread(threading.local):

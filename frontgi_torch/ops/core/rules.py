@@ -7,14 +7,13 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch import internals
-from frontgi_torch.ops import autograd
-from frontgi_torch.ops.autograd import Backward, Unread
-from frontgi_torch.ops.casts import cast
-from frontgi_torch.ops.interrupts import INTERRUPTIBLE
-from frontgi_torch.ops.last_stop import add_last_stop
-from frontgi_torch.ops.library import REGISTRY, call_type, native
-from frontgi_torch.ops.page_pool import pooled
+from frontgi_torch.ops.core import autograd, internals
+from frontgi_torch.ops.core.autograd import Backward, Unread
+from frontgi_torch.ops.core.casts import cast
+from frontgi_torch.ops.core.interrupts import INTERRUPTIBLE
+from frontgi_torch.ops.core.last_stop import add_last_stop
+from frontgi_torch.ops.core.library import REGISTRY, call_type, native
+from frontgi_torch.ops.core.page_pool import pooled
 
 Rule = Callable[[Any], Any]
 

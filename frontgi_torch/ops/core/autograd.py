@@ -12,9 +12,9 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from frontgi_torch import internals
-from frontgi_torch.internals import below_autograd, in_forward_mode, in_transform
-from frontgi_torch.ops.page_pool import pooled
+from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core.internals import below_autograd, in_forward_mode, in_transform
+from frontgi_torch.ops.core.page_pool import pooled
 
 Gradients = dict[str, Tensor]
 Backward = Callable[[Any, Any, Any, Collection[str]], Gradients]
