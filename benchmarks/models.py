@@ -19,13 +19,16 @@ from tqdm import tqdm
 
 import frontgi_torch
 from benchmarks import report
+from benchmarks.cases import CASES
 from benchmarks.measure import timed, timed_with_peak
 from benchmarks.peers import has_dgl, use_our_dropout
-from benchmarks.workloads import CASES, Workload
+from benchmarks.workloads import Workload
 
 #: With each one's dropout rate.
 MODES = {"training": 0.5, "no-dropout": 0.0, "inference": 0.5}
 PRECISIONS = ["float32", "tf32", "autocast"]
+#: The kinds of input whose models are not GCN, SAGE, GIN or SGC.
+APART = ("attention", "more layers", "one molecule", "any message", "patched")
 LEAST_ROUNDS = 3
 #: A peer that takes this long, and twice as long as another, is timed only once.
 LONG_STEP_SECONDS = 0.3
@@ -50,6 +53,17 @@ def in_precision(run: Any, precision: str, device: str) -> Callable[..., Any]:
     """TF32 is a setting of the process, which backward must see too."""
     torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
     return torch.autocast(device, torch.bfloat16)(run) if precision == "autocast" else run
+
+
+def converted(model: nn.Module, work: Workload, capture: bool) -> Callable[..., Any]:
+    """The patch is on only while our side runs."""
+    frontgi_torch.convert(model, capture=capture)
+
+    def patched(*arguments: Any) -> Any:
+        with frontgi_torch.patch():
+            return model(*arguments)
+
+    return patched if work.is_patched else model
 
 
 def step_of(
@@ -79,22 +93,23 @@ def require_agreement(name: str, work: Workload, forms: dict[str, Any], device: 
     stock = work.model(0.0).to(device)
     torch.set_float32_matmul_precision("highest")
 
-    def outcome(model: nn.Module, arguments: Any) -> torch.Tensor:
-        logits = work.logits(model(*arguments))
+    def outcome(arguments: Any, is_ours: bool = False) -> torch.Tensor:
+        model = copy.deepcopy(stock)
+        run = converted(model, work, True) if is_ours else model
+        logits = work.logits(run(*arguments))
         grads = torch.autograd.grad(
             logits.square().mean(), [*model.parameters()], materialize_grads=True
         )
         with torch.no_grad():
-            inferred = work.logits(model.eval()(*arguments))
+            model.eval()
+            inferred = work.logits(run(*arguments))
         parts = [logits.detach(), torch.cat([grad.flatten() for grad in grads]), inferred]
         return torch.cat([part.flatten() / part.norm() for part in parts])
 
-    ours = outcome(
-        frontgi_torch.convert(copy.deepcopy(stock), capture=True), next(iter(forms.values()))
-    )
+    ours = outcome(next(iter(forms.values())), True)
     for form, arguments in forms.items():
         # A ReLU that rounds the other way changes a gradient by more than rounding.
-        if not (error := (outcome(copy.deepcopy(stock), arguments) - ours).norm()) < 2e-2:
+        if not (error := (outcome(arguments) - ours).norm()) < 2e-2:
             raise AssertionError(f"{name}: ours differs from the peer on {form} by {error:.1e}")
 
 
@@ -135,9 +150,9 @@ def run_case(
         step()  # makes the optimiser's state and any cache
         return step
 
-    steps = {"ours": side(first, partial(frontgi_torch.convert, capture=True)), first: side(first)}
+    steps = {"ours": side(first, partial(converted, work=work, capture=True)), first: side(first)}
     if options.eager:
-        steps["ours eagerly"] = side(first, partial(frontgi_torch.convert, capture=False))
+        steps["ours eagerly"] = side(first, partial(converted, work=work, capture=False))
     others = {form: partial(side, form) for form in forms if form != first}
     if first == "edge_index" and not options.no_compile:  # it cannot trace a CSR matrix or DGL
         others["compiled"] = partial(side, first, partial(torch.compile, dynamic=len(batches) > 1))
@@ -182,9 +197,7 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
 
 def summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The lines without an input are over the GCN, SAGE, GIN and SGC models."""
-    summing = [
-        row for row in rows if row["input"] not in ("attention", "more layers", "one molecule")
-    ]
+    summing = [row for row in rows if row["input"] not in APART]
     table = report.speed_ups(rows, ["mode", "precision", "input"]) + report.speed_ups(
         summing, ["mode", "precision"]
     )

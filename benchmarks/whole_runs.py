@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 
 import frontgi_torch
+from benchmarks.cases import CASES
 from benchmarks.models import step_of
 from benchmarks.peers import use_our_dropout
-from benchmarks.workloads import CASES
 
 RUNS = [
     ("hiv32-gin", 64),

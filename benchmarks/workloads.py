@@ -1,4 +1,4 @@
-"""The cases of the ``models`` suite: a model, and each form in which its library takes the input."""
+"""What the ``models`` suite times: a model, and each form in which its library takes the input."""
 
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -9,20 +9,18 @@ import numpy as np
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import subgraph, to_torch_csr_tensor
 
 import frontgi_torch
-from benchmarks import graphs
+from benchmarks import graphs, research
 from benchmarks import more_architectures as more
 from benchmarks.architectures import (
-    SGC,
     DGLMoleculeGIN,
     DGLStack,
-    MoleculeGIN,
     Pooled,
     Stack,
     TwoLayerAttention,
-    TwoLayerGCN,
     TwoLayerSAGE,
 )
 from benchmarks.graphs import EdgeList
@@ -47,6 +45,7 @@ class Workload(NamedTuple):
     forms: dict[str, tuple[Any, ...]]  # the model's arguments; ours takes the first
     logits: Callable[[Any], Tensor] = lambda out: out  # the rows that have labels
     others: Sequence[dict[str, tuple[Any, ...]]] = ()  # further batches, of other sizes
+    is_patched: bool = False  # whether ours runs under patch()
 
 
 def graph_named(name: str, options: Namespace) -> EdgeList:
@@ -151,8 +150,8 @@ def dgl_molecule_batch(count: int, options: Namespace) -> Workload:
     return Workload(partial(DGLMoleculeGIN, dgl.nn, 9, 64, 2), {"DGL": (made, x)})
 
 
-def heterogeneous(name: str, options: Namespace) -> Workload:
-    """The graph's even and odd nodes are two types, with a relation for each pair of types."""
+def two_types(name: str, options: Namespace) -> tuple[dict[str, Tensor], dict[Any, Tensor]]:
+    """The graph's even and odd nodes, with a relation for each pair of types."""
     graph, types = graph_named(name, options), ["even", "odd"]
     x = {
         kind: torch.randn(len(range(parity, graph.nodes, 2)), 128)
@@ -162,10 +161,15 @@ def heterogeneous(name: str, options: Namespace) -> Workload:
     for source, target in ((0, 0), (0, 1), (1, 0), (1, 1)):
         chosen = (parity[0] == source) & (parity[1] == target)
         edges[types[source], "to", types[target]] = graph.edge_index[:, chosen] // 2
+    return x, edges
+
+
+def heterogeneous(name: str, options: Namespace) -> Workload:
+    x, edges = two_types(name, options)
     matrices = {key: as_csr(ids, len(x[key[0]]), len(x[key[2]])) for key, ids in edges.items()}
 
     def model(p: float) -> nn.Module:
-        return pyg.to_hetero(TwoLayerSAGE(128, 128, CLASSES, p), (types, list(edges)))
+        return pyg.to_hetero(TwoLayerSAGE(128, 128, CLASSES, p), (list(x), list(edges)))
 
     return Workload(
         model, {"edge_index": (x, edges), "CSR": (x, matrices)}, lambda out: out["even"]
@@ -233,153 +237,67 @@ def after_a_network(
     )
 
 
-class Case(NamedTuple):
-    kind: str  # of input
-    family: str
-    style: str
-    make: Callable[[Namespace], Workload]
+def with_edge_features(name: str, model: Callable[[], nn.Module], options: Namespace) -> Workload:
+    work = on_edge_index(name, lambda inputs, p: model(), options)
+    x, edge_index = work.forms["edge_index"]
+    return work._replace(forms={"edge_index": (x, edge_index, torch.rand(edge_index.size(1), 8))})
 
 
-def _on(name: str, model: Callable[[int, float], nn.Module]) -> Callable[[Namespace], Workload]:
-    return partial(full_graph, name, model)
+def points(count: int, k: int, clouds: int) -> tuple[Tensor, Tensor]:
+    positions = torch.rand(count, 3)
+    return positions, frontgi_torch.knn_graph(positions, k, torch.arange(count) * clouds // count)
 
 
-CASES = {
-    "cora-gcn": Case(
-        "small", "GCN", "own", _on("cora", lambda inputs, p: TwoLayerGCN(inputs, 16, 7, p))
-    ),
-    "cora-sage": Case("small", "SAGE", "stock", _on("cora", stock(pyg.GraphSAGE, 64, 2))),
-    "cora-sgc": Case("small", "SGC", "own", _on("cora", lambda inputs, p: SGC(inputs, 7, p))),
-    "cora-dgl-gcn": Case("small", "GCN", "DGL", partial(dgl_full_graph, "cora", [64])),
-    "github-gcn": Case(
-        "large",
-        "GCN",
-        "stock",
-        _on("github", stock(pyg.GCN, 256, 3, norm="batch_norm", cached=True)),
-    ),
-    "github-sage": Case("large", "SAGE", "own", _on("github", own(pyg.SAGEConv, 256, norms=True))),
-    "github-gin": Case(
-        "large", "GIN", "stock", _on("github", stock(pyg.GIN, 128, 3, norm="batch_norm"))
-    ),
-    "tolokers-sage": Case("large", "SAGE", "stock", _on("tolokers", stock(pyg.GraphSAGE, 128, 3))),
-    "dblp-gcn": Case(
-        "large",
-        "GCN",
-        "own",
-        _on("dblp2010", own(partial(pyg.GCNConv, cached=True), 128, norms=False)),
-    ),
-    "dblp-sage": Case("large", "SAGE", "stock", _on("dblp2010", stock(pyg.GraphSAGE, 64, 3))),
-    "deezer-sgc": Case(
-        "large", "SGC", "own", _on("deezer_hu", lambda inputs, p: SGC(inputs, CLASSES, p))
-    ),
-    "deezer-dgl-gcn": Case("large", "GCN", "DGL", partial(dgl_full_graph, "deezer_hu", [128, 128])),
-    "deezer-hetero": Case("hetero", "SAGE", "stock", partial(heterogeneous, "deezer_hu")),
-    "sampled-sage": Case("sampled", "SAGE", "stock", partial(sampled_subgraph, "deezer_hu")),
-    "sampled-dgl-sage": Case("sampled", "SAGE", "DGL", partial(dgl_blocks, "deezer_hu")),
-    "hiv32-gin": Case(
-        "molecules", "GIN", "own", partial(molecule_batch, 32, partial(MoleculeGIN, 9, 32, 2))
-    ),
-    "hiv32-gcn": Case(
-        "molecules", "GCN", "stock", partial(molecule_batch, 32, pooled(pyg.GCN, 64, 4))
-    ),
-    "hiv32-gat": Case(
-        "attention",
-        "GAT",
-        "stock",
-        partial(molecule_batch, 32, pooled(FOUR_HEADS, 64, 4)),
-    ),
-    "hiv1-gin": Case(
-        "one molecule", "GIN", "own", partial(molecule_batch, 1, partial(MoleculeGIN, 9, 32, 2))
-    ),
-    "hiv1-gcn": Case(
-        "one molecule", "GCN", "stock", partial(molecule_batch, 1, pooled(pyg.GCN, 64, 4))
-    ),
-    "hiv1-gat": Case(
-        "one molecule",
-        "GAT",
-        "stock",
-        partial(molecule_batch, 1, pooled(FOUR_HEADS, 64, 4)),
-    ),
-    "hiv64-gcn": Case(
-        "molecules", "GCN", "stock", partial(molecule_batch, 64, pooled(pyg.GCN, 64, 4))
-    ),
-    "hiv128-dgl-gin": Case("molecules", "GIN", "DGL", partial(dgl_molecule_batch, 128)),
-    "hiv128-gin": Case(
-        "molecules", "GIN", "own", partial(molecule_batch, 128, partial(MoleculeGIN, 9, 96, 2))
-    ),
-    "hiv256-gin": Case(
-        "molecules", "GIN", "stock", partial(molecule_batch, 256, pooled(pyg.GIN, 128, 5))
-    ),
-    "cora-gat": Case("attention", "GAT", "own", _on("cora", attending(pyg.GATConv, 8, 8))),
-    "github-gat": Case(
-        "attention", "GAT", "stock", _on("github", stock(pyg.GAT, 64, 2, heads=4, v2=True))
-    ),
-    "deezer-transformer": Case(
-        "attention", "Transformer", "own", _on("deezer_hu", attending(pyg.TransformerConv, 4, 16))
-    ),
-}
+def mesh(options: Namespace) -> Workload:
+    """Six edges for each node, as in a mesh of triangles."""
+    positions, edge_index = points(max(int(15_000 * options.scale), 100), 6, 1)
+    offsets = 20 * (positions[edge_index[0]] - positions[edge_index[1]])
+    arguments = (torch.randn(len(positions), 12), edge_index, offsets)
+    return Workload(lambda p: research.MeshSimulator(12, 3), {"edge_index": arguments})
 
 
-def _more(family: str, make: Callable[[Namespace], Workload]) -> Case:
-    return Case("more layers", family, "own", make)
+def bodies(options: Namespace) -> Workload:
+    """Systems of 30 bodies, each linked to the 20 nearest."""
+    systems = max(int(256 * options.scale), 4)
+    positions, edge_index = points(30 * systems, 20, systems)
+    arguments = (torch.randn(len(positions), 16), edge_index, positions)
+    return Workload(lambda p: research.EGNN(16, CLASSES), {"edge_index": arguments})
 
 
-CASES |= {
-    "deezer-lightgcn": _more("LGConv", _on("deezer_hu", after_a_network(pyg.LGConv, 3))),
-    "github-appnp": _more("APPNP", _on("github", after_a_network(partial(pyg.APPNP, 10, 0.1)))),
-    "deezer-tag": _more("TAG", _on("deezer_hu", two(pyg.TAGConv))),
-    "deezer-gcn2": _more(
-        "GCNII", _on("deezer_hu", lambda inputs, p: more.GCNII(inputs, CLASSES, p))
-    ),
-    "deezer-cheb": _more("Cheb", partial(on_edge_index, "deezer_hu", two(pyg.ChebConv, K=3))),
-    "deezer-arma": _more(
-        "ARMA", partial(on_edge_index, "deezer_hu", two(pyg.ARMAConv, num_stacks=2, num_layers=2))
-    ),
-    "github-gated": _more(
-        "Gated", _on("github", after_a_network(partial(pyg.GatedGraphConv, CLASSES, 3)))
-    ),
-    "deezer-statistics": _more(
-        "SAGE", partial(on_edge_index, "deezer_hu", two(pyg.SAGEConv, aggr=["mean", "max", "std"]))
-    ),
-    "deezer-rgcn": _more(
-        "RGCN",
-        partial(
-            on_edge_index,
-            "deezer_hu",
-            two(pyg.RGCNConv, num_relations=20, num_bases=8),
-            relations=20,
-        ),
-    ),
-    "github-own": _more("own layer", partial(on_edge_index, "github", two(more.OwnConv))),
-    "hiv256-gine": _more("GINE", partial(bonded, 256, more.gine, 128, 5)),
-    "hiv128-pna": _more("PNA", partial(bonded, 128, more.pna, 75, 4)),
-    "atoms-schnet": _more("SchNet", atoms),
-}
+def typed(name: str, options: Namespace) -> Workload:
+    x, edges = two_types(name, options)
+    return Workload(
+        lambda p: research.HGT((list(x), list(edges)), 128, CLASSES), {"edge_index": (x, edges)}
+    )
 
 
-def _for_gpu(kind: str, family: str, make: Callable[..., Workload], *arguments: Any) -> Case:
-    return Case(kind, family, "GPU", partial(make, "arxiv-like", *arguments))
+def as_two_classes(scores: Tensor) -> Tensor:
+    return torch.stack([scores, -scores], 1)
 
 
-# These are large enough to fill a GPU, and run only on one unless they are named.
-CASES |= {
-    "arxiv-gcn": _for_gpu(
-        "GPU-sized", "GCN", full_graph, stock(pyg.GCN, 256, 3, norm="batch_norm")
-    ),
-    "arxiv-sage": _for_gpu("GPU-sized", "SAGE", full_graph, stock(pyg.GraphSAGE, 256, 3)),
-    "arxiv-gin": _for_gpu("GPU-sized", "GIN", full_graph, stock(pyg.GIN, 64, 4, norm="batch_norm")),
-    "arxiv-appnp": _for_gpu(
-        "GPU-sized", "APPNP", full_graph, after_a_network(partial(pyg.APPNP, 10, 0.1))
-    ),
-    "arxiv-own": _for_gpu(
-        "GPU-sized",
-        "own layer",
-        weighted,
-        lambda inputs, p: more.TwoLayers(more.WeightedMean, [inputs, 128, CLASSES], p),
-    ),
-    "arxiv-gat": _for_gpu("attention", "GAT", on_edge_index, attending(pyg.GATConv, 8, 32)),
-    "arxiv-gatv2": _for_gpu("attention", "GATv2", on_edge_index, attending(pyg.GATv2Conv, 4, 32)),
-    "arxiv-transformer": _for_gpu(
-        "attention", "Transformer", on_edge_index, attending(pyg.TransformerConv, 4, 32)
-    ),
-}
+def links(name: str, options: Namespace) -> Workload:
+    """Each edge, and as many random pairs."""
+    graph = graph_named(name, options)
+    pairs = torch.cat([graph.edge_index, torch.randint_like(graph.edge_index, graph.nodes)], 1)
+    arguments = (torch.randn(graph.nodes, 128), graph.edge_index, pairs)
+    return Workload(
+        lambda p: research.LinkPredictor(128), {"edge_index": arguments}, as_two_classes
+    )
+
+
+def recommender(name: str, options: Namespace) -> Workload:
+    graph = graph_named(name, options)
+    edge_index, weight = gcn_norm(graph.edge_index, num_nodes=graph.nodes, add_self_loops=False)
+    matrix = torch.sparse_coo_tensor(edge_index, weight, [graph.nodes] * 2).coalesce()
+    pairs = torch.randint(graph.nodes, (2, 4096))
+    forms = {"COO": (pairs, matrix), "CSR": (pairs, matrix.to_sparse_csr())}
+    return Workload(
+        lambda p: research.LightGCN(graph.nodes), forms, as_two_classes, is_patched=True
+    )
+
+
+def dgl_gates(name: str, options: Namespace) -> Workload:
+    graph = as_dgl(graph_named(name, options))
+    arguments = (torch.randn(graph.num_nodes(), 128), graph, torch.rand(graph.num_edges(), 8))
+    model = lambda p: research.GatedGCN(research.DGLGatedLayer, 128, CLASSES)  # noqa: E731
+    return Workload(model, {"DGL": arguments}, labelled_half, is_patched=True)

@@ -5,6 +5,7 @@
 #include "attention/jobs.h"
 #include "cuda/runtime/gpu.h"
 #include "epilogue/epilogue.h"
+#include "formula/formula.h"
 #include "graph/csr.h"
 #include "knn/search.h"
 #include "message/jobs.h"
@@ -59,6 +60,8 @@ template <class T>
 void message_statistics(const Gpu& gpu, const Messages<T>& job, Sink<Real<T>> out);
 template <class T>
 void message_gradients(const Gpu& gpu, const MessageGradients<T>& job, Matrix<T> of_x);
+template <class R>
+void run_formula(const Gpu& gpu, const Formula<R>& formula, const Csr& groups);
 template <class T>
 void gravnet_reduce(const Gpu& gpu, const GravNetReduction<T>& job);
 inline constexpr int kMostGravNetColumns = 128;

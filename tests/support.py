@@ -110,7 +110,7 @@ def run_python(code, *args, **options):
 
 
 GPU_ONLY = {"_with_tasks", "_column_sums", "_attend", "_attend_backward", "_gravnet_backward"}
-PRIVATE_ON_GPU = GPU_ONLY | {"_convert_graph", "_epilogue", "_epilogue_backward"}
+PRIVATE_ON_GPU = GPU_ONLY | {"_convert_graph", "_epilogue", "_epilogue_backward", "_formula"}
 
 
 def public_operators():

@@ -73,6 +73,15 @@ bool are_equal(const Cpu& cpu, Ids ids, const int32_t* copy, int64_t count) {
   });
 }
 
+void validate_within(const Cpu& cpu, Ids ids, int64_t count, Range allowed) {
+  for (int64_t at = first_outside(cpu, ids, count, allowed.end); at < count; ++at) {
+    if (const int64_t id = ids.unchecked(at); id < allowed.begin || id >= allowed.end) {
+      throw std::out_of_range(
+          message("index ", id, " is out of bounds for dimension 0 with size ", allowed.end));
+    }
+  }
+}
+
 void validate_rowptr(const Cpu& cpu, const Csr& graph) {
   const Ids rowptr = graph.rowptr;
   const int64_t count = graph.targets + 1;

@@ -9,6 +9,7 @@ namespace frontgi {
 void validate(const Cpu& cpu, const Csr& graph);
 void validate(const Cpu& cpu, const EdgeList& edges);
 void validate_rowptr(const Cpu& cpu, const Csr& graph);
+void validate_within(const Cpu& cpu, Ids ids, int64_t count, Range allowed);
 
 bool is_ascending(const Cpu& cpu, Ids ids, int64_t count);
 

@@ -12,6 +12,7 @@
 #include "ops/difference_sum.h"
 #include "ops/edge_dot.h"
 #include "ops/epilogue.h"
+#include "ops/formula.h"
 #include "ops/gcn_norm.h"
 #include "ops/gravnet_reduce.h"
 #include "ops/neighbour_edges.h"
@@ -68,6 +69,7 @@ std::vector<Operator> operators() {
       {kGateGradientsSchema, FRONTGI_BOX(&gate_gradients_op<Device>)},
       {kReduceMessagesSchema, FRONTGI_BOX(&reduce_messages_op<Device>)},
       {kReduceMessagesBackwardSchema, FRONTGI_BOX(&reduce_messages_backward_op<Device>)},
+      {kFormulaSchema, FRONTGI_BOX(&formula_op<Device>)},
       {kSelectKnnSchema, FRONTGI_BOX(&select_knn_op<Device>)},
       {kNeighbourEdgesSchema, FRONTGI_BOX(&neighbour_edges_op<Device>)},
       {kNeighbourColSchema, FRONTGI_BOX(&neighbour_col_op<Device>)},

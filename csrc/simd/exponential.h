@@ -77,3 +77,26 @@ FRONTGI_INLINE V normal_share(V x) {
     return x > 0 ? 1 - tail : tail;
   }
 }
+
+// The halves of a large number stay within the range of the exponent's field.
+template <class V>
+FRONTGI_INLINE V any_exponential(V x) {
+  if constexpr (sizeof x[0] == sizeof(double)) {
+    return exponential(x);
+  } else {
+    const auto is_large = (x > 80) | (x < -80);
+    const V root = exponential(is_large ? (x > 160 ? V{} + 80 : 0.5f * x) : x);
+    return is_large ? root * root : root;
+  }
+}
+
+// For x from 0 to 1, by the series of 2 atanh(x / (2 + x)).
+template <class V>
+FRONTGI_INLINE V log_of_one_plus(V x) {
+  if constexpr (sizeof x[0] == sizeof(double)) {
+    return each_lane(x, [](double lane) { return std::log1p(lane); });
+  } else {
+    const V s = x / (2 + x);
+    return s * polynomial(s * s, 2 / 13.f, 2 / 11.f, 2 / 9.f, 2 / 7.f, 2 / 5.f, 2 / 3.f, 2.f);
+  }
+}

@@ -31,6 +31,21 @@ FRONTGI_INLINE R exponential_less_one(R x) {
 }
 
 template <class R>
+FRONTGI_INLINE R any_exponential(R x) {
+  return std::exp(x);
+}
+
+template <class R>
+FRONTGI_INLINE R log_of_one_plus(R x) {
+  return std::log1p(x);
+}
+
+template <class R>
+FRONTGI_INLINE R square_root(R x) {
+  return std::sqrt(x);
+}
+
+template <class R>
 FRONTGI_INLINE R sigmoid(R x) {
   return 1 / (1 + std::exp(-x));
 }

@@ -80,7 +80,7 @@ def call(conversion: Any, args: Any, kwargs: Any) -> Any:
         result = pool.submit(read)
         try:
             module, inputs = asked.result()
-            if module is not None and any("form" in node.meta for node in module.graph.nodes):
+            if module is not None and any("rewrites" in node.meta for node in module.graph.nodes):
                 if (inputs := _with_their_sizes(module.graph, inputs)) is not None:
                     answered.set_result(module.forward(*inputs))
                     return torchs.map_only(Tensor, original, result.result())

@@ -63,7 +63,7 @@ class Program:
         # A batch norm's count is the one input that may change, as the eager call can put it back.
         self._can_repeat = not any(was_changed(node) and value_of(node).dim() > 0 for node in nodes)
 
-        rewritten = {node.meta["layer"] for node in module.graph.nodes if "form" in node.meta}
+        rewritten = {key for node in module.graph.nodes for key in node.meta.get("rewrites", ())}
         self._own_layers = [
             (weakref.ref(layer), id(layer) in rewritten)
             for layer in layers

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from frontgi_torch.capture import arguments, internals, passes, pruning
+from frontgi_torch.capture.passes.nodes import note_versions
 from frontgi_torch.capture.program import Program
 from frontgi_torch.capture.watch import Watch, patch_within, patched_method, pygs_hooks
 from frontgi_torch.drop_ins import notes
@@ -74,7 +75,7 @@ class _Reading(threading.local):
     has_stand_ins = False
     #: The converted modules whose calls it has read.
     met: list[nn.Module]
-    #: All the modules that it has looked at.
+    #: All the modules that it has looked at. It starts empty for a layer that is being recorded.
     seen: list[nn.Module]
 
 
@@ -97,6 +98,7 @@ def _begin(has_stand_ins: bool) -> None:
             _refuse(f"it makes more than {MOST_NODES:,} calls of torch")
         node = create(op, *args, **kwargs)
         node.meta["layer"] = id(thread.layers[-1]) if thread.layers else 0
+        note_versions(node)
         return node
 
     graph.create_node = create_node
@@ -171,7 +173,7 @@ def _backend(module: fx.GraphModule, inputs: Any) -> Any:
     for node in module.graph.nodes:  # Dynamo holds the program, which so must not hold the model
         for key in ("nn_module_stack", "source_fn_stack"):
             node.meta.pop(key, None)
-    passes.rewrite(module)
+    passes.rewrite(module, is_recorded=not _reading.seen)
     program = finish(module)
     thread.captures = False
     return program

@@ -8,114 +8,60 @@ from typing import Any, NamedTuple, Optional
 
 import torch
 from torch import Tensor, fx
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from frontgi_torch.capture.passes import nodes
-from frontgi_torch.capture.passes.nodes import arguments_of, insert, value_of, was_changed
+from frontgi_torch.capture.passes import nodes, spelling
+from frontgi_torch.capture.passes.nodes import insert, is_same, value_of, was_changed
+from frontgi_torch.capture.passes.spelling import Gather, value_users
 from frontgi_torch.functional import forms
 from frontgi_torch.functional.forms import Form
+from frontgi_torch.functional.formulas import scattered
 from frontgi_torch.graph import Graph, shared
+from frontgi_torch.ops.core import cuda
 from frontgi_torch.ops.edges import FLOATS
 
-_PRODUCTS = (operator.mul, torch.mul, "mul")
-_SUMS = (operator.add, torch.add, "add")
-_DIFFERENCES = (operator.sub, torch.sub, "sub")
-# These read only the shape, dtype and device of a tensor.
-_OF_METADATA = ("size", "dim", "numel", "new_zeros", "new_ones", "new_empty", "new_full")
 _HARMLESS = (
-    *_OF_METADATA, *_PRODUCTS, *_SUMS, *_DIFFERENCES, operator.getitem, torch.nn.functional.linear,
-    "view", "reshape", "unsqueeze", "expand_as", "index_select", "clamp",
+    "add", "sub", "mul", "getitem", "linear", "view", "reshape", "unsqueeze", "expand_as",
+    "index_select", "clamp", "size", "new_empty", "new_zeros", "new_ones",
 )  # fmt: skip
-
-
-class _Gather(NamedTuple):
-    x: fx.Node
-    ids: fx.Node
 
 
 class _Scatter(NamedTuple):
     node: fx.Node
     name: str
-    ids: fx.Node
+    ids: Any
     parts: list[fx.Node]  # the nodes that only it needs
 
 
-def _same(first: Any, second: Any) -> bool:
-    return statically_known_true(sym_eq(tuple(first), tuple(second)))
-
-
-def _read_gather(node: Any) -> Optional[_Gather]:
-    if getattr(node, "target", None) not in ("index_select", torch.index_select):
-        return None
-    call = arguments_of(node, input=None, dim=None, index=None)
-    x = value_of(node)
-    if not call or x.dim() < 2 or call["dim"] not in (0, -x.dim()) or x.dtype not in FLOATS:
-        return None
-    has_kernel = x.device.type in ("cpu", "cuda") and statically_known_true(x.shape[1:].numel() > 0)
-    is_vector = value_of(call["index"]).dim() == 1
-    return _Gather(call["input"], call["index"]) if has_kernel and is_vector else None
-
-
-def _value_users(node: fx.Node) -> list[fx.Node]:
-    def reads_values(user: fx.Node) -> bool:
-        if user.target in _OF_METADATA:
-            return False
-        return not (user.target == "expand_as" and user.args[0] is not node)
-
-    return [*filter(reads_values, node.users)]
+def _read_gather(node: Any) -> Optional[Gather]:
+    gather, x = spelling.gather_of(node), value_of(node)
+    is_plain = gather and not gather.wraps and x.dim() >= 2
+    return gather if is_plain and statically_known_true(x.shape[1:].numel() > 0) else None
 
 
 def _read_scatter(node: fx.Node, sent: fx.Node) -> Optional[_Scatter]:
-    """Into zeros, by a vector of targets that is spread over the columns."""
-    names = dict.fromkeys(["input", "dim", "index", "src"])
-    if node.target in ("scatter_add_", "scatter_add"):
-        call, name = arguments_of(node, **names), "sum"
-    elif node.target in ("scatter_reduce_", "scatter_reduce"):
-        call = arguments_of(node, **names, reduce=None, include_self=True)
-        is_extreme = call and not call["include_self"] and call["reduce"] in ("amax", "amin")
-        call, name = (call, call["reduce"][1:]) if call and is_extreme else (None, "")
-    else:
-        return None
-    if not call or call["src"] is not sent or call["dim"] not in (0, -value_of(sent).dim()):
-        return None
-    zeros, spread = call["input"], call["index"]
-    is_fresh = zeros.target == "new_zeros" and len(zeros.users) == 1 and len(zeros.args) > 1
-    if not is_fresh or spread.target != "expand_as":
-        return None
-    column, shape = spread.args[0], value_of(sent).shape
-    is_column = _same(value_of(column).shape, (shape[0], *[1] * (len(shape) - 1)))
-    if column.target != "view" or value_of(column.args[0]).dim() != 1 or not is_column:
-        return None
-    fits = _same(value_of(zeros).shape[1:], shape[1:]) and _same(value_of(spread).shape, shape)
-    return _Scatter(node, name, column.args[0], [zeros, spread, column]) if fits else None
+    is_of_sent = node.target is scattered and node.args[0] is sent
+    return _Scatter(node, str(node.args[3]), node.args[1], []) if is_of_sent else None
+
+
+def _is_arithmetic(node: fx.Node, name: str) -> bool:
+    return spelling.name_of(node) == name and not spelling.is_in_place(node)
 
 
 def _read_scatters(sent: fx.Node) -> list[_Scatter]:
     """Every use of the messages, or nothing if one is no scatter of them or of their squares."""
-    found = []
-    for user in _value_users(sent):
-        if user.target in _PRODUCTS and user.args == (sent, sent):
-            squares = [_read_scatter(each, user) for each in _value_users(user)]
-            found += [
-                s._replace(name="squares", parts=[*s.parts, user])
-                if s and s.name == "sum"
-                else None
-                for s in squares
-            ]
+    found: list[Any] = []
+    for user in value_users(sent):
+        if _is_arithmetic(user, "mul") and user.args == (sent, sent):
+            for each in (_read_scatter(later, user) for later in value_users(user)):
+                is_sum = each is not None and each.name == "sum"
+                found.append(
+                    each._replace(name="squares", parts=[user]) if each and is_sum else None
+                )
         else:
             found.append(_read_scatter(user, sent))
-    if not found or None in found:
-        return []
-    scatters: list[Any] = found
-    rows = [value_of(each.node).shape for each in scatters]
-    agree = all(_are_same_ids(each.ids, scatters[0].ids) for each in scatters)
-    return scatters if agree and all(_same(each, rows[0]) for each in rows) else []
-
-
-def _are_same_ids(first: fx.Node, second: fx.Node) -> bool:
-    return first is second or (
-        first.target is second.target is operator.getitem and first.args == second.args
-    )
+    agree = None not in found and len({each.node.args[1:3] for each in found}) == 1
+    return found if agree else []
 
 
 def _runs_in(operand: Any, sent: Tensor) -> int:
@@ -124,7 +70,7 @@ def _runs_in(operand: Any, sent: Tensor) -> int:
     if not isinstance(value, Tensor) or value.dim() != sent.dim() or value.dtype not in FLOATS:
         return 0
     for axes in range(1, sent.dim() + 1):
-        if _same(value.shape, (*sent.shape[:axes], *[1] * (sent.dim() - axes))):
+        if is_same(value.shape, (*sent.shape[:axes], *[1] * (sent.dim() - axes))):
             return axes if value.device == sent.device else 0
     return 0
 
@@ -141,18 +87,23 @@ def _after(form: Form, sent: fx.Node, user: fx.Node) -> Optional[Form]:
         return None
     other: Any = user.args[user.args[0] is sent]
     axes, rank = _runs_in(other, value_of(sent)), value_of(sent).dim()
-    if user.target in _PRODUCTS and axes == 1 and form.scale is None:
+    if _is_arithmetic(user, "mul") and axes == 1 and form.scale is None:
         return form._replace(scale=other)
-    if user.target in _PRODUCTS and axes and is_bare:
+    if _is_arithmetic(user, "mul") and axes and is_bare:
         return form._replace(edge=other, multiplies=True)
-    is_whole = axes > 0 and _same(value_of(other).shape, value_of(sent).shape) and rank > 1
+    is_whole = axes > 0 and is_same(value_of(other).shape, value_of(sent).shape) and rank > 1
     if not (is_whole and is_bare and form.scale is None):
         return None
-    if user.target in _SUMS:
+    if _is_arithmetic(user, "add"):
         return form._replace(edge=other)
     is_alike = value_of(other).dtype == value_of(sent).dtype
-    is_difference = user.target in _DIFFERENCES and user.args[0] is sent and is_alike
+    is_difference = _is_arithmetic(user, "sub") and user.args[0] is sent and is_alike
     return form._replace(own=other) if is_difference and _read_gather(other) else None
+
+
+def _is_harmless(node: fx.Node) -> bool:
+    is_known = spelling.name_of(node) in _HARMLESS and not spelling.is_in_place(node)
+    return is_known or nodes.is_arithmetic_on_sizes(node)
 
 
 def _can_wait(operands: list[fx.Node], path: list[fx.Node], last: fx.Node) -> bool:
@@ -160,29 +111,23 @@ def _can_wait(operands: list[fx.Node], path: list[fx.Node], last: fx.Node) -> bo
     others = [node for node in nodes.between(path[0], last) if node not in path]
     if any(map(nodes.is_switch, others)):
         return False
-    return not any(map(was_changed, operands)) or all(
-        node.target in _HARMLESS or nodes.is_arithmetic_on_sizes(node) for node in others
-    )
+    return not any(map(was_changed, operands)) or all(map(_is_harmless, others))
 
 
-def _graph_of(graph: fx.Graph, gather: _Gather, scatter: _Scatter, weighted: bool) -> Graph:
+def _graph_of(graph: fx.Graph, gather: Gather, scatter: _Scatter, weighted: bool) -> Graph:
     """Inserts its conversion, which other layers share if both ends are rows of one tensor."""
     source, target = gather.ids, scatter.ids
     ids: Any = source.args[0] if source.target is target.target is operator.getitem else None
     rows = (source.args[1:], target.args[1:])
     if ids and ids is target.args[0] and rows in (((0,), (1,)), ((1,), (0,))):
-        ids = ids if _same(value_of(ids).shape[:1], [2]) and not was_changed(ids) else None
+        ids = ids if is_same(value_of(ids).shape[:1], [2]) and not was_changed(ids) else None
     else:
         ids = None
     reverse, like = ids is not None and rows[0] == (1,), value_of(source)
     if ids is None:
         ids = insert(graph, torch.stack, ([source, target],), like.new_empty(2, len(like)))
     sources = insert(graph, "size", (gather.x, 0), value_of(gather.x).size(0))
-    targets: Any = scatter.parts[0].args[1]
-    if isinstance(targets, (tuple, list)):
-        targets = targets[0]
-    elif isinstance(value_of(targets), tuple):
-        targets = insert(graph, operator.getitem, (targets, 0), value_of(targets)[0])
+    targets = scatter.node.args[2].args[1][0]  # type: ignore[union-attr, index]
     given = (ids, sources, targets, weighted, reverse, True)
     with like.fake_mode:
         value = shared.shared_graph(*map(value_of, given))
@@ -192,29 +137,44 @@ def _graph_of(graph: fx.Graph, gather: _Gather, scatter: _Scatter, weighted: boo
     )
 
 
-def _hollow(like: Tensor, index: Tensor, dtype: torch.dtype) -> Tensor:
+def _hollow(index: Tensor, like: Tensor, dtype: torch.dtype) -> Tensor:
     """Stands where the messages were, for whatever asks about their shape."""
     return torch.empty((), dtype=dtype, device=like.device).expand(index.size(0), *like.shape[1:])
 
 
-def _rewrite_from(graph: fx.Graph, start: fx.Node, gather: _Gather) -> None:
+def _suits_a_formula(form: Form, scatters: list[_Scatter]) -> bool:
+    """A formula need not store an operand that it computes, and shares a gradient among ties."""
+    out = value_of(scatters[0].node)
+    if not nodes.has_formulas(out):
+        return False
+    if any(each.name in ("max", "min") for each in scatters):
+        return True
+    edge: Any = form.edge
+    if edge is None or not is_same(value_of(edge).shape[1:], out.shape[1:]):
+        return False
+    return not cuda.is_on_gpu(out) or spelling.follows_a_gather(edge)
+
+
+def _rewrite_from(graph: fx.Graph, start: fx.Node, gather: Gather, is_recorded: bool) -> None:
     path, form = [start], Form()
     while not (scatters := _read_scatters(path[-1])):
-        users = _value_users(path[-1])
+        users = value_users(path[-1])
         if len(users) != 1 or (later := _after(form, path[-1], users[0])) is None:
             return
         path, form = [*path, users[0]], later
+    if not is_recorded and _suits_a_formula(form, scatters):
+        return
     first = min(scatters, key=lambda each: each.node)
     unused = [*path, *(part for each in scatters for part in each.parts)]
     if form.own is not None:
         own: Any = _read_gather(form.own)
-        has_its_rows = _same(value_of(own.x).shape, value_of(first.node).shape)
-        if not (_are_same_ids(own.ids, first.ids) and has_its_rows):
+        has_its_rows = is_same(value_of(own.x).shape, value_of(first.node).shape)
+        if not (own.ids is first.ids and has_its_rows):
             return
-        is_spare = len(_value_users(form.own)) == 1  # type: ignore[arg-type]
+        is_spare = len(value_users(form.own)) == 1  # type: ignore[arg-type]
         unused, form = unused + [form.own] * is_spare, form._replace(own=own.x)  # type: ignore[list-item]
     operands: list[Any] = [
-        *gather,
+        *gather[:2],
         first.ids,
         *(part for part in form if isinstance(part, fx.Node)),
     ]
@@ -227,7 +187,7 @@ def _rewrite_from(graph: fx.Graph, start: fx.Node, gather: _Gather) -> None:
         converted = _graph_of(graph, gather, first, form.edge is not None or form.scale is not None)
         given = (gather.x, converted, form, names, value_of(path[-1]).dtype)
         reduced = insert(graph, forms.reduced, given, [*values.values()])
-        reduced.meta |= {"form": form, "layer": first.node.meta["layer"]}
+        reduced.meta["rewrites"] = {first.node.meta["layer"]}
         taken: set[str] = set()
         for each in scatters:
             out = insert(
@@ -235,18 +195,19 @@ def _rewrite_from(graph: fx.Graph, start: fx.Node, gather: _Gather) -> None:
             )
             out = insert(graph, "clone", (out,), values[each.name]) if each.name in taken else out
             taken.add(each.name)
+            out.meta["version"] = each.node.meta.get("version", 0)
             each.node.replace_all_uses_with(out)
     for each in scatters:
         graph.erase_node(each.node)
     for node in sorted(set(unused), reverse=True):
-        if node.users and value_of(node).is_floating_point() and not _value_users(node):
+        if node.users and value_of(node).is_floating_point() and not value_users(node):
             with graph.inserting_before(node):
-                given_like = (gather.x, gather.ids, value_of(node).dtype)
+                given_like = (gather.ids, gather.x, value_of(node).dtype)
                 node.replace_all_uses_with(insert(graph, _hollow, given_like, value_of(node)))
         nodes.erase_unused(graph, [node])
 
 
-def rewrite(graph: fx.Graph) -> None:
+def rewrite(graph: fx.Graph, is_recorded: bool) -> None:
     for node in [*graph.nodes]:
         if node.users and (gather := _read_gather(node)):
-            _rewrite_from(graph, node, gather)
+            _rewrite_from(graph, node, gather, is_recorded)

@@ -6,9 +6,15 @@ from typing import Any, Optional
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
+from torch.fx.experimental.symbolic_shapes import (
+    free_symbols,
+    has_free_unbacked_symbols,
+    statically_known_true,
+    sym_eq,
+)
 
 from frontgi_torch.capture.internals import share_memory
-from frontgi_torch.ops.core import internals
+from frontgi_torch.ops.core import cuda, internals
 
 
 def value_of(node: Any) -> Any:
@@ -22,6 +28,92 @@ def was_changed(node: Any) -> bool:
     """Whether anything in the graph changes this tensor in place, or a view of it."""
     value = value_of(node)
     return isinstance(value, Tensor) and (value.is_inference() or internals.version_of(value) > 0)
+
+
+def note_versions(node: fx.Node) -> None:
+    """Called as Dynamo makes each node, which is before it runs that call on fakes."""
+    earlier = node.prev
+    while earlier.op != "root" and "version" not in earlier.meta:
+        earlier.meta["version"], earlier = _version_of(earlier), earlier.prev
+    node.meta["versions"] = last_versions(node)
+
+
+def last_versions(node: fx.Node) -> dict[int, int]:
+    return {id(value_of(each)): _version_of(each) for each in node.all_input_nodes}
+
+
+def _version_of(node: fx.Node) -> int:
+    value = value_of(node)
+    return internals.version_of(value) if isinstance(value, Tensor) else 0
+
+
+def _version_read(node: fx.Node, user: fx.Node) -> int:
+    """-1 if that cannot be known."""
+    if value_of(node).is_inference():
+        return -1
+    return user.meta.get("versions", {}).get(id(value_of(node)), 0)
+
+
+def is_as_made(node: fx.Node, user: fx.Node) -> bool:
+    """Whether nothing has changed it between its own call and the user's."""
+    return _version_read(node, user) == node.meta.get("version", 0)
+
+
+def is_final(node: fx.Node, user: fx.Node) -> bool:
+    """Whether nothing changes it from the user's call on."""
+    return _version_read(node, user) == _version_of(node)
+
+
+def is_changed_later(node: fx.Node) -> bool:
+    return node.meta.get("version", 0) != _version_of(node)
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """Of two shapes, without assuming anything."""
+    return len(first) == len(second) and statically_known_true(sym_eq(tuple(first), tuple(second)))
+
+
+def is_dense(value: Tensor) -> bool:
+    """``is_contiguous``, without assuming anything."""
+    stride: Any = 1
+    for size, actual in zip(value.shape[::-1], value.stride()[::-1], strict=True):
+        if not (is_same([size], [1]) or is_same([actual], [stride])):
+            return False
+        stride = stride * size
+    return True
+
+
+def can_fix_widths(node: fx.Node, first: int = 1) -> bool:
+    """Whether its sizes from this axis on are likely to stay, since none of them is a count of rows."""
+    symbols = {*free_symbols(value_of(node).shape[first:])}
+    if not symbols or has_free_unbacked_symbols(value_of(node).shape[first:]):
+        return not symbols
+    values = [value_of(each) for each in node.graph.find_nodes(op="placeholder")]
+    counts = [
+        value.shape[: 1 if value.is_floating_point() else None]
+        for value in values
+        if isinstance(value, Tensor)
+    ]
+    return symbols.isdisjoint(free_symbols(counts))
+
+
+def has_kernels(value: Tensor) -> bool:
+    has_device = value.is_cpu or (value.is_cuda and not cuda.why_no_kernels(value.get_device()))
+    return has_device and value.layout == torch.strided
+
+
+def has_formulas(value: Tensor) -> bool:
+    """In 16 bits, torch rounds after each call, and autocast chooses their dtypes."""
+    return has_kernels(value) and value.dtype in (torch.float32, torch.float64)
+
+
+def is_erased(node: fx.Node) -> bool:
+    return node._erased
+
+
+def ancestors(of: list[fx.Node], depth: int) -> list[fx.Node]:
+    found = [each for node in of for each in node.all_input_nodes]
+    return found if depth == 1 else found + ancestors(found, depth - 1)
 
 
 def escapes(value: Tensor, ends: list[Tensor]) -> bool:
@@ -51,6 +143,10 @@ def is_switch(node: fx.Node) -> bool:
     """Of the gradient mode, of autocast or the like."""
     name = getattr(node.target, "__name__", "")
     return name.lstrip("_").startswith(("set_", "enter_", "exit_"))
+
+
+def has_switch_between(first: fx.Node, last: fx.Node) -> bool:
+    return any(map(is_switch, between(first, last)))
 
 
 def arguments_of(node: fx.Node, **defaults: Any) -> Optional[dict[str, Any]]:

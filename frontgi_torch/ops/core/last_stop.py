@@ -36,6 +36,7 @@ def _warn_once(why: str) -> None:
 
 def _gpu_of(args: tuple[Any, ...]) -> Optional[int]:
     for value in args:
+        value = value[0] if isinstance(value, list) and value else value
         if isinstance(value, Tensor):
             return value.get_device() if value.is_cuda else None
     return None
@@ -65,7 +66,7 @@ def add_last_stop(
     registry.impl(op, kernel, _LAST_STOP.name, with_keyset=True)
 
 
-def on_gpu(op: Any, first: Tensor, *args: Any) -> Any:
+def on_gpu(op: Any, first: Any, *args: Any) -> Any:
     """Calls a private operator that only a GPU has. Python alone calls those, so they need no stop."""
     try:
         return op(first, *args)
