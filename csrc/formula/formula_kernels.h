@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "formula/formula.h"
 #include "runtime/cpu.h"
 
@@ -17,22 +19,17 @@ struct Tile {
   }
 };
 
-// Which of a result's rows a thread adds to. Runs of rows are dealt by a hash, since a few tiles of
-// sorted edges reach only neighbouring rows.
-struct RowShare {
-  uint32_t owner, owners;
-
-  bool has(uint32_t row) const { return ((row / 16 * 0x9e3779b1u) >> 16) * owners >> 16 == owner; }
+// A staged row, and the row of the result that it goes to.
+struct Delivery {
+  int32_t place, row;
 };
-
-inline constexpr int64_t kMostTileEdges = 512;
 
 template <class R>
 struct FormulaKernels {
   // Any instruction but a product, a scatter or a sum over edges.
   void (*compute)(const Formula<R>&, const Instruction<R>&, const Tile<R>&);
-  void (*scatter)(const Formula<R>&, const Instruction<R>&, Matrix<const R> sent, Range edges,
-                  RowShare);
+  void (*scatter)(const Formula<R>&, const Instruction<R>&, Matrix<const R> staged,
+                  std::span<const Delivery>, Range now);
   void (*add_rows)(Matrix<const R>, R* total);
 };
 

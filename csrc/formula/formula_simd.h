@@ -5,7 +5,7 @@
 #include "formula/functions.h"
 
 // A row takes about as long to arrive from memory as this many take to copy.
-constexpr int64_t kRowsAhead = 8;
+constexpr int64_t kRowsAhead = 16;
 
 template <class R>
 FRONTGI_INLINE void request_row(const R* row, int64_t width) {
@@ -20,16 +20,23 @@ FRONTGI_INLINE void copy_rows(Matrix<R> from, Matrix<R> to) {
   for (int64_t row = 0; row < to.rows; ++row) convert_row(from[row], to[row], to.width);
 }
 
-template <class R>
-void gather_rows(const Operand<R> x, Ids ids, int64_t offset, Range edges, int64_t last_edge,
-                 Matrix<R> out) {
-  const auto row_for = [&](int64_t edge) { return x.rows[x.row_of(ids[edge])] + offset; };
-  for (int64_t edge = edges.begin; edge < edges.end; ++edge) {
-    if (out.width == 1) {
-      out.data[edge - edges.begin] = *row_for(edge);
+// row_for(edge) gives the address of a row. `Vectors` is its length, or 0 for any.
+template <int Vectors = 8, class R, class RowFor>
+FRONTGI_INLINE void gather_rows(const RowFor row_for, Range edges, int64_t last_edge,
+                                Matrix<R> out) {
+  constexpr int kStep = kLanes<R>;
+  if constexpr (Vectors > 0) {
+    if (out.width != Vectors * kStep)
+      return gather_rows<Vectors / 2>(row_for, edges, last_edge, out);
+  }
+  const int64_t width = Vectors ? Vectors * kStep : out.width;
+  R* to = out.data;
+  for (int64_t edge = edges.begin; edge < edges.end; ++edge, to += width) {
+    if (width == 1) {
+      *to = *row_for(edge);
     } else {
-      request_row(row_for(std::min(edge + kRowsAhead, last_edge)), out.width);
-      convert_row(row_for(edge), out[edge - edges.begin], out.width);
+      request_row(row_for(std::min(edge + kRowsAhead, last_edge)), width);
+      convert_row(row_for(edge), to, width);
     }
   }
 }
@@ -99,11 +106,18 @@ void compute(const Formula<R>& formula, const Instruction<R>& step, const Tile<R
   const int64_t size = out.rows * out.width;
   const auto tensor = [&]() -> const Operand<R>& { return formula.operands[step.tensor]; };
   switch (step.op) {
-    case Op::kRead:
-      return copy_rows(tensor().rows.row_range(tile.edges), out);
-    case Op::kGather:
-      return gather_rows(tensor(), formula.operands[step.other].ids, step.offset, tile.edges,
-                         formula.edges - 1, out);
+    case Op::kRead: {
+      const Matrix<R> x = tensor().rows;
+      if (out.width < kLanes<R>) return copy_rows(x.row_range(tile.edges), out);
+      return gather_rows([=](int64_t edge) { return x[edge]; }, tile.edges, formula.edges - 1, out);
+    }
+    case Op::kGather: {
+      const Operand<R> x = tensor();
+      const Ids ids = formula.operands[step.other].ids;
+      const int64_t offset = step.offset;
+      return gather_rows([=](int64_t edge) { return x.rows[x.row_of(ids[edge])] + offset; },
+                         tile.edges, formula.edges - 1, out);
+    }
     case Op::kShared:
       return spread_runs(tensor().rows.data, out.data, 1, out.rows, out.width);
     case Op::kConstant:
@@ -132,28 +146,15 @@ void compute(const Formula<R>& formula, const Instruction<R>& step, const Tile<R
 }
 
 template <class R>
-void scatter(const Formula<R>& formula, const Instruction<R>& step, Matrix<const R> sent,
-             Range edges, RowShare share) {
-  const Operand<R> result = formula.operands[step.tensor];
-  const Matrix<R> out = result.rows.columns({step.offset, step.offset + sent.width});
-  const Ids ids = formula.operands[step.other].ids;
-
-  // Listing this thread's edges first takes no branch, and shows which rows to prefetch.
-  struct {
-    int32_t place, row;
-  } own[kMostTileEdges];
-  int64_t count = 0;
-  for (int64_t edge = edges.begin; edge < edges.end; ++edge) {
-    const int32_t row = result.row_of(ids[edge]);
-    own[count] = {int32_t(edge - edges.begin), row};
-    count += share.has(row);
-  }
-
+void scatter(const Formula<R>& formula, const Instruction<R>& step, Matrix<const R> staged,
+             std::span<const Delivery> deliveries, Range now) {
+  const Matrix<R> out =
+      formula.operands[step.tensor].rows.columns({step.offset, step.offset + staged.width});
   const auto for_each_edge = [&](const auto& visit) {
-    for (int64_t at = 0; at < count; ++at) {
-      const auto later = own[std::min(at + kRowsAhead, count - 1)];
-      request_row(out[later.row], out.width);
-      visit(sent[own[at].place], own[at].row);
+    const int64_t count = deliveries.size();
+    for (int64_t at = now.begin; at < now.end; ++at) {
+      request_row(out[deliveries[std::min(at + kRowsAhead, count - 1)].row], out.width);
+      visit(staged[deliveries[at].place], deliveries[at].row);
     }
   };
   if (step.op == Op::kScatterExtreme) {

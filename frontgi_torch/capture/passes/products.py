@@ -34,7 +34,7 @@ def _parts(x: fx.Node, user: fx.Node) -> list[fx.Node]:
         and nodes.is_final(part, x)
         for part in parts
     )
-    return [*parts] if is_plain and spelling.value_users(x) == [user] else [x]
+    return [*parts] if is_plain else [x]
 
 
 def _gathers(node: Any, outputs: int) -> Optional[list[Gather]]:
