@@ -11,11 +11,11 @@ from frontgi_torch.graph import Graph, GraphLike
 from frontgi_torch.graph.traversal import ConvergenceError, bfs, pagerank
 from frontgi_torch.inference import infer
 from frontgi_torch.ops import select_knn
+from frontgi_torch.patching import patch
 from frontgi_torch.planning import Machine, calibrate, explain, explain_bfs, explain_pagerank
 from frontgi_torch.points.clouds import fps, knn_interpolate, nearest
 from frontgi_torch.points.condensation import CondensationLoss, condensation_loss, condense
 from frontgi_torch.points.neighbours import knn, knn_graph, radius, radius_graph
-from frontgi_torch.points.patching import patch
 from frontgi_torch.points.periodic import periodic_radius_graph
 
 __version__ = "0.2.0"

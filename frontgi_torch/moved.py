@@ -10,7 +10,6 @@ _NOW = {
     "fusion": "capture",
     "fusion.scope": "capture.pickles",
     "neighbours": "points.neighbours",
-    "patching": "points.patching",
     "periodic": "points.periodic",
     "traversal": "graph.traversal",
 }

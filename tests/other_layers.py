@@ -53,7 +53,10 @@ LAYERS = {
     "MFConv": (lambda: pyg.MFConv(16, 8, 3), "x i"),
     "NNConv": (lambda: pyg.NNConv(16, 8, nn.Linear(4, 128), "mean"), "x i e"),
     "PDNConv": (lambda: pyg.PDNConv(16, 8, 4, 8), "x i e"),
-    "PointGNNConv": (lambda: pyg.PointGNNConv(nn.Linear(16, 3), pyg.MLP([19, 8, 8]), nn.Linear(8, 16)), "x pos i"),
+    "PointGNNConv": (
+        lambda: pyg.PointGNNConv(nn.Linear(16, 3), pyg.MLP([19, 8, 8]), nn.Linear(8, 16)),
+        "x pos i",
+    ),
     "PointTransformerConv": (lambda: pyg.PointTransformerConv(16, 8), "x pos i"),
     "PPFConv": (lambda: pyg.PPFConv(nn.Linear(20, 8), add_self_loops=False), "x pos pos i"),
     "ResGatedGraphConv": (lambda: pyg.ResGatedGraphConv(16, 8, edge_dim=4), "x i e"),

@@ -23,6 +23,8 @@ logger = logging.getLogger("frontgi_torch")
 # Rough estimates, in seconds on a Zen 5. A capture costs the first, and a call saves the rest.
 _COST, _COST_PER_MODULE = 0.6, 0.025
 _PER_MODULE, _PER_ELEMENT, _PER_MESSAGE_ELEMENT = 20e-6, 0.5e-9, 2e-9
+#: A model with narrow results still has messages of about so many channels.
+_LEAST_WIDTH = 16
 #: Backward saves twice as much again.
 _TRAINING = 3
 #: A GPU moves an element in about this share of the time.
@@ -59,16 +61,20 @@ def _why_eager_now() -> str:
     return ""
 
 
-def _savings_on(conversion: Any, args: Any, kwargs: Any, out: Any) -> float:
-    """By the size of a layer's result, and of its messages if they are stored."""
-    if not (isinstance(out, Tensor) and out.dim() > 1 and not out.is_nested):
+def _savings_on(args: Any, kwargs: Any, out: Any, stores_messages: bool) -> float:
+    """By the size of a module's result, and of its messages if they are stored."""
+    results = [each for each in internals.leaves_of(out) if isinstance(each, Tensor)]
+    if not results or results[0].is_nested:
         return 0
-    seconds = _PER_ELEMENT * out.numel()
-    if conversion.is_own_layer:
-        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
-        edges = max([each.size(-1) for each in tensors if each.shape[:-1] == (2,)], default=0)
-        seconds += _PER_MESSAGE_ELEMENT * edges * out.shape[1:].numel()
-    return seconds if out.is_cpu else seconds * _ON_GPU
+    seconds = _PER_ELEMENT * results[0].numel()
+    if stores_messages:
+        given = [each for each in internals.leaves_of((args, kwargs)) if isinstance(each, Tensor)]
+        indices = [
+            each for each in given if each.dtype in (torch.int32, torch.int64) and each.dim()
+        ]
+        edges = max([each.size(-1) for each in indices], default=0)
+        seconds += _PER_MESSAGE_ELEMENT * edges * max(results[0].shape[1:].numel(), _LEAST_WIDTH)
+    return seconds if results[0].is_cpu else seconds * _ON_GPU
 
 
 class Guard:
@@ -103,7 +109,7 @@ class Guard:
         if _thread.savings is not None:
             out = conversion.eagerly(args, kwargs)
             if conversion.is_graph_layer and is_plain_call():
-                _thread.savings += _savings_on(conversion, args, kwargs, out)
+                _thread.savings += _savings_on(args, kwargs, out, conversion.is_own_layer)
             return out
         if conversion.options.capture is False or (self.why_never and self.reader is None):
             return conversion.eagerly(args, kwargs)
@@ -171,6 +177,7 @@ class Guard:
                 self.why_never = str(refusal)
                 name = type(conversion.module).__name__
                 logger.info("%s is not captured, because %s", name, refusal)
+                conversion.convert_parts()
             return MISS
 
     def _waiting(self, conversion: Any, args: Any, kwargs: Any) -> Any:
@@ -178,9 +185,14 @@ class Guard:
         if self.why_never:
             return conversion.eagerly(args, kwargs)
         try:
-            _thread.savings = _OUTLOOK * _PER_MODULE * self._modules
+            _thread.savings = 0
             out = conversion.eagerly(args, kwargs)
-            seconds = _thread.savings + _savings_on(conversion, args, kwargs, out)
+            # Without a graph layer, the module's own code may gather and scatter.
+            stores_messages = conversion.is_own_layer or not (
+                _thread.savings or conversion.is_graph_layer
+            )
+            seconds = _thread.savings + _savings_on(args, kwargs, out, stores_messages)
+            seconds += _OUTLOOK * _PER_MODULE * self._modules
             self._lost_seconds += seconds * (_TRAINING if torch.is_grad_enabled() else 1)
             return out
         finally:

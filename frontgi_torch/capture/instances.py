@@ -109,6 +109,18 @@ class Conversion:
         if peer is not None:
             self.drop_in = _sharing(kinds.drop_ins()[peer], self.module.__dict__)
 
+    def convert_parts(self) -> None:
+        """Once it cannot be captured whole. The user's own modules in it may gather and scatter."""
+        left, seen = [*self.module.children()], {self.module}
+        while left:
+            if (part := left.pop()) in seen or conversion_of(part):
+                continue
+            seen.add(part)
+            if kinds.has_users_forward(type(part)):
+                attach(part, self.options)
+            else:
+                left += part.children()
+
     def runs_drop_in(self) -> bool:
         """The class may have changed since, as it does for a parametrisation or for FSDP."""
         if self.drop_in is None:

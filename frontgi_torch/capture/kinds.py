@@ -4,6 +4,7 @@ import importlib
 import sys
 from typing import Any, Optional
 
+from frontgi_torch.drop_ins.gate import MAKERS
 from frontgi_torch.drop_ins.layer import DROP_INS, Layer
 
 _PACKAGE_OF_PEER = {"torch_geometric.nn": "frontgi_torch.nn", "dgl.nn": "frontgi_torch.dgl"}
@@ -39,3 +40,8 @@ def is_own_layer(cls: type) -> bool:
     """A ``MessagePassing`` without a drop-in, which gains only by being captured."""
     passes_messages = any(base.__module__ == _MESSAGE_PASSING for base in cls.__mro__)
     return passes_messages and not issubclass(cls, Layer) and covered_peer(cls) is None
+
+
+def has_users_forward(cls: Any) -> bool:
+    home = getattr(cls.forward, "__module__", None) or "torch"
+    return home.partition(".")[0] not in MAKERS and not cls.__module__.startswith("torch.")

@@ -119,6 +119,16 @@ def shared_graph(
     return Graph._make((*parts[:3], absent, *parts[3:6], ids.new_empty((sources, 0))))
 
 
+def shared_matrix(matrix: Tensor) -> Graph:
+    """A COO matrix need not be coalesced, so each of its entries is an edge."""
+    if matrix.layout != torch.sparse_coo or not _may_share(ids := internals.entries_of(matrix)[0]):
+        return shared_graph(matrix, matrix.size(1), matrix.size(0), True, False, False)
+    trains, (targets, sources) = records_gradients(), matrix.shape
+    parts = _converted(matrix, ids, None, sources, targets, True, True, trains, trains)
+    values = internals.entries_of(matrix)[1].index_select(0, parts[2])
+    return Graph._make((*parts[:3], values, *parts[3:6], ids.new_empty((sources, 0))))
+
+
 def shared_norm(graph: Graph, *options: Any) -> tuple[Tensor, Tensor]:
     """``gcn_norm`` without weights. It is kept with a conversion of ours, which nothing can edit."""
     kept = getattr(graph.rowptr, "normalised", {}) if is_plain_call() else {}

@@ -13,6 +13,8 @@ from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 from frontgi_torch.graph import Graph, GraphLike, GraphTuple, is_matrix, original_form
 from frontgi_torch.graph.checks import differs, is_surely
+from frontgi_torch.nn import sparse_tensors
+from frontgi_torch.ops.core import internals
 
 #: PyG's ``Adj``, or a Graph.
 Adjacency = Union[Tensor, SparseTensor, GraphTuple]
@@ -38,6 +40,8 @@ def is_edge_list(graph: GraphLike) -> bool:
 
 
 def has_values(graph: GraphLike) -> bool:
+    if not torch.jit.is_scripting():
+        graph = native_form(graph)
     if isinstance(graph, Tensor):
         return graph.layout != torch.strided
     return is_matrix(Graph(*graph))
@@ -50,7 +54,7 @@ def is_rectangular(graph: Any) -> bool:
     elif isinstance(graph, Tensor):
         counts = (None, None) if graph.layout == torch.strided else graph.shape[:2]
     else:
-        made = Graph(*graph)
+        made = Graph(*native_form(graph))
         counts = (None, None) if torch.jit.is_tracing() else (made.num_sources, made.num_targets)
     return None not in counts and counts[0] != counts[1]
 
@@ -61,10 +65,14 @@ def is_coo(graph: Any) -> bool:
 
 def entries_of(adj_t: Any) -> Tensor:
     """Those of a COO matrix as an edge list, in the order in which they are stored."""
-    return EdgeIndex(adj_t._indices().flip(0).contiguous(), sparse_size=tuple(adj_t.shape[::-1]))
+    return EdgeIndex(
+        internals.entries_of(adj_t)[0].flip(0).contiguous(), sparse_size=tuple(adj_t.shape[::-1])
+    )
 
 
 def native_form(graph: Adjacency) -> GraphLike:
+    if not torch.jit.is_scripting():
+        return sparse_tensors.as_matrix(graph) if is_sparse_tensor(graph) else graph
     assert not isinstance(graph, SparseTensor)
     return graph
 

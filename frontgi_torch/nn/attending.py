@@ -17,7 +17,8 @@ from frontgi_torch.functional.attention import Attention, Dropout, Shown
 from frontgi_torch.functional.by_row import promoted
 from frontgi_torch.graph import Graph, coalesced, is_matrix
 from frontgi_torch.graph.checks import differs, is_present
-from frontgi_torch.nn import arguments, pyg_internals
+from frontgi_torch.graph.matrices import is_canonical
+from frontgi_torch.nn import arguments, pyg_internals, sparse_tensors
 from frontgi_torch.nn.aggregators import why_not_aggregator
 from frontgi_torch.nn.arguments import Adjacency
 from frontgi_torch.nn.drop_in import DropIn
@@ -63,6 +64,15 @@ class Attending(DropIn):
         if self.lin_edge is not None and (why := gate.why_not_linear(self.lin_edge, False)):
             return f"its lin_edge {why}"
         return super()._why_not_layer()
+
+    def _why_not_sparse_tensor(self, adj_t: Any, factor: Optional[Tensor]) -> str:
+        if adj_t.has_value() or self.lin_edge is not None:
+            return "the values of its SparseTensor are edge features"
+        is_merged = self._adds_loops and not is_canonical(*adj_t.csr()[:2], adj_t.sparse_size(1))
+        return "its SparseTensor repeats an entry" if is_merged else ""
+
+    def _read_sparse_tensor(self, adj_t: Any) -> Graph:
+        return sparse_tensors.as_matrix(adj_t)
 
     def _hands_call_over(self, x: Any, graph: Any, edge_attr: Any, returns: Any) -> bool:
         """Starts an eager call."""

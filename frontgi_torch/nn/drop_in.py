@@ -14,7 +14,7 @@ from frontgi_torch.functional import Edges
 from frontgi_torch.graph import Graph, as_graph, require_graph_like
 from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.graph.shared import shared_graph
-from frontgi_torch.nn import arguments, propagating, pyg_internals
+from frontgi_torch.nn import arguments, propagating, pyg_internals, sparse_tensors
 from frontgi_torch.nn.aggregators import REDUCTIONS, why_not_aggregator, why_not_statistics
 from frontgi_torch.nn.arguments import Adjacency, Features
 from frontgi_torch.nn.peer_forward import PeerForward
@@ -165,7 +165,9 @@ class DropIn(Layer, MessagePassing):
     def _hands_over(self, x: Features, graph: Adjacency, factor: Optional[Tensor] = None) -> bool:
         """Starts a call. PyG would promote ``x`` to the dtype of ``factor``."""
         if not torch.jit.is_scripting():
-            return self._decide(self._why_not_graph(graph) or self._why_not_features(x, factor))
+            return self._decide(
+                self._why_not_graph(graph, factor) or self._why_not_features(x, factor)
+            )
         elif not self._scripts_kernels or arguments.is_sparse_tensor(graph):
             return True
         else:
@@ -177,10 +179,23 @@ class DropIn(Layer, MessagePassing):
         """Whether its maths takes the targets for the sources."""
         return not self._takes_pairs
 
-    def _why_not_graph(self, graph: Any) -> str:
-        if isinstance(graph, SparseTensor):
+    def _why_not_sparse_tensor(self, adj_t: Any, factor: Optional[Tensor]) -> str:
+        if not self._sends_rows or self.flow != "source_to_target" or factor is not None:
             return "the graph is a SparseTensor"
-        require_graph_like(graph)
+        return sparse_tensors.why_not_values(adj_t)
+
+    def _read_sparse_tensor(self, adj_t: Any) -> Graph:
+        return (
+            sparse_tensors.as_matrix(adj_t)
+            if adj_t.has_value()
+            else sparse_tensors.as_edge_list(adj_t)
+        )
+
+    def _why_not_graph(self, graph: Any, factor: Optional[Tensor] = None) -> str:
+        if not isinstance(graph, SparseTensor):
+            require_graph_like(graph)
+        elif why := self._why_not_sparse_tensor(graph, factor):
+            return why
         if self._needs_square() and arguments.is_rectangular(graph):
             return "the graph has other targets than sources"
         if self._takes_only_edge_lists and self.flow != "source_to_target":
@@ -235,7 +250,9 @@ class DropIn(Layer, MessagePassing):
     ) -> Graph:
         reverse = self.flow == "target_to_source"
         if not torch.jit.is_scripting():
-            if self._sends_each_entry and arguments.is_coo(edge_index):
+            if isinstance(edge_index, SparseTensor):
+                edge_index = self._read_sparse_tensor(edge_index)
+            elif self._sends_each_entry and arguments.is_coo(edge_index):
                 edge_index = arguments.entries_of(edge_index)
             picks = self._needs_positions or self._reduce in ("max", "min")
             return shared_graph(edge_index, sources, targets, weighted, reverse, picks)

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Optional
 
 import torch
 import torch_geometric.nn as pyg
@@ -7,6 +7,8 @@ from torch_geometric.typing import Size
 
 from frontgi_torch import functional
 from frontgi_torch.drop_ins import running
+from frontgi_torch.graph import Graph
+from frontgi_torch.nn import sparse_tensors
 from frontgi_torch.nn.arguments import Adjacency, Features, pyg_form
 from frontgi_torch.nn.drop_in import DropIn
 
@@ -20,6 +22,12 @@ class GINConv(DropIn, pyg.GINConv):
 
     def _network_parts(self) -> dict[str, Any]:
         return {"nn": self.nn}
+
+    def _why_not_sparse_tensor(self, adj_t: Any, factor: Optional[Tensor]) -> str:
+        return super()._why_not_sparse_tensor(adj_t, None)  # its factor is eps, and no edge_weight
+
+    def _read_sparse_tensor(self, adj_t: Any) -> Graph:
+        return sparse_tensors.as_edge_list(adj_t)
 
     def forward(self, x: Features, edge_index: Adjacency, size: Size = None) -> Tensor:
         if not torch.jit.is_scripting() or self._scripts_peer:

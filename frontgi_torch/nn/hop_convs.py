@@ -1,7 +1,7 @@
 """PyG's layers that repeat a weighted sum over one graph."""
 
 from collections.abc import Callable
-from typing import Optional
+from typing import Any, Optional
 
 import torch
 import torch.nn.functional as F
@@ -211,6 +211,10 @@ class LabelPropagation(Normalising, pyg.LabelPropagation):
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
     _reductions = LINEAR
     _numbers = ("alpha",)
+
+    def _why_not_sparse_tensor(self, adj_t: Any, factor: OptTensor) -> str:
+        why = super()._why_not_sparse_tensor(adj_t, factor)
+        return "its SparseTensor has values" if adj_t.has_value() else why
 
     @torch.no_grad()
     def forward(

@@ -19,6 +19,7 @@ from frontgi_torch.graph import (
     plain_tensor,
     with_transpose,
 )
+from frontgi_torch.nn import arguments, sparse_tensors
 from frontgi_torch.nn.arguments import Adjacency
 from frontgi_torch.nn.drop_in import DropIn
 from frontgi_torch.ops.core.tracing import records_gradients
@@ -36,6 +37,21 @@ class Normalising(DropIn):
     _sends_rows = True
 
     _functions: ClassVar[tuple[str, ...]] = ("gcn_norm",)
+
+    @property
+    def _improves(self) -> bool:
+        return getattr(self, "improved", False)
+
+    def _read_sparse_tensor(self, adj_t: Any) -> Graph:
+        loops = getattr(self, "add_self_loops", False) and getattr(self, "normalize", True)
+        if loops and (adj_t.has_value() or self._improves):
+            return sparse_tensors.as_matrix(adj_t, without_diagonal=True)
+        return super()._read_sparse_tensor(adj_t)
+
+    def _why_not_sparse_tensor(self, adj_t: Any, factor: OptTensor) -> str:
+        if self._reduce != "sum" and (adj_t.has_value() or self._improves):
+            return "its SparseTensor may repeat an entry"
+        return super()._why_not_sparse_tensor(adj_t, factor)
 
     def _normalised(
         self, graph: Graph, edge_weight: OptTensor, loops: bool, improved: bool, like: Tensor
@@ -59,9 +75,13 @@ class Caching(Normalising):
 
     _cached_edges: Optional[CachedEdges]
 
-    @property
-    def _improves(self) -> bool:
-        return getattr(self, "improved", False)
+    def _cached_sparse_tensor(self, x: Tensor, adj_t: Any) -> Edges:
+        """PyG keeps a normalised SparseTensor apart from a normalised edge list."""
+        if self._cached_adj_t is None:
+            options = (self._improves, self.add_self_loops, self.flow, x.dtype)
+            self._cached_adj_t = gcn_conv.gcn_norm(adj_t, None, x.size(-2), *options)
+        graph = self._graph(sparse_tensors.as_matrix(self._cached_adj_t), x.size(-2), None, False)
+        return functional.plain_edges(graph, self._reduce)
 
     def _forget_stale_edges(self) -> None:
         """PyG's cache is the one that counts. Whoever changes it, or how it is read, ours is made again."""
@@ -76,7 +96,10 @@ class Caching(Normalising):
         return self
 
     def _edges_for_hops(self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor) -> Edges:
-        if self.normalize and (self.cached or self._cached_edge_index is not None):
+        is_sparse_tensor = arguments.is_sparse_tensor(edge_index)
+        if self.normalize and (
+            self.cached or self._cached_edge_index is not None or is_sparse_tensor
+        ):
             return self._edges(x, edge_index, edge_weight)
         return self._for_hops(x, edge_index, edge_weight, self.normalize, self.add_self_loops)
 
@@ -84,6 +107,13 @@ class Caching(Normalising):
         nodes, weighted = x.size(-2), edge_weight is not None
         if not self.normalize:
             return self._plain_edges(self._graph(edge_index, nodes, None, weighted), edge_weight)
+
+        if not torch.jit.is_scripting():
+            if arguments.is_sparse_tensor(edge_index):
+                if self.cached or self._cached_adj_t is not None:
+                    return self._cached_sparse_tensor(x, edge_index)
+                graph = self._graph(edge_index, nodes, nodes, False)
+                return self._normalised(graph, None, self.add_self_loops, self._improves, x)
 
         cache: Optional[CachedEdges] = None
         normalised = self._cached_edge_index

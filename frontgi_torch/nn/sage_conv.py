@@ -1,4 +1,4 @@
-from typing import Optional
+from typing import Any, Optional
 
 import torch
 import torch_geometric.nn as pyg
@@ -7,7 +7,8 @@ from torch_geometric.typing import Size
 
 from frontgi_torch import functional
 from frontgi_torch.functional import Dense
-from frontgi_torch.nn import arguments
+from frontgi_torch.graph import Graph
+from frontgi_torch.nn import arguments, sparse_tensors
 from frontgi_torch.nn.arguments import Adjacency, Features, pyg_form
 from frontgi_torch.nn.drop_in import DropIn
 
@@ -18,6 +19,9 @@ class SAGEConv(DropIn, pyg.SAGEConv):
     # propagate_type: (x: OptPairTensor)
     _linears = {"lin": True, "lin_l": True, "lin_r": False}
     _takes_pairs = _sends_rows = _compiles_whole = True
+
+    def _read_sparse_tensor(self, adj_t: Any) -> Graph:
+        return sparse_tensors.as_edge_list(adj_t)
 
     def forward(self, x: Features, edge_index: Adjacency, size: Size = None) -> Tensor:
         if not torch.jit.is_scripting() or self._scripts_peer:

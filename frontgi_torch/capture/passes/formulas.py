@@ -187,7 +187,7 @@ class _Rewriter:
                     )
                 args.append(self._shared[key])
             out = insert(self.graph, function, tuple(args), [*map(value_of, sinks)])
-            out.meta["rewrites"] = {node.meta.get("layer") for node in computed}
+            out.meta["rewrites"] = {n.meta["layer"] for n in sinks if n.target is formulas.scattered}
             for sink, step in zip(sinks, steps, strict=True):
                 result = insert(self.graph, operator.getitem, (out, step.tensor), value_of(sink))
                 self.is_stored.setdefault(sink, result)

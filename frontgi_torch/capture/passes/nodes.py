@@ -97,6 +97,13 @@ def can_fix_widths(node: fx.Node, first: int = 1) -> bool:
     return symbols.isdisjoint(free_symbols(counts))
 
 
+def have_same_widths(first: fx.Node, second: fx.Node) -> bool:
+    """Torch's fakes do not always note it, and then the program holds only for these widths."""
+    widths = [value_of(node).shape[1:] for node in (first, second)]
+    can_fix = can_fix_widths(first) and can_fix_widths(second)
+    return is_same(*widths) or (can_fix and [*map(int, widths[0])] == [*map(int, widths[1])])
+
+
 def has_kernels(value: Tensor) -> bool:
     has_device = value.is_cpu or (value.is_cuda and not cuda.why_no_kernels(value.get_device()))
     return has_device and value.layout == torch.strided

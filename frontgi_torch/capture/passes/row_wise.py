@@ -84,9 +84,7 @@ class _Call:
             sizes = [1] * (self.value.dim() - value.dim()) + sizes_of(node, 0)
             _require(sizes.pop(0) == 1)
             found = terms.term(Op.SHARED, math.prod(sizes), tensor=self.place(node, Op.SHARED))
-        for axis in reversed(range(len(wanted))):
-            found = terms.spread(found, wanted[axis] // sizes[axis], math.prod(wanted[axis + 1 :]))
-        return found
+        return terms.broadcast(found, sizes, wanted)
 
     def only_input(self) -> Term:
         return self.rows(*self.arguments(input=None))
@@ -145,16 +143,8 @@ def _dropout(call: _Call) -> Term:
 
 
 def _expand(call: _Call) -> Term:
-    _require(call.node.args and value_of(call.node.args[0]).dim() == call.value.dim())
-    found, sizes, wanted = (
-        call.rows(call.node.args[0]),
-        sizes_of(call.node.args[0]),
-        sizes_of(call.node),
-    )
-    for axis in reversed(range(len(wanted))):  # `repeat` also tiles an axis that is longer than 1
-        inner = sizes[axis] * math.prod(wanted[axis + 1 :])
-        found = terms.spread(found, wanted[axis] // sizes[axis], inner)
-    return found
+    _require(call.node.args and value_of(x := call.node.args[0]).dim() == call.value.dim())
+    return terms.broadcast(call.rows(x), sizes_of(x), sizes_of(call.node))
 
 
 def _along(found: Term, sizes: list[int], axis: int, start: int, length: int) -> Term:

@@ -85,8 +85,9 @@ def _read(node: fx.Node) -> Optional[_Scatter]:
     if not (into.dim() and spelling.is_first_axis(axis, into) and into.dtype in FLOATS and reduce):
         return None
     ids = spelling.spread_index(ids, rows.shape) if "scatter" in name else ids
-    is_alike = rows.dim() and is_same(into.shape[1:], rows.shape[1:]) and nodes.has_kernels(into)
-    if not (is_alike and spelling.is_index(ids) and is_same(value_of(ids).shape, rows.shape[:1])):
+    if not (rows.dim() and spelling.is_index(ids) and nodes.has_kernels(into)):
+        return None
+    if not nodes.have_same_widths(base, sent):
         return None
     if nodes.was_changed(ids) or not nodes.is_dense(into) or not nodes.can_fix_widths(node):
         return None

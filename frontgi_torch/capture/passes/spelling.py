@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
-from frontgi_torch.capture.passes.nodes import arguments_of, is_same, value_of
+from frontgi_torch.capture.passes.nodes import arguments_of, have_same_widths, is_same, value_of
 from frontgi_torch.ops.edges import FLOATS
 
 _SYNONYMS = {
@@ -126,7 +126,7 @@ def gather_of(node: Any) -> Optional[Gather]:
     if found is None or not is_index(found[1]):
         return None
     x = value_of(found[0])
-    fits = x.layout == torch.strided and x.dim() > 0 and is_same(x.shape[1:], value.shape[1:])
+    fits = x.layout == torch.strided and x.dim() > 0 and have_same_widths(found[0], node)
     return Gather(*found) if fits and value_of(found[1]).device == x.device else None
 
 

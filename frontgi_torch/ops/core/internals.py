@@ -51,6 +51,10 @@ unsafe_view = torch.ops.aten._unsafe_view
 # For the check of a GPU against the CPU.
 DispatchMode = _private("torch.utils._python_dispatch:TorchDispatchMode")
 
+# For ``patch``.
+sparse_product = torch.ops.aten._sparse_mm
+scoped_library = _private("torch.library:_scoped_library")
+
 # For export.
 FunctionalTensorMode = _private("torch._subclasses.functional_tensor:FunctionalTensorMode")
 ModuleProxy = _private("torch.fx.experimental.proxy_tensor:_AttrProxy")
@@ -105,6 +109,11 @@ def versions_of(tensors: Any, places: list[int]) -> list[int]:
     return [tensors[at]._version for at in places]
 
 
+def entries_of(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """A COO matrix's indices and values as they are stored, without gradients."""
+    return matrix._indices(), matrix._values()
+
+
 def arguments_of(op: Any) -> list[Any]:
     """The entries of an operator's schema, each with a name and perhaps a default."""
     return op.default._schema.arguments
@@ -113,3 +122,8 @@ def arguments_of(op: Any) -> list[Any]:
 def add_tag(op: Any, tag: Any) -> None:
     """The stable ABI takes no tags before torch 2.12. The compiler reads them from Python."""
     op._tags = [*op.tags, tag]
+
+
+def by_its_parts(op: Any, *args: Any) -> Any:
+    """Torch's own kernel of a composite operator."""
+    return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args)

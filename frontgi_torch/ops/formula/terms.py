@@ -5,7 +5,7 @@ inputs and results.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, NamedTuple, Optional
@@ -156,6 +156,13 @@ def spread(a: Term, count: int, inner: int = 1) -> Term:
     if a.op == Op.SPREAD and a.offset == inner == 1:
         return spread(a.a, a.count * count)
     return term(Op.SPREAD, a.width * count, a, count=count, offset=inner)
+
+
+def broadcast(a: Term, sizes: Sequence[int], wanted: Sequence[int]) -> Term:
+    """From rows of one shape to another. An axis that is longer than 1 is tiled."""
+    for axis in reversed(range(len(wanted))):
+        a = spread(a, wanted[axis] // sizes[axis], sizes[axis] * math.prod(wanted[axis + 1 :]))
+    return a
 
 
 def fold(a: Term, count: int, inner: int = 1) -> Term:

@@ -1,0 +1,130 @@
+"""``torch.sparse.mm`` and DGL's built-in functions under ``patch``, against the same without it."""
+
+import itertools
+import warnings
+
+import pytest
+import torch
+from support import messy_edges, operators_run
+
+from benchmarks.peers import import_dgl
+from frontgi_torch import patch
+
+
+def both_ways(function, *tensors):
+    """Requires the same result and gradients, and says whether a kernel of ours ran."""
+
+    def outcome():
+        leaves = [each.detach().requires_grad_() for each in tensors]
+        out = function(*leaves)
+        outer = torch.arange(out.numel()).view_as(out).cos().to(out.dtype)
+        return out, torch.autograd.grad(out, leaves, outer, materialize_grads=True)
+
+    expected = outcome()
+    with patch(), operators_run() as ran:
+        torch.testing.assert_close(outcome(), expected)
+    return any(name.startswith("frontgi::") for name in ran)
+
+
+def uncoalesced():
+    entries = messy_edges(30, 20).flip(0)
+    return torch.sparse_coo_tensor(entries, torch.randn(entries.size(1)).double(), (20, 30))
+
+
+FORMS = {
+    "coo": uncoalesced,
+    "coalesced": lambda: uncoalesced().coalesce(),
+    "transposed": lambda: uncoalesced().t().coalesce().t(),
+    "csr": lambda: uncoalesced().to_sparse_csr(),
+    "empty": lambda: torch.zeros(20, 30).double().to_sparse(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_sparse_product(form):
+    matrix, x = FORMS[form](), torch.randn(7, 30).double().t()
+    assert both_ways(lambda x: torch.sparse.mm(matrix, x), x)
+    with patch(), torch.inference_mode(), operators_run() as ran:
+        out = torch.sparse.mm(matrix.clone(), x.clone())
+    assert "frontgi::aggregate" in ran
+    torch.testing.assert_close(out, matrix.to_dense() @ x)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("reduce", ["sum", "mean", "amax"])
+def test_a_sparse_product_that_reduces(reduce):
+    matrix, x = FORMS["csr"](), torch.randn(30, 7).double()
+    assert both_ways(lambda x: torch.sparse.mm(matrix, x, reduce), x) == (reduce != "amax")
+
+
+@pytest.mark.cpu_only
+def test_an_edited_matrix_is_read_again():
+    matrix, x = uncoalesced(), torch.randn(30, 7).double()
+    for _ in range(2):
+        assert both_ways(lambda x: torch.sparse.mm(matrix, x), x)
+        matrix._indices().numpy()[0, :9] = 3
+        matrix._values().numpy()[:] *= 2
+
+
+def test_other_products_and_errors_are_torchs_and_undoing_leaves_nothing():
+    matrix, x = uncoalesced().coalesce(), torch.randn(30, 7).double()
+    assert not both_ways(torch.sparse.mm, matrix, x)
+    assert not both_ways(lambda x: torch.sparse.mm(matrix.to_dense(), x), x)
+    with warnings.catch_warnings(action="error"), patch():
+        assert torch.sparse.mm(matrix, matrix.t()).is_sparse
+        with pytest.raises(RuntimeError, match="addmm"):
+            torch.sparse.mm(matrix, x[1:])
+    with operators_run() as ran:
+        torch.sparse.mm(matrix, x)
+    assert "frontgi::aggregate" not in ran
+
+
+def dgl_graph(is_block=False):
+    dgl, (source, target) = import_dgl(), messy_edges(30, 20 if is_block else 30)
+    if is_block:
+        return dgl.create_block((source.int(), target.int()), 30, 20)
+    return dgl.graph((source, target), num_nodes=30)
+
+
+def rows_for(graph, where, sizes):
+    count = {"u": graph.num_src_nodes(), "v": graph.num_dst_nodes(), "e": graph.num_edges()}[where]
+    return torch.rand(count, *sizes).double() + 0.5
+
+
+SHAPES = [((), ()), ((5,), (5,)), ((5,), (1,)), ((5,), ()), ((2, 16), (2, 1)), ((1, 3), (2, 3))]
+
+
+@pytest.mark.needs_dgl
+@pytest.mark.parametrize("is_block", [False, True])
+@pytest.mark.parametrize("op", ["add", "sub", "mul", "div", "copy_lhs", "copy_rhs", "dot"])
+def test_dgls_built_in_functions(op, is_block):
+    graph, ops = dgl_graph(is_block), import_dgl().ops
+    for left, right in [((2, 4), (2, 4)), ((5,), (5,))] if op == "dot" else SHAPES:
+        for ends in itertools.permutations("uve", 2):
+            given = rows_for(graph, ends[0], left), rows_for(graph, ends[1], right)
+            assert both_ways(lambda a, b, ends=ends: ops.gsddmm(graph, op, a, b, *ends), *given)
+        for reduce in ("sum", "mean", "max") if op != "dot" else ():
+            given = rows_for(graph, "u", left), rows_for(graph, "e", right)
+            is_ours = both_ways(
+                lambda a, b, reduce=reduce: ops.gspmm(graph, op, reduce, a, b), *given
+            )
+            assert is_ours == (reduce != "max")
+
+
+@pytest.mark.needs_dgl
+def test_a_graph_transformer_layer_of_dgls():
+    dgl, graph = import_dgl(), dgl_graph()
+
+    def attend(query, key, value):
+        with graph.local_scope():
+            graph.ndata.update({"q": query, "k": key, "v": value})
+            graph.apply_edges(dgl.function.u_dot_v("k", "q", "score"))
+            scores = graph.edata["score"] * 30
+            graph.edata["weight"] = dgl.nn.functional.edge_softmax(graph, scores)
+            scores.detach().zero_()  # DGL's backward does not read them
+            graph.update_all(dgl.function.u_mul_e("v", "weight", "m"), dgl.function.sum("m", "out"))
+            return graph.ndata["out"]
+
+    assert both_ways(attend, *torch.randn(3, 30, 2, 8).double())
+    with patch(), pytest.raises(dgl.DGLError):
+        dgl.ops.u_add_v(graph, torch.randn(30, 2), torch.randn(30, 3))
