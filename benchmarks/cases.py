@@ -39,6 +39,7 @@ from benchmarks.workloads import (
     recommender,
     sampled_subgraph,
     stock,
+    three_hops,
     two,
     typed,
     weighted,
@@ -88,6 +89,7 @@ CASES = {
     "deezer-dgl-gcn": Case("large", "GCN", "DGL", partial(dgl_full_graph, "deezer_hu", [128, 128])),
     "deezer-hetero": Case("hetero", "SAGE", "stock", partial(heterogeneous, "deezer_hu")),
     "sampled-sage": Case("sampled", "SAGE", "stock", partial(sampled_subgraph, "deezer_hu")),
+    "sampled3-sage": Case("three hops", "SAGE", "stock", partial(three_hops, "dblp2010")),
     "sampled-dgl-sage": Case("sampled", "SAGE", "DGL", partial(dgl_blocks, "deezer_hu")),
     "hiv32-gin": Case(
         "molecules", "GIN", "own", partial(molecule_batch, 32, partial(MoleculeGIN, 9, 32, 2))

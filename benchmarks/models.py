@@ -20,6 +20,7 @@ from tqdm import tqdm
 import frontgi_torch
 from benchmarks import report
 from benchmarks.cases import CASES
+from benchmarks.epochs import EPOCHS
 from benchmarks.measure import timed, timed_with_peak
 from benchmarks.peers import has_dgl, use_our_dropout
 from benchmarks.workloads import Workload
@@ -28,7 +29,7 @@ from benchmarks.workloads import Workload
 MODES = {"training": 0.5, "no-dropout": 0.0, "inference": 0.5}
 PRECISIONS = ["float32", "tf32", "autocast"]
 #: The kinds of input whose models are not GCN, SAGE, GIN or SGC.
-APART = ("attention", "more layers", "one molecule", "any message", "patched")
+APART = ("attention", "more layers", "one molecule", "any message", "patched", "with loading")
 LEAST_ROUNDS = 3
 #: A peer that takes this long, and twice as long as another, is timed only once.
 LONG_STEP_SECONDS = 0.3
@@ -193,6 +194,23 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
             about = {"case": name, "input": case.kind, "model": case.family, "style": case.style}
             about |= {"mode": mode, "precision": precision}
             yield about | run_case(work, forms, mode, precision, options)
+    yield from run_epochs(options)
+
+
+def run_epochs(options: Namespace) -> Iterator[dict[str, Any]]:
+    for name, (make, needs_dgl) in EPOCHS.items():
+        is_wanted = name in (options.only or EPOCHS) and options.device == "cpu"
+        if is_wanted and (not needs_dgl or has_dgl("cpu")):
+            sides = make(options)
+            [side() for side in sides.values()]
+            times = best_times(sides, options)
+            peer = min(ms for side, ms in times.items() if side != "ours")
+            about = {"case": name, "input": "with loading", "mode": "epoch", "precision": "float32"}
+            yield (
+                about
+                | {f"{side} ms": ms for side, ms in times.items()}
+                | {"speed-up": peer / times["ours"]}
+            )
 
 
 def summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

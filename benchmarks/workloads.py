@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
+from torch_geometric.data import Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import subgraph, to_torch_csr_tensor
 
@@ -25,6 +26,7 @@ from benchmarks.architectures import (
 )
 from benchmarks.graphs import EdgeList
 from benchmarks.peers import import_dgl
+from frontgi_torch.loader import NeighborLoader
 
 CLASSES, SEEDS, FANOUTS = 40, 1024, [15, 10]
 
@@ -116,6 +118,14 @@ def sampled_subgraph(name: str, options: Namespace) -> Workload:
     x, edge_index = torch.randn(block.num_src_nodes(), 128), torch.stack(block.edges()).long()
     model = lambda p: pyg.GraphSAGE(128, 256, 2, CLASSES, dropout=p)  # noqa: E731
     return Workload(model, pyg_forms(x, edge_index), lambda out: out[:SEEDS])
+
+
+def three_hops(name: str, options: Namespace) -> Workload:
+    graph = graph_named(name, options)
+    data = Data(torch.randn(graph.nodes, 128), graph.edge_index)
+    batch = next(iter(NeighborLoader(data, [15, 10, 5], batch_size=SEEDS, shuffle=True)))
+    model = lambda p: pyg.GraphSAGE(128, 256, 3, CLASSES, dropout=p)  # noqa: E731
+    return Workload(model, pyg_forms(batch.x, batch.edge_index), lambda out: out[:SEEDS])
 
 
 def molecules(count: int, options: Namespace) -> tuple[Tensor, EdgeList, Tensor]:

@@ -22,6 +22,7 @@ HOT_KERNELS = {
     "walk_tasks.*(6Attend|8BySource|8ByTarget)": 0,
     "walk_tasks": 32,
     "dot_edges": 0,
+    "9run_tilesIf": 0,
     "score_slots": 0,
     "walk_tree": 0,
     "search_tiles": 0,

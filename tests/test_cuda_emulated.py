@@ -129,6 +129,17 @@ def test_a_gravnet_step_does_not_wait(work):
     assert work["gravnet"].total() <= 60
 
 
+def test_captured_messages_need_fewer_bytes_and_multiplications():
+    stock, ours = json.loads(run_emulated(emulation.FOLDER / "count_traffic.py"))
+    assert (
+        ours["bytes"] < stock["bytes"] / 3
+        and ours["multiplications"] < stock["multiplications"] / 3
+    )
+    assert ours["atomic sums"] == 0 < stock["atomic sums"]
+    # Forward is one pass, and backward one for each end of the edges. The decoder takes as many.
+    assert ours["passes"] == 6
+
+
 def test_a_tree_takes_few_sorts(work):
     assert (work["small events"]["sort"], work["small events"]["split_in_block"]) == (0, 1)
     assert work["large event"]["sort"] == 1
@@ -141,4 +152,4 @@ def test_a_share_of_the_ordinary_suite():
 
 def test_no_spoiled_argument_crashes_an_operator_that_only_a_gpu_has():
     tried = run_emulated(emulation.FOLDER / "spoil_arguments.py").splitlines()
-    assert {line.split()[0] for line in tried} == PRIVATE_ON_GPU
+    assert {line.split()[0] for line in tried} == PRIVATE_ON_GPU - {"_formula"}

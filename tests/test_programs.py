@@ -30,8 +30,16 @@ def test_demo():
     assert [row.split()[0] for row in rows] == ["GCN", "GraphSAGE", "GIN"]
 
 
-@pytest.mark.parametrize("model", ["gcn", "gat"])
-def test_cora_example_learns_planted_classes(model, tmp_path):
+@pytest.mark.parametrize(
+    ("example", "least"),
+    [
+        ("train_cora.py", 90),
+        ("train_cora.py --model gat", 90),
+        ("sampled_nodes.py", 90),
+        ("sampled_links.py", 70),
+    ],
+)
+def test_cora_examples_learn_planted_classes(example, least, tmp_path):
     y, split = torch.arange(300) % 3, torch.arange(300) // 100
     source = torch.randint(300, (3000,))
     edge_index = torch.stack([source, (source + 3 * torch.randint(100, (3000,))) % 300])
@@ -43,17 +51,24 @@ def test_cora_example_learns_planted_classes(model, tmp_path):
         edge_index=edge_index,
         **masks,
     )
-    accuracy = run(
-        "examples/train_cora.py", "--npz", tmp_path / "planted.npz", "--model", model
-    ).split()[-1]
-    assert float(accuracy.rstrip("%")) > 90
+    accuracy = run(*f"examples/{example}".split(), "--npz", tmp_path / "planted.npz").split()[-1]
+    assert float(accuracy.rstrip("%")) > least
 
 
 SMOKE_RUNS = [
     ("layers", ["--only", "social", "--widths", 16], "speed-up"),
     (
         "models",
-        ["--only", "deezer-hetero", "hiv32-gin", "--no-compile", "--modes", "training"],
+        [
+            "--only",
+            "deezer-hetero",
+            "hiv32-gin",
+            "hiv-loading",
+            "dblp-sampling",
+            "--no-compile",
+            "--modes",
+            "training",
+        ],
         "speed-up",
     ),
     ("attention", ["--only", "power-law", "--shapes", "2x4"], "speed-up"),

@@ -61,7 +61,8 @@ struct Extreme {
 
   template <class R>
   FRONTGI_INLINE void merge(Extreme later, R sign) {
-    const auto is_empty = (ties == 0) & (value == value), is_nan = later.value != later.value;
+    const auto is_empty = (ties == 0) & (value == value);
+    const auto is_nan = later.value != later.value;
     const auto wins = is_empty | is_nan | (later.value * sign > value * sign);
     ties = is_nan ? V{} : wins ? later.ties : later.value == value ? ties + later.ties : ties;
     value = wins ? later.value : value;

@@ -8,6 +8,7 @@
 #include "knn/select_knn.h"
 #include "message/message.h"
 #include "ops/bfs.h"
+#include "ops/collation.h"
 #include "ops/convert_graph.h"
 #include "ops/cpu_device.h"
 #include "ops/dropout_mask.h"
@@ -16,6 +17,7 @@
 #include "ops/operators.h"
 #include "ops/pagerank.h"
 #include "ops/planning.h"
+#include "ops/sampling.h"
 #include "points/points.h"
 #include "update/update.h"
 
@@ -58,6 +60,9 @@ std::vector<Operator> private_operators() {
       {kPlanBfsSchema, FRONTGI_BOX(&plan_bfs_op)},
       {kLayerGradientsSchema, FRONTGI_BOX(&layer_gradients_op)},
       {"_release_idle_pages() -> ()", FRONTGI_BOX(&release_idle_pages)},
+      {kCollateSchema, FRONTGI_BOX(&collate_op)},
+      {kSampleNeighboursSchema, FRONTGI_BOX(&sample_neighbours_op)},
+      {kSampleNegativesSchema, FRONTGI_BOX(&sample_negatives_op)},
       {kBfsSchema, FRONTGI_BOX(&bfs_op)},
       {kPageRankSchema, FRONTGI_BOX(&pagerank_op)},
   };

@@ -6,6 +6,7 @@
 #include "aggregate/aggregate.h"
 #include "aggregate/aggregate_kernels.h"
 #include "graph/validate.h"
+#include "update/live_rows.h"
 #include "update/node_sums.h"
 #include "update/packed_dense.h"
 #include "update/sparse.h"
@@ -54,9 +55,9 @@ class Backward {
     // A chunk is [pulled, g], each padded with zeros to whole strips.
     const bool has_root = job_.root_weight.inputs > 0;
     const int64_t half = round_up(outputs_, kStripRows), width = (1 + has_root) * half;
-    const int64_t stride = padded_stride<R>(width);
-    const PerWorker<R> scratch(
-        team, kChunkNodes * (stride + round_up(job_.x.width, kernels_.panel_width)));
+    const int64_t stride = padded_stride<R>(width),
+                  panels_width = round_up(job_.x.width, kernels_.panel_width);
+    const PerWorker<R> scratch(team, kChunkNodes * (stride + 2 * panels_width));
     const PackedDense<R> dense(cpu_, team, {job_.weight, {}, job_.root_weight});
     const Partials<R> of_weights(cpu_, groups_, width, job_.x.width);
     const auto aggregate = cpu_.kernels<AggregateKernels<R>>().aggregate;
@@ -70,13 +71,30 @@ class Backward {
       if (job_.back) aggregate(*job_.back, walker.row_task(nodes), {pulled});
       take_gradient(group, nodes, job_.back ? own : pulled);
 
+      R* const panels = chunk.data + kChunkNodes * stride;
+      int32_t places[kChunkNodes];
+      const LiveRows<R> live(cpu_.kernels<SparseKernels<R>>(), pulled.read_only(), own.read_only(),
+                             job_.x.row_range(nodes), places);
+      if (live.are_few()) {
+        const Range few{0, live.count() + 1};
+        const Matrix<R> rows{panels + kChunkNodes * panels_width, few.end, job_.x.width,
+                             job_.x.width};
+        live.gathered_with_zeros(chunk.read_only(), chunk);
+        dense.multiply(worker, pulled.row_range(few).read_only(), own.row_range(few).read_only(),
+                       rows);
+        live.spread(rows.read_only(), job_.of_x.row_range(nodes));
+        if (live.count() == 0) return;
+        kernels_.pack_panels(live.gathered(job_.x.row_range(nodes), rows).read_only(), panels);
+        return kernels_.add_outer_products(chunk.row_range({0, live.count()}).read_only(), panels,
+                                           of_weights.of(group), {});
+      }
+
       const Range next = Range{nodes.end, nodes_.end}.piece(0, kChunkNodes);
       const auto upcoming = [&](Matrix<const R> first, Matrix<const R> second) {
         return cpu_.switches.prefetch ? Upcoming(first, second) : Upcoming();
       };
       dense.multiply(worker, pulled.read_only(), own.read_only(), job_.of_x.row_range(nodes),
                      upcoming(job_.x.row_range(nodes), {}));
-      R* const panels = chunk.data + kChunkNodes * stride;
       kernels_.pack_panels(job_.x.row_range(nodes), panels);
       kernels_.add_outer_products(
           chunk.read_only(), panels, of_weights.of(group),

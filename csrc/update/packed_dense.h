@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
 #include "simd/conversions.h"
 #include "update/dense.h"
@@ -42,9 +43,15 @@ class PackedDense {
   // The output is of T or of R.
   template <class Out>
   void multiply(const Worker& worker, Matrix<const R> input, Matrix<const R> root, Matrix<Out> out,
-                Upcoming upcoming = {}) const {
-    const TileProduct<R, Out> job{
-        input, root, panels_of(worker.domain()), dense_.relu, out, requests_panels_, upcoming};
+                Upcoming upcoming = {}, bool input_is_zero = false) const {
+    const TileProduct<R, Out> job{input,
+                                  root,
+                                  panels_of(worker.domain()),
+                                  dense_.relu,
+                                  out,
+                                  requests_panels_,
+                                  upcoming,
+                                  input_is_zero && is_finite(worker)};
     if constexpr (std::is_same_v<Out, R>) {
       kernels_.multiply_tile(job);
     } else {
@@ -54,6 +61,17 @@ class PackedDense {
 
  private:
   R* panels_of(int domain) const { return panels_.data() + domain * panel_count_ * panel_size_; }
+
+  // Few calls ask, so it is found out when one does.
+  bool is_finite(const Worker& worker) const {
+    if (is_finite_.load(std::memory_order_relaxed) < 0) {
+      const R* const panels = panels_of(worker.domain());
+      const bool found = std::all_of(panels, panels + panel_count_ * panel_size_,
+                                     [](R weight) { return std::isfinite(weight); });
+      is_finite_.store(found, std::memory_order_relaxed);
+    }
+    return is_finite_.load(std::memory_order_relaxed);
+  }
 
   int64_t words(const Weight<T>& weight) const {
     return ceil_div(weight.inputs, kernels_.inputs_per_word);
@@ -92,6 +110,7 @@ class PackedDense {
   const int64_t panel_count_, panel_size_;
   const bool requests_panels_;
   const Buffer<R> panels_;
+  mutable std::atomic<int> is_finite_ = -1;
 };
 
 }  // namespace frontgi

@@ -17,20 +17,23 @@ double update_density(int64_t outputs) {
 }
 
 // The nonzeros in a row of `matrix`, by a sample. It stops once that is known to exceed `enough`.
+// Rows of zeros do not count, since the register tile skips those too.
 template <class R>
 double mean_nonzeros(const SparseKernels<R>& kernels, Matrix<const R> matrix, double enough) {
   constexpr int64_t kPiece = 512;
   const int64_t samples = std::min<int64_t>(matrix.rows, 64);
   int32_t places[kPiece + kSparsePadding];
-  int64_t found = 0;
+  int64_t found = 0, live = 0;
   for (int64_t sample = 0; sample < samples && found <= enough * samples; ++sample) {
     // Multiples of the golden ratio are evenly spread at any length, and follow no period.
     const uint64_t turn = static_cast<uint32_t>((sample + 1) * 0x9e3779b9);
     const R* const row = matrix[turn * matrix.rows >> 32];
+    const int64_t before = found;
     for (int64_t first = 0; first < matrix.width; first += kPiece)
       found += kernels.list_nonzeros(row + first, std::min(kPiece, matrix.width - first), places);
+    live += found > before;
   }
-  return 1.0 * found / std::max<int64_t>(samples, 1);
+  return live ? 1.0 * found / live : matrix.width;
 }
 
 // Transposes through blocks that stay in L1. Returns whether every weight is finite.

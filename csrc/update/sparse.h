@@ -1,5 +1,5 @@
-// Products with an operand that is mostly zero, as bags of words are, and the gradients of a loss
-// that reads few nodes. Only its other elements are multiplied.
+// Products with an operand that is mostly zero, as bags of words are. Only its other elements are
+// multiplied.
 //
 // Zero times infinity is NaN, so a zero is skipped only beside finite numbers. Which way a call
 // goes depends on its operands alone, never on the threads.

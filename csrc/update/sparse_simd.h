@@ -14,6 +14,29 @@ template <class R>
   return count;
 }
 
+// Whether any element times `factor` differs from zero. A factor of 0 finds what is not finite.
+template <class R>
+FRONTGI_INLINE bool has_nonzero(const R* row, int64_t width, R factor) {
+  uint32_t found = 0;
+  if (width >= kLanes<R> && lane_bits(load<kLanes<R>>(row) * factor != 0)) return true;
+  for_each_span<R>(width, [&](auto span) { found |= lane_bits(span.read(row) * factor != 0); });
+  return found;
+}
+
+template <class R>
+[[gnu::flatten]] int64_t list_live_rows(Matrix<const R> first, Matrix<const R> second,
+                                        Matrix<const R> partner, int32_t* places) {
+  int64_t count = 0;
+  for (int64_t row = 0; row < first.rows; ++row) {
+    if (has_nonzero<R>(first[row], first.width, 1) ||
+        (second && has_nonzero<R>(second[row], second.width, 1)) ||
+        (partner && has_nonzero<R>(partner[row], partner.width, 0))) {
+      places[count++] = row;
+    }
+  }
+  return count;
+}
+
 // The terms come in the GEMM's order, so the sums are the GEMM's.
 template <class R>
 [[gnu::flatten]] void sparse_update_rows(const SparseUpdate<R>& given, Range rows,
@@ -67,5 +90,5 @@ template <class R>
 }
 
 template <class R>
-constexpr SparseKernels<R> kSparseKernels{list_nonzeros<R>, sparse_update_rows<R>,
-                                          add_sparse_outer_products<R>};
+constexpr SparseKernels<R> kSparseKernels{list_nonzeros<R>, list_live_rows<R>,
+                                          sparse_update_rows<R>, add_sparse_outer_products<R>};

@@ -21,6 +21,9 @@ template <class R>
 struct SparseKernels {
   // Gives their count. NaN is among them.
   int64_t (*list_nonzeros)(const R* row, int64_t width, int32_t* places);
+  // As LiveRows describes.
+  int64_t (*list_live_rows)(Matrix<const R> first, Matrix<const R> second, Matrix<const R> partner,
+                            int32_t* places);
   void (*update_rows)(const SparseUpdate<R>&, Range rows, int32_t* places);
   // total += sparse^T * dense. The rows of `total` are padded.
   void (*add_outer_products)(Matrix<const R> sparse, Matrix<const R> dense, Matrix<R> total,

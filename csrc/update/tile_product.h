@@ -23,6 +23,7 @@ struct TileProduct {
   Matrix<Out> out;
   bool requests_panels = false;  // ahead of their turn, because they outgrow the core's cache
   Upcoming upcoming = {};
+  bool skips_input = false;  // which is zero, beside finite weights
 };
 
 // The kernels of one instruction set, together with the tile sizes that they were written for.

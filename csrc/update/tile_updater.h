@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/planner.h"
+#include "update/live_rows.h"
 #include "update/packed_dense.h"
 
 namespace frontgi {
@@ -23,6 +24,7 @@ class TileUpdater {
   TileUpdater(const Cpu& cpu, const Team& team, const Update<T>& update, Matrix<T> out)
       : kernels_(GemmKernels<T>::of(cpu)),
         conversions_(cpu.kernels<Conversions<T>>()),
+        sparse_(cpu.kernels<SparseKernels<R>>()),
         prefetches_(cpu.switches.prefetch),
         update_(update),
         out_(out),
@@ -31,7 +33,9 @@ class TileUpdater {
         first_(cpu, team, update.first),
         second_(cpu, team, update.second),
         operands_(team,
-                  kWidens ? tile_rows_ * std::max(update.first.depth(), update.second.depth()) : 0),
+                  tile_rows_ * (kWidens ? std::max(update.first.depth(), update.second.depth())
+                                        : update.first.depth() + out.width)),
+        places_(team, kWidens ? 0 : tile_rows_),
         hidden_tiles_(team, tile_rows_ * update.second.depth()) {}
 
   int64_t tile_rows() const { return tile_rows_; }
@@ -53,18 +57,38 @@ class TileUpdater {
                               scratch + (kWidens ? rows.size() * input.width : 0));
     const Matrix<T> result = out_.row_range(rows);
 
-    if (update_.has_second) {
-      const int64_t width = update_.second.depth();
-      const Matrix<R> hidden{hidden_tiles_.of(worker), rows.size(), width, width};
-      first_.multiply(worker, left, root, hidden);
-      second_.multiply(worker, operand(hidden.read_only(), scratch), {}, result, upcoming);
+    if constexpr (kWidens) {
+      multiply(worker, left, root, result, upcoming, false);
+    } else if (const LiveRows<R> live(sparse_, left, root, {}, places_.of(worker));
+               live.are_few()) {
+      const int64_t stride = left.width + root.width + result.width;
+      const Matrix<R> few{scratch, live.count() + 1, stride, stride};
+      const Matrix<R> roots = few.columns({left.width, left.width + root.width}),
+                      products = few.columns({stride - result.width, stride});
+      live.gathered_with_zeros(left, few);
+      if (root) live.gathered_with_zeros(root, roots);
+      multiply(worker, few.columns({0, left.width}).read_only(), roots.read_only(), products, {},
+               false);
+      live.spread(products.read_only(), result);
     } else {
-      first_.multiply(worker, left, root, result, upcoming);
+      const bool is_zero =
+          root && LiveRows<R>(sparse_, left, {}, {}, places_.of(worker)).count() == 0;
+      multiply(worker, left, root, result, upcoming, is_zero);
     }
   }
 
  private:
   static constexpr bool kWidens = !std::is_same_v<T, R>;
+
+  void multiply(const Worker& worker, Matrix<const R> input, Matrix<const R> root, Matrix<T> out,
+                Upcoming upcoming, bool input_is_zero) const {
+    if (!update_.has_second)
+      return first_.multiply(worker, input, root, out, upcoming, input_is_zero);
+    const int64_t width = update_.second.depth();
+    const Matrix<R> hidden{hidden_tiles_.of(worker), out.rows, width, width};
+    first_.multiply(worker, input, root, hidden, {}, input_is_zero);
+    second_.multiply(worker, operand(hidden.read_only(), operands_.of(worker)), {}, out, upcoming);
+  }
 
   template <class Origin>
   Upcoming next_tile(Range rows, Matrix<const Origin> origin) const {
@@ -101,12 +125,15 @@ class TileUpdater {
 
   const GemmKernels<T>& kernels_;
   const Conversions<T>& conversions_;
+  const SparseKernels<R>& sparse_;
   const bool prefetches_;
   const Update<T> update_;
   const Matrix<T> out_;
   const int64_t tile_rows_;
   const PackedDense<T> first_, second_;
-  const PerWorker<R> operands_, hidden_tiles_;
+  const PerWorker<R> operands_;
+  const PerWorker<int32_t> places_;
+  const PerWorker<R> hidden_tiles_;
 };
 
 }  // namespace frontgi

@@ -16,8 +16,8 @@ constexpr int64_t kBlockInputs = 1024, kBlockOutputs = 86 * kStripRows;
 
 template <class T>
 void multiply_block(const GemmKernels<T>& kernels, const Conversions<T>& conversions,
-                    Matrix<const T> grad, Matrix<const T> x, Real<T>* scratch,
-                    Matrix<Real<T>> total, bool prefetches) {
+                    const SparseKernels<Real<T>>& sparse, Matrix<const T> grad, Matrix<const T> x,
+                    Real<T>* scratch, Matrix<Real<T>> total, bool prefetches) {
   using R = Real<T>;
   Partials<R>::cleared(total);
   // Columns past the end of `grad` stay zero, and reach only the padding of `total`.
@@ -26,6 +26,19 @@ void multiply_block(const GemmKernels<T>& kernels, const Conversions<T>& convers
   for (int64_t chunk = 0; chunk * kChunkNodes < x.rows; ++chunk) {
     const Range nodes = Range{0, x.rows}.piece(chunk, kChunkNodes);
     const Matrix<R> left{scratch, nodes.size(), total.rows, stride};
+    if constexpr (std::is_same_v<T, R>) {
+      int32_t places[kChunkNodes];
+      const LiveRows<R> live(sparse, grad.row_range(nodes), {}, x.row_range(nodes), places);
+      if (live.are_few()) {
+        R* const copy = panels + chunk_nodes * round_up(x.width, kernels.panel_width);
+        kernels.pack_panels(
+            live.gathered(x.row_range(nodes), {copy, 0, x.width, x.width}).read_only(), panels);
+        if (live.count() > 0)
+          kernels.add_outer_products(live.gathered(grad.row_range(nodes), left).read_only(), panels,
+                                     total, {});
+        continue;
+      }
+    }
     conversions.widen(grad.row_range(nodes), left);
     kernels.pack_panels(x.row_range(nodes), panels);
     const Range next = Range{nodes.end, x.rows}.piece(0, kChunkNodes);
@@ -59,7 +72,7 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
   const int64_t row_blocks = ceil_div(rows, block_rows);
   const int64_t block_width = round_up(std::min(width, kBlockInputs), kernels.panel_width);
   const int64_t chunk_size = kChunkNodes * (padded_stride<R>(block_rows) + block_width);
-  const PerWorker<R> scratch(team, chunk_size);
+  const PerWorker<R> scratch(team, chunk_size + kChunkNodes * block_width);
   // The next chunk is fetched during this one's products, if the core's cache has room for both.
   const int64_t held_bytes = (block_rows * block_width + 2 * chunk_size) * sizeof(R);
   const bool prefetches = cpu.switches.prefetch && held_bytes <= Topology::host().core_cache_bytes;
@@ -71,7 +84,7 @@ void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Ma
       const int64_t group = task / column_blocks / row_blocks;
       const Range nodes = Range{0, x.rows}.piece(group, group_nodes);
       multiply_block(
-          kernels, conversions,
+          kernels, conversions, cpu.kernels<SparseKernels<R>>(),
           grad.row_range(nodes).columns(Range{0, grad.width}.piece(row_block, block_rows)),
           x.row_range(nodes).columns(Range{0, x.width}.piece(column_block, kBlockInputs)),
           scratch.of(worker),

@@ -68,7 +68,8 @@ class Attending(DropIn):
     def _why_not_sparse_tensor(self, adj_t: Any, factor: Optional[Tensor]) -> str:
         if adj_t.has_value() or self.lin_edge is not None:
             return "the values of its SparseTensor are edge features"
-        is_merged = self._adds_loops and not is_canonical(*adj_t.csr()[:2], adj_t.sparse_size(1))
+        rowptr, col, _ = adj_t.csr()
+        is_merged = self._adds_loops and not is_canonical(rowptr, col, adj_t.sparse_size(1))
         return "its SparseTensor repeats an entry" if is_merged else ""
 
     def _read_sparse_tensor(self, adj_t: Any) -> Graph:

@@ -77,10 +77,11 @@ class Caching(Normalising):
 
     def _cached_sparse_tensor(self, x: Tensor, adj_t: Any) -> Edges:
         """PyG keeps a normalised SparseTensor apart from a normalised edge list."""
-        if self._cached_adj_t is None:
+        cache: Any = getattr(self, "_cached_adj_t", None)
+        if cache is None:
             options = (self._improves, self.add_self_loops, self.flow, x.dtype)
-            self._cached_adj_t = gcn_conv.gcn_norm(adj_t, None, x.size(-2), *options)
-        graph = self._graph(sparse_tensors.as_matrix(self._cached_adj_t), x.size(-2), None, False)
+            self._cached_adj_t = cache = gcn_conv.gcn_norm(adj_t, None, x.size(-2), *options)
+        graph = self._graph(sparse_tensors.as_matrix(cache), x.size(-2), None, False)
         return functional.plain_edges(graph, self._reduce)
 
     def _forget_stale_edges(self) -> None:

@@ -36,9 +36,12 @@ _done: set[str] = set()
 
 
 def _parts() -> list[str]:
-    """DGL is slow to import, and some of its releases need help with that."""
-    of_pyg = ["searches"] * (find_spec("torch_geometric") is not None)
-    return ["sparse_products", *of_pyg, *["dgl_operators"] * ("dgl" in sys.modules)]
+    """PyG comes before the extensions, or it would take them for the real ones.
+
+    DGL is slow to import, and some of its releases need help with that.
+    """
+    of_pyg = ["searches", "loaders"] * (find_spec("torch_geometric") is not None)
+    return ["sparse_products", *of_pyg, "extensions", *["dgl_operators"] * ("dgl" in sys.modules)]
 
 
 def patch() -> Patch:
@@ -46,6 +49,8 @@ def patch() -> Patch:
 
     - PyG's ``knn``, ``radius``, ``fps`` and ``nearest``, and all that calls them, use ours. As with
       pyg-lib, ``batch`` must be sorted.
+    - PyG's ``DataLoader``, neighbour loaders and ``negative_sampling`` use ours.
+    - Where torch_scatter or torch_cluster is not installed, their common functions can be imported.
     - ``torch.sparse.mm`` with a dense matrix runs on our kernels.
     - So do the built-in functions of DGL's ``update_all``, ``apply_edges`` and ``edge_softmax`` on the
       CPU, if DGL has been imported before.

@@ -131,13 +131,13 @@ def _used(op: str, left: tuple[str, Any], right: tuple[str, Any]) -> list[tuple[
 def _neighbour_sums(graph: Any, x: Tensor, weight: Optional[Tensor]) -> Tensor:
     """On the compressed rows that DGL keeps, which is faster than a formula."""
     rowptr, col, edge_id = graph.adjacency_matrix_tensors(0, True, "csr")[2:]
-    transpose: Any = ()
+    t_rowptr = t_col = None
     if weight is not None:
         weight = weight.flatten().index_select(0, edge_id) if len(edge_id) else weight.flatten()
     elif x.requires_grad and torch.is_grad_enabled():
-        transpose = graph.adjacency_matrix_tensors(0, False, "csr")[2:4]
+        t_rowptr, t_col = graph.adjacency_matrix_tensors(0, False, "csr")[2:4]
     out = functional.propagate(
-        x.reshape(len(x), -1), Edges(rowptr, col, *transpose, edge_weight=weight)
+        x.reshape(len(x), -1), Edges(rowptr, col, t_rowptr, t_col, edge_weight=weight)
     )
     return reshaped(out, [len(out), *x.shape[1:]])
 

@@ -39,7 +39,9 @@ def _is_plain(matrix: Tensor, x: Tensor, reduce: str) -> bool:
 def _product(op: Any, matrix: Tensor, x: Tensor, *reduce: str) -> Tensor:
     if not _is_plain(matrix, x, "".join(reduce)):
         return internals.by_its_parts(op, matrix, x, *reduce)
-    return functional.propagate(x, functional.plain_edges(shared_matrix(matrix), *reduce))
+    return functional.propagate(
+        x, functional.plain_edges(shared_matrix(matrix), "".join(reduce) or "sum")
+    )
 
 
 @contextmanager

@@ -117,7 +117,8 @@ class _Rewriter:
 
     def _worth_storing(self, group: list[fx.Node], waiting: Any) -> list[fx.Node]:
         """The costly values of this formula that later ones need."""
-        computed, found = self._cone(group)[0], []
+        computed = self._cone(group)[0]
+        found: list[fx.Node] = []
         later = [
             user
             for user in self._cone([s for s in waiting if s not in group])[0]
@@ -153,7 +154,8 @@ class _Rewriter:
         inputs = _Inputs(self, computed, first.ids or first.operands[0])
         for node in sorted(computed):
             inputs.add(node)
-        steps, results, kept = [], [], set()
+        results: list[Shape] = []
+        steps, kept = [], set()
         for sink in sinks:
             sizes, at = tuple(row_wise.sizes_of(sink)), len(results)
             if sink.target is formulas.scattered:
@@ -177,7 +179,10 @@ class _Rewriter:
         needs = {at for (node, _), at in inputs.places.items() if value_of(node).requires_grad}
         function, saved = formulas.prepared(formula, value.dtype, [*indexed], needs)
         with self.graph.inserting_before(before):
-            args = [self._argument(*key, at in saved, segment) for key, at in inputs.places.items()]
+            args = [
+                self._argument(node, kind, at in saved, segment)
+                for (node, kind), at in inputs.places.items()
+            ]
             for place, (rows, wraps) in indexed.items():
                 ids, count = args[place], self.is_stored.get(rows, rows)
                 key = (formulas.grouped, ids, str(value_of(rows).size(0)), wraps)
@@ -187,7 +192,9 @@ class _Rewriter:
                     )
                 args.append(self._shared[key])
             out = insert(self.graph, function, tuple(args), [*map(value_of, sinks)])
-            out.meta["rewrites"] = {n.meta["layer"] for n in sinks if n.target is formulas.scattered}
+            out.meta["rewrites"] = {
+                n.meta["layer"] for n in sinks if n.target is formulas.scattered
+            }
             for sink, step in zip(sinks, steps, strict=True):
                 result = insert(self.graph, operator.getitem, (out, step.tensor), value_of(sink))
                 self.is_stored.setdefault(sink, result)

@@ -67,7 +67,7 @@ def _is_fresh(base: fx.Node) -> bool:
         name in _FULL and len(base.args) == _FULL[name] and base.args[-1] == 0
     )
     is_zeros = is_zeros and {"out", "requires_grad"}.isdisjoint(base.kwargs)
-    return is_zeros and len(spelling.value_users(base)) == 1
+    return bool(is_zeros) and len(spelling.value_users(base)) == 1
 
 
 def _read(node: fx.Node) -> Optional[_Scatter]:
@@ -84,12 +84,12 @@ def _read(node: fx.Node) -> Optional[_Scatter]:
     into, rows, reduce = value_of(base), value_of(sent), _REDUCTIONS.get(call.get("reduce", "sum"))
     if not (into.dim() and spelling.is_first_axis(axis, into) and into.dtype in FLOATS and reduce):
         return None
-    ids = spelling.spread_index(ids, rows.shape) if "scatter" in name else ids
-    if not (rows.dim() and spelling.is_index(ids) and nodes.has_kernels(into)):
+    index: Any = spelling.spread_index(ids, rows.shape) if "scatter" in name else ids
+    if not (rows.dim() and spelling.is_index(index) and nodes.has_kernels(into)):
         return None
     if not nodes.have_same_widths(base, sent):
         return None
-    if nodes.was_changed(ids) or not nodes.is_dense(into) or not nodes.can_fix_widths(node):
+    if nodes.was_changed(index) or not nodes.is_dense(into) or not nodes.can_fix_widths(node):
         return None
     # A sum may add to what is there. Any other must start afresh.
     is_fresh = _is_fresh(base) and not call.get("include_self", True)
@@ -97,7 +97,7 @@ def _read(node: fx.Node) -> Optional[_Scatter]:
         return None
     # Torch counts edges as fast as we would.
     return (
-        _Scatter(base, sent, ids, reduce)
+        _Scatter(base, sent, index, reduce)
         if rows.dim() > 1 or spelling.follows_a_gather(sent)
         else None
     )

@@ -1,0 +1,104 @@
+"""PyG's neighbour loaders, on our sampler and with a threaded gather of the features."""
+
+import copy
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch_geometric.loader
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.loader.utils import index_select
+
+from frontgi_torch.loader.sampler import NeighborSampler
+from frontgi_torch.ops.core.huge_pages import in_huge_pages
+
+_OF_SAMPLER = (
+    "replace", "subgraph_type", "disjoint", "temporal_strategy", "time_attr", "weight_attr",
+    "is_sorted", "directed",
+)  # fmt: skip
+
+
+def _with_our_sampler(pygs_init: Callable[..., None]) -> Callable[..., None]:
+    """It keeps PyG's signature, from which Lightning makes a loader again."""
+
+    @functools.wraps(pygs_init)
+    def initialise(*args: Any, **kwargs: Any) -> None:
+        call = inspect.signature(pygs_init).bind(*args, **kwargs)
+        given = call.arguments
+        if given.get("neighbor_sampler") is None:
+            options = {name: given[name] for name in _OF_SAMPLER if name in given}
+            options["share_memory"] = kwargs.get("num_workers", 0) > 0
+            given["neighbor_sampler"] = NeighborSampler(
+                given["data"], given["num_neighbors"], **options
+            )
+        pygs_init(*call.args, **call.kwargs)
+
+    return initialise
+
+
+def _as_matrix(value: Any) -> Any:
+    """A tensor on the same memory, or None if torch cannot gather it as PyG would."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fi" and value.dtype.isnative:
+        if value.itemsize <= 8 and all(
+            step >= 0 and step % value.itemsize == 0 for step in value.strides
+        ):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # about a file that is mapped read-only
+                value = torch.from_numpy(np.asarray(value))
+    is_plain = type(value) is Tensor and value.layout == torch.strided and not value.requires_grad
+    return value if is_plain and value.is_cpu and value.dim() > 1 else None
+
+
+def _rows(matrix: Tensor, nodes: Tensor) -> Tensor:
+    """A worker's batch goes to shared memory. Any other gets huge pages, which fault far less."""
+    if torch.utils.data.get_worker_info() is not None:
+        return index_select(matrix, nodes)
+    out = in_huge_pages(matrix.new_empty(()).expand(len(nodes), *matrix.shape[1:]))
+    return torch.index_select(matrix, 0, nodes, out=out)
+
+
+def filtered(pygs_filter: Callable[..., Any], loader: Any, out: Any) -> Any:
+    """Gathers the nodes' matrices, and leaves all else to PyG."""
+    if not isinstance(loader.data, (Data, HeteroData)):
+        return pygs_filter(loader, out)
+    if loader.transform_sampler_output:
+        out = loader.transform_sampler_output(out)
+    rest, gathered = copy.copy(loader), {}
+    rest.data, rest.transform, rest.transform_sampler_output = copy.copy(loader.data), None, None
+    for number, store in enumerate(rest.data.node_stores):
+        nodes = out.node.get(store._key) if isinstance(out.node, dict) else out.node
+        for key, value in [*store.items()] if nodes is not None else ():
+            is_by_row = store.is_node_attr(key) and rest.data.__cat_dim__(key, value, store) == 0
+            if is_by_row and (matrix := _as_matrix(value)) is not None:
+                gathered[number, key], store[key] = _rows(matrix, nodes), matrix[:, :0]
+    batch = pygs_filter(rest, out)
+    for (number, key), rows in gathered.items():
+        batch.node_stores[number][key] = rows
+    return batch if loader.transform is None else loader.transform(batch)
+
+
+class NeighborLoader(torch_geometric.loader.NeighborLoader):
+    """:class:`torch_geometric.loader.NeighborLoader`, which needs neither pyg-lib nor torch_sparse."""
+
+    __init__ = _with_our_sampler(torch_geometric.loader.NeighborLoader.__init__)
+
+    def filter_fn(self, out: Any) -> Any:
+        return filtered(_filter_nodes, self, out)
+
+
+class LinkNeighborLoader(torch_geometric.loader.LinkNeighborLoader):
+    """:class:`torch_geometric.loader.LinkNeighborLoader`, which needs neither pyg-lib nor torch_sparse."""
+
+    __init__ = _with_our_sampler(torch_geometric.loader.LinkNeighborLoader.__init__)
+
+    def filter_fn(self, out: Any) -> Any:
+        return filtered(_filter_links, self, out)
+
+
+_filter_nodes = torch_geometric.loader.NodeLoader.filter_fn
+_filter_links = torch_geometric.loader.LinkLoader.filter_fn
