@@ -6,6 +6,7 @@ import zlib
 import pytest
 import torch
 from brute_force import brute_edges
+from torch.utils._pytree import tree_leaves
 
 from frontgi_torch.functional.epilogues import LEAST, LEAST_ON_GPU
 from frontgi_torch.ops.core.library import native
@@ -88,7 +89,7 @@ def pytest_runtest_call():
 
 def skip_if_large(op, args):
     is_search = op.overloadpacket in (native.select_knn, native.neighbour_edges)
-    size = max(value.numel() for value in args if isinstance(value, torch.Tensor))
+    size = max(value.numel() for value in tree_leaves(args) if isinstance(value, torch.Tensor))
     if size > 1_000_000 or (is_search and args[0].dim() and len(args[0]) > 1500):
         pytest.skip(TOO_LARGE)
 

@@ -60,7 +60,7 @@ def test_each_function_agrees_with_torch_scatters(name):
             index = index.sort()[0].view(*leading, -1) if index.dim() == 1 else index.sort()[0]
             index = torch.tensor([0, 3, 3, 4, 9]).view(*leading, -1) if "csr" in name else index
             src = src.narrow(dim, 0, 4) if name == "gather_csr" else src
-            index = index.expand(*src.shape[: len(leading)], -1) if name == "gather_coo" else index
+            index = index.expand(*src.shape[: len(leading)], -1) if "coo" in name else index
             reductions = [{"reduce": each} for each in ("sum", "mean", "max")]
             calls = [((index,), each) for each in (reductions if "segment" in name else [{}])]
         for args, options in calls:

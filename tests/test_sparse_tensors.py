@@ -116,7 +116,8 @@ class Scattering(nn.Module):
 
 def test_the_sums_of_torch_scatter_are_recognised():
     given = torch.randn(NODES, 6).double(), messy_edges(NODES)
+    outcome(ours := convert(Scattering(), capture=True), *given)
     with operators_run() as ran:
-        actual = outcome(convert(Scattering(), capture=True), *given)
+        actual = outcome(ours, *given)
     torch.testing.assert_close(actual, outcome(Scattering(), *given))
     assert "frontgi::_formula" in ran and "aten::index" not in ran

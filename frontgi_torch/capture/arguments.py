@@ -48,6 +48,8 @@ def with_readable(run: Callable[..., Any], args: Any, kwargs: Any, otherwise: An
     matrices: dict[int, Tensor] = {}
 
     def readable(value: Any) -> Any:
+        if isinstance(value, getattr(sys.modules.get("torch_sparse"), "SparseTensor", ())):
+            value.csr()  # it keeps this, which Dynamo could not compute
         if not _is_adjacency(value):
             return value
         parts = shared_graph(value, value.size(1), None, True, False, True)

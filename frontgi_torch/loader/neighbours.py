@@ -71,7 +71,7 @@ def filtered(pygs_filter: Callable[..., Any], loader: Any, out: Any) -> Any:
     rest, gathered = copy.copy(loader), {}
     rest.data, rest.transform, rest.transform_sampler_output = copy.copy(loader.data), None, None
     for number, store in enumerate(rest.data.node_stores):
-        nodes = out.node.get(store._key) if isinstance(out.node, dict) else out.node
+        nodes: Any = out.node.get(store._key) if isinstance(out.node, dict) else out.node
         for key, value in [*store.items()] if nodes is not None else ():
             is_by_row = store.is_node_attr(key) and rest.data.__cat_dim__(key, value, store) == 0
             if is_by_row and (matrix := _as_matrix(value)) is not None:

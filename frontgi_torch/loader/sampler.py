@@ -42,7 +42,7 @@ def _require_in_range(data: Any) -> None:
 
 @contextmanager
 def _as_if_with_pyg_lib() -> Iterator[None]:
-    flags = {"WITH_EDGE_TIME_NEIGHBOR_SAMPLE": True, "WITH_WEIGHTED_NEIGHBOR_SAMPLE": True}
+    flags: Any = {"WITH_EDGE_TIME_NEIGHBOR_SAMPLE": True, "WITH_WEIGHTED_NEIGHBOR_SAMPLE": True}
     with warnings.catch_warnings(), mock.patch.multiple("torch_geometric.typing", **flags):
         warnings.filterwarnings("ignore", ".*without a 'pyg-lib' installation")
         yield

@@ -92,7 +92,6 @@ class _Formula(torch.autograd.Function):
 
         back = runner.derivative(needs, varies)[0].whole
         read = back.read | {len(inputs) + each.tensor + 1 for each in runner.extremes}
-        read |= {runner.formula.results[each.tensor].rows for each in runner.extremes}
         saved = [
             value if at in read else value.new_empty(value.size(0), 0) if at in back.taken else None
             for at, value in enumerate((*inputs, *results))
@@ -110,19 +109,15 @@ class _Formula(torch.autograd.Function):
         back, of = runner.derivative(needs, present)
         if not of:
             return (None,) * (2 + count)
-        is_standard = any([_is_transformed(grads[at]) for at in present])
-        is_standard |= not (runner.is_native(saved[0]) and back.is_native(saved[0]))
         for each in runner.extremes:
             if each.tensor in present:
                 at = count + each.tensor
-                if is_standard:  # the ties must be found with the same rounding
-                    alone = runner.formula.part([each])[0]
-                    saved[at : at + 2] = standard.evaluated(alone, saved, runner.dtype)
                 # Torch takes the zeros that a scatter starts from for one more tie.
                 grads[each.tensor] = grads[each.tensor] / (saved[at + 1] + (saved[at] == 0))
 
         inputs = [*saved, *grads]
-        if is_standard:
+        # An extreme is found again by its value, and so needs the rounding that forward had.
+        if any([_is_transformed(grads[at]) for at in present]) or not runner.is_native(saved[0]):
             found = standard.evaluated(back.formula, inputs, back.dtype)
         else:
             found = pooled(grads[min(present)], back, inputs, groups)

@@ -100,7 +100,7 @@ def _of_sinks_operands(step: Term, result: int, grad: int, a: Term, b: Any) -> t
     gathered = step.but(op=Op.GATHER, a=None, tensor=grad, alpha=0.0)
     if step.op == Op.SCATTER_SUM:
         return (gathered,)
-    return (gathered * terms.binary(Op.EQUAL, a, gathered.but(tensor=result)),)
+    return (gathered * term(Op.EQUAL, a.width, a, gathered.but(tensor=result), alpha=step.alpha),)
 
 
 def _of_inputs(step: Term, grad: Term, a: Any) -> list[Term]:

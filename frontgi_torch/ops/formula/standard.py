@@ -17,7 +17,6 @@ _FUNCTIONS: dict[Op, Any] = {
     Op.SUBTRACT: operator.sub,
     Op.MULTIPLY: operator.mul,
     Op.DIVIDE: operator.truediv,
-    Op.EQUAL: lambda a, b: (a == b).to(a.dtype),
     Op.SIGMOID_SLOPE: lambda a, b: a * (1 - b) * b,
     Op.EXP: torch.exp,
     Op.SIGMOID: torch.sigmoid,
@@ -33,6 +32,11 @@ def _rows(tensor: Tensor) -> Tensor:
     return tensor.reshape(len(tensor), tensor.shape[1:].numel())
 
 
+def _extremes(a: Tensor, index: Tensor, rows: int, sign: float) -> Tensor:
+    name, spread = "amax" if sign > 0 else "amin", index[:, None].expand_as(a)
+    return a.new_zeros(rows, a.size(1)).scatter_reduce(0, spread, a, name, include_self=False)
+
+
 def _value(step: Term, a: Any, b: Any, inputs: Any, dtype: torch.dtype) -> Tensor:
     if step.op in _FUNCTIONS:
         return _FUNCTIONS[step.op](*[a, b][: len(step.operands)])
@@ -46,6 +50,9 @@ def _value(step: Term, a: Any, b: Any, inputs: Any, dtype: torch.dtype) -> Tenso
             return tensor.reshape(-1).expand(edges, -1)
         case Op.CONSTANT:
             return inputs[0].new_full((edges, step.width), step.alpha, dtype=dtype)
+        case Op.EQUAL:  # b may have been rounded otherwise
+            index, rows = inputs[step.b.other].long(), len(inputs[step.b.tensor])
+            return (a == _extremes(a.detach(), index, rows, step.alpha)[index]).to(dtype)
         case Op.AFFINE:
             return a * step.alpha + step.beta
         case Op.ACTIVATE:
@@ -80,8 +87,7 @@ def _sunk(step: Term, a: Tensor, b: Any, inputs: Any, rows: int, width: int) -> 
     if step.op == Op.SCATTER_SUM:
         sums = standard.sum_into(a, index, rows)
         return [F.pad(sums, (step.offset, width - step.offset - step.width))]
-    name, spread = "amax" if step.alpha > 0 else "amin", index[:, None].expand_as(a)
-    best = a.new_zeros(rows, width).scatter_reduce(0, spread, a, name, include_self=False)
+    best = _extremes(a, index, rows, step.alpha)
     return [best, standard.sum_into((a == best[index]).to(a.dtype), index, rows)]
 
 

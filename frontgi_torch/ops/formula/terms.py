@@ -26,7 +26,7 @@ class Op(IntEnum):
     SUBTRACT = 5
     MULTIPLY = 6
     DIVIDE = 7
-    EQUAL = 8  # 1 or 0
+    EQUAL = 8  # 1 where a is b, which is the gathered result of its SCATTER_EXTREME with that alpha
     PULL_BACK = 9  # a times the slope at b of activation number `offset`
     SIGMOID_SLOPE = 10  # a * (1 - b) * b
     AFFINE = 11  # a * alpha + beta
