@@ -16,11 +16,12 @@ class KeyTable {
  public:
   static constexpr int64_t kFree = -1;
 
-  // Makes room for so many keys in all, which leave it half empty.
+  // Makes room for so many keys in all, which leave a quarter of it empty.
   void reserve(int64_t keys) {
-    if (2 * keys < size_) return;
+    const int64_t least = keys + keys / 3 + 2;
+    if (least <= size_) return;
     const Buffer<Entry> old = std::move(entries_);
-    const int64_t old_size = std::exchange(size_, std::bit_ceil(uint64_t(2 * keys + 2)));
+    const int64_t old_size = std::exchange(size_, std::bit_ceil(uint64_t(least)));
     entries_ = Buffer<Entry>(size_);
     std::fill_n(entries_.data(), size_, Entry{kFree});
     for (int64_t at = 0; at < old_size; ++at)
@@ -30,7 +31,9 @@ class KeyTable {
   // The key's entry, or else the free one where it belongs.
   Entry& place_of(int64_t key) const {
     int64_t at = home_of(key);
-    while (entries_[at].key != key && entries_[at].key != kFree) at = (at + 1) & (size_ - 1);
+    // One branch, which is nearly always the same for a key that is there and one that is not.
+    while (std::min<uint64_t>(entries_[at].key ^ key, entries_[at].key ^ kFree) != 0)
+      at = (at + 1) & (size_ - 1);
     return entries_[at];
   }
 

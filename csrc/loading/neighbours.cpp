@@ -13,9 +13,15 @@
 namespace frontgi {
 namespace {
 
+// A key is a node's id. In disjoint trees it also holds the tree, and then takes 64 bits.
+template <class Key>
 struct Numbered {
-  int64_t key, number = 0;
+  Key key, number = 0;
 };
+
+void request(Ids ids, int64_t index) {
+  __builtin_prefetch(ids.words + index * ids.step);
+}
 
 int64_t key_of(const SampledNodes& nodes, int64_t tree_from, int64_t id) {
   return nodes.trees.empty() ? id : nodes.trees[tree_from] << 31 | id;
@@ -120,8 +126,11 @@ class Chooser {
   const int64_t fan_out_;
 };
 
+template <class Key>
 class Sampler {
  public:
+  using Entry = Numbered<Key>;
+
   Sampler(const Cpu& cpu, const NeighbourSampling& job, std::vector<SampledNodes>& nodes)
       : cpu_(cpu), job_(job), nodes_(nodes), tables_(nodes.size()) {
     for (size_t type = 0; type < nodes.size(); ++type) {
@@ -130,7 +139,7 @@ class Sampler {
       for (int64_t at = std::ssize(seeds.ids) - 1; at >= 0;
            --at) {  // a repeated seed keeps its first place
         const int64_t key = key_of(seeds, at, seeds.ids[at]);
-        tables_[type].place_of(key) = {key, at};
+        tables_[type].place_of(key) = {Key(key), Key(at)};
       }
     }
   }
@@ -152,8 +161,7 @@ class Sampler {
         const int64_t source = relation.graph.col.unchecked(edge);
         if (source < 0 || source >= relation.graph.sources)
           throw_bad_source(edge, source, relation.graph.sources);
-        if (const Numbered found = tables_[relation.source_type].place_of(source);
-            found.key == source)
+        if (const Entry found = tables_[relation.source_type].place_of(source); found.key == source)
           out.sources.push_back(found.number), out.targets.push_back(at),
               out.places.push_back(edge);
       }
@@ -186,6 +194,8 @@ class Sampler {
     std::vector<std::optional<Range>> candidates(frontier.size());
     std::vector<int64_t> ends(frontier.size() + 1, out.places.size());
     for_each_target([&](const Worker&, int64_t at) {
+      request(relation.graph.rowptr,
+              targets.ids[std::min(frontier.begin + at + kKeysAhead, frontier.end - 1)]);
       candidates[at] = chooser.candidates(targets, frontier.begin + at);
       ends[at + 1] = chooser.count(candidates[at].value_or(Range{}));
     });
@@ -205,49 +215,55 @@ class Sampler {
       chooser.choose(*candidates[at], chosen, draws.of(at), scratch.of(worker));
       std::fill_n(out.targets.data() + ends[at], chosen.size(), frontier.begin + at);
     });
-    // In a loop of its own, many of these loads wait for memory at once.
     team.share(team.size(), [&](int64_t task) {
       const Range part = Range{ends[0], ends.back()}.part(task, team.size());
-      for (int64_t at = part.begin; at < part.end; ++at)
+      for (int64_t at = part.begin; at < part.end; ++at) {
+        request(relation.graph.col, out.places[std::min(at + 4 * kKeysAhead, part.end - 1)]);
         out.sources[at] = relation.graph.col.unchecked(out.places[at]);
+      }
     });
   }
 
   void number_sources(const Relation& relation, Range added, SampledEdges& out) {
     SampledNodes& sources = nodes_[relation.source_type];
     const SampledNodes& targets = nodes_[relation.target_type];
-    KeyTable<Numbered>& table = tables_[relation.source_type];
+    KeyTable<Entry>& table = tables_[relation.source_type];
     const int64_t possible = job_.is_disjoint ? added.size() : relation.graph.sources;
     table.reserve(sources.ids.size() + std::min(added.size(), possible));
     const auto key_at = [&](int64_t at) {
-      return key_of(targets, out.targets[at], out.sources[at]);
+      return Key(key_of(targets, out.targets[at], out.sources[at]));
     };
+    // Each source is written as if it were new, since a branch on that could not be predicted.
+    int64_t count = sources.ids.size();
+    sources.ids.resize(count + added.size());
+    if (job_.is_disjoint) sources.trees.resize(sources.ids.size());
     for (int64_t at = added.begin; at < added.end; ++at) {
       const int64_t id = out.sources[at];
       if (id < 0 || id >= relation.graph.sources)
         throw_bad_source(out.places[at], id, relation.graph.sources);
       table.request(key_at(std::min(at + kKeysAhead, added.end - 1)));
-      Numbered& entry = table.place_of(key_at(at));
-      if (entry.key == table.kFree) {
-        entry = {key_at(at), std::ssize(sources.ids)};
-        sources.ids.push_back(id);
-        if (job_.is_disjoint) sources.trees.push_back(int64_t{targets.trees[out.targets[at]]});
-      }
+      Entry& entry = table.place_of(key_at(at));
+      const Key is_new = entry.key == table.kFree;
+      entry = {key_at(at), Key(entry.number + is_new * count)};
+      sources.ids[count] = id;
+      if (job_.is_disjoint) sources.trees[count] = targets.trees[out.targets[at]];
       out.sources[at] = entry.number;
+      count += is_new;
     }
+    sources.ids.resize(count);
+    if (job_.is_disjoint) sources.trees.resize(count);
   }
 
   const Cpu& cpu_;
   const NeighbourSampling& job_;
   std::vector<SampledNodes>& nodes_;
-  std::vector<KeyTable<Numbered>> tables_;  // by type
+  std::vector<KeyTable<Entry>> tables_;  // by type
 };
 
-}  // namespace
-
-std::vector<SampledEdges> sample_neighbours(const Cpu& cpu, const NeighbourSampling& job,
-                                            std::vector<SampledNodes>& nodes) {
-  Sampler sampler(cpu, job, nodes);
+template <class Key>
+std::vector<SampledEdges> sample_hops(const Cpu& cpu, const NeighbourSampling& job,
+                                      std::vector<SampledNodes>& nodes) {
+  Sampler<Key> sampler(cpu, job, nodes);
   std::vector<SampledEdges> edges(job.relations.size());
   std::vector<Range> frontiers(nodes.size());
   for (int64_t hop = 0; hop <= job.hops; ++hop) {
@@ -264,6 +280,14 @@ std::vector<SampledEdges> sample_neighbours(const Cpu& cpu, const NeighbourSampl
   for (size_t at = 0; at < edges.size() && job.is_induced; ++at)
     edges[at] = sampler.induced(job.relations[at]);
   return edges;
+}
+
+}  // namespace
+
+std::vector<SampledEdges> sample_neighbours(const Cpu& cpu, const NeighbourSampling& job,
+                                            std::vector<SampledNodes>& nodes) {
+  return job.is_disjoint ? sample_hops<int64_t>(cpu, job, nodes)
+                         : sample_hops<int32_t>(cpu, job, nodes);
 }
 
 }  // namespace frontgi

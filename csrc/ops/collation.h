@@ -1,9 +1,6 @@
 // Makes a batch from the tensors in which a data set keeps all its graphs.
 #pragma once
 
-#include <cstring>
-#include <numeric>
-
 #include "ops/sampling.h"
 
 namespace frontgi::ops {
@@ -47,8 +44,7 @@ class Slices {
 inline Tensor joined_rows(const Tensor& value, const Slices& slices) {
   std::vector<int64_t> sizes = value.sizes().vec();
   sizes[0] = slices.ends().back();
-  const int64_t bytes =
-      std::reduce(sizes.begin() + 1, sizes.end(), int64_t(value.element_size()), std::multiplies());
+  const int64_t bytes = row_bytes(value);
   const Tensor out = allocate(value, sizes, value.scalar_type());
   const char* const from = pointer<char>(value);
   char* to = pointer<char>(out);

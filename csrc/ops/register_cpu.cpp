@@ -62,6 +62,7 @@ std::vector<Operator> private_operators() {
       {"_release_idle_pages() -> ()", FRONTGI_BOX(&release_idle_pages)},
       {kCollateSchema, FRONTGI_BOX(&collate_op)},
       {kSampleNeighboursSchema, FRONTGI_BOX(&sample_neighbours_op)},
+      {kGatherRowsSchema, FRONTGI_BOX(&gather_rows_op)},
       {kSampleNegativesSchema, FRONTGI_BOX(&sample_negatives_op)},
       {kBfsSchema, FRONTGI_BOX(&bfs_op)},
       {kPageRankSchema, FRONTGI_BOX(&pagerank_op)},

@@ -15,6 +15,12 @@ inline Tensor vector_tensor(const Tensor& like, const std::vector<int64_t>& valu
   return made;
 }
 
+inline int64_t row_bytes(const Tensor& tensor) {
+  int64_t bytes = tensor.element_size();
+  for (int64_t axis = 1; axis < tensor.dim(); ++axis) bytes *= tensor.size(axis);
+  return bytes;
+}
+
 // Null for an empty one, which stands for none.
 template <class T>
 const T* optional_vector(const char* name, const Tensor& tensor, ScalarType type, int64_t count) {
@@ -104,6 +110,20 @@ inline std::vector<Tensor> sample_neighbours_op(
   for (const SampledEdges& each : edges) add(each, each.sources, each.targets, each.places);
   results.push_back(vector_tensor(deadlines, by_hop));
   return results;
+}
+
+inline constexpr char kGatherRowsSchema[] = "_gather_rows(Tensor x, Tensor index) -> Tensor";
+
+inline Tensor gather_rows_op(Tensor x, Tensor index) {
+  require(x.is_cpu() && x.dim() > 0 && x.is_contiguous(), "x must be contiguous rows on the CPU");
+  index = id_vector("index", index, x);
+  std::vector<int64_t> sizes = x.sizes().vec();
+  const int64_t rows = node_count("x", x), bytes = row_bytes(x);
+  sizes[0] = index.size(0);
+  const Tensor out = allocate(x, sizes, x.scalar_type());
+  gather_rows(calling_thread(), {pointer<const char>(x), rows, bytes, bytes}, ids(index),
+              {pointer<char>(out), sizes[0], bytes, bytes});
+  return out;
 }
 
 inline constexpr char kSampleNegativesSchema[] =

@@ -13,9 +13,11 @@ import torch_geometric.loader
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader.utils import index_select
+from torch_geometric.sampler import NeighborSampler as PyGSampler
+from torch_geometric.sampler import SamplerOutput
 
 from frontgi_torch.loader.sampler import NeighborSampler
-from frontgi_torch.ops.core.huge_pages import in_huge_pages
+from frontgi_torch.ops.core.library import native
 
 _OF_SAMPLER = (
     "replace", "subgraph_type", "disjoint", "temporal_strategy", "time_attr", "weight_attr",
@@ -51,15 +53,27 @@ def _as_matrix(value: Any) -> Any:
                 warnings.simplefilter("ignore")  # about a file that is mapped read-only
                 value = torch.from_numpy(np.asarray(value))
     is_plain = type(value) is Tensor and value.layout == torch.strided and not value.requires_grad
+    is_plain = is_plain and not (value.is_conj() or value.is_neg() or value.is_quantized)
     return value if is_plain and value.is_cpu and value.dim() > 1 else None
 
 
-def _rows(matrix: Tensor, nodes: Tensor) -> Tensor:
-    """A worker's batch goes to shared memory. Any other gets huge pages, which fault far less."""
-    if torch.utils.data.get_worker_info() is not None:
-        return index_select(matrix, nodes)
-    out = in_huge_pages(matrix.new_empty(()).expand(len(nodes), *matrix.shape[1:]))
-    return torch.index_select(matrix, 0, nodes, out=out)
+def _rows(matrix: Tensor, index: Tensor) -> Tensor:
+    """In a worker, PyG gathers straight into shared memory."""
+    if torch.utils.data.get_worker_info() is None and matrix.is_contiguous():
+        return native._gather_rows(matrix, index)
+    return index_select(matrix, index)
+
+
+def _with_given_edge_ids(loader: Any, out: Any) -> Any:
+    """PyG would look them up once for ``e_id``, and again for each attribute of the edges."""
+    name = "node_sampler" if hasattr(loader, "node_sampler") else "link_sampler"
+    sampler = getattr(loader, name)
+    if type(out) is SamplerOutput and out.edge is not None and isinstance(sampler, PyGSampler):
+        if sampler.perm is not None and sampler.edge_permutation is sampler.perm:
+            out, sampler = copy.copy(out), copy.copy(sampler)
+            out.edge, sampler.perm = _rows(sampler.perm, out.edge), None
+            setattr(loader, name, sampler)
+    return out
 
 
 def filtered(pygs_filter: Callable[..., Any], loader: Any, out: Any) -> Any:
@@ -76,7 +90,7 @@ def filtered(pygs_filter: Callable[..., Any], loader: Any, out: Any) -> Any:
             is_by_row = store.is_node_attr(key) and rest.data.__cat_dim__(key, value, store) == 0
             if is_by_row and (matrix := _as_matrix(value)) is not None:
                 gathered[number, key], store[key] = _rows(matrix, nodes), matrix[:, :0]
-    batch = pygs_filter(rest, out)
+    batch = pygs_filter(rest, _with_given_edge_ids(rest, out))
     for (number, key), rows in gathered.items():
         batch.node_stores[number][key] = rows
     return batch if loader.transform is None else loader.transform(batch)
