@@ -11,7 +11,7 @@ NATIVE_SOURCES := $(shell find $(wildcard csrc cuda tests benchmarks examples) \
 	-name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: build demo wheel test test-emulated test-old-dgl test-cuda-torch test-stress test-install
-.PHONY: lint format clean
+.PHONY: test-extensions lint format clean
 
 # The package alone, with kernels for this CPU. A later build adds to those objects.
 .venv/usable:
@@ -65,6 +65,11 @@ test-cuda-torch: .venv/installed
 	build/cuda-venv/bin/pip install --quiet --no-compile torch_geometric pytest-xdist
 	PATH=$(CURDIR)/build/cuda-venv/bin:$$PATH DEVICE=cpu OUT=build/gpu-check scripts/check_gpu.sh \
 		--quick check test gather models attention knn gravnet clouds
+
+# Pip has no wheel of these two, and compiling them takes a quarter of an hour.
+test-extensions: build
+	$(BIN)/pip install --no-deps --no-build-isolation --target build/extensions torch_scatter torch_sparse
+	PYTHONPATH=build/extensions $(BIN)/python -m pytest tests/test_sparse_tensors.py tests/test_extensions.py
 
 test-stress: build
 	$(BIN)/python -m pytest -s tests/stress_checks.py
