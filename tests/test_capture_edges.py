@@ -111,6 +111,25 @@ def test_a_linear_layer_moves_to_the_nodes_unless_it_takes_a_difference(middle):
     assert rows - {400} == ({9} if "-" in middle else {9, 11})
 
 
+@pytest.mark.parametrize(
+    "change", ["m[:, 1] = 0; a, b = m.chunk(2, 1)", "a, b = m[:, :4], m[:, 4:]; m[:, 1] = 0"]
+)
+def test_a_piece_sees_a_change_to_its_whole(change):
+    assert check(program("m = x[j] * e", change, "m = torch.cat([b, a + 1], 1)", SUM), edges=(50,))
+
+
+@pytest.mark.cpu_only
+def test_a_few_rows_of_a_large_table_do_not_copy_it():
+    model, given = (
+        convert(model_of(program("m = self.linear(x[j]).tanh()", SUM)), capture=True),
+        arguments(50, 9000),
+    )
+    model(*given)
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        model(*given)[0].sum().backward()
+    assert max(event.self_cpu_memory_usage for event in profiler.events()) < given[0].nbytes / 4
+
+
 def test_nan_in_a_row_that_no_edge_reads_reaches_no_gradient():
     stock, given = model_of(program(FORMS["network"], SUM)), arguments(60)
     given[1][-1] = torch.nan

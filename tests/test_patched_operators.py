@@ -1,5 +1,6 @@
 """``torch.sparse.mm`` and DGL's built-in functions under ``patch``, against the same without it."""
 
+import contextlib
 import itertools
 import warnings
 
@@ -8,7 +9,7 @@ import torch
 from support import messy_edges, operators_run
 
 from benchmarks.peers import import_dgl
-from frontgi_torch import patch
+from frontgi_torch import conversion_report, convert, patch
 
 
 def both_ways(function, *tensors):
@@ -128,3 +129,59 @@ def test_a_graph_transformer_layer_of_dgls():
     assert both_ways(attend, *torch.randn(3, 30, 2, 8).double())
     with patch(), pytest.raises(dgl.DGLError):
         dgl.ops.u_add_v(graph, torch.randn(30, 2), torch.randn(30, 3))
+
+
+def calls(graph, x, e):
+    """As much code for DGL is written: it leaves its results on the graph."""
+    import dgl.function as fn
+
+    graph.ndata["h"], graph.edata["w"] = x + graph.ndata.pop("given"), e[:, 0]
+    graph.apply_edges(lambda edges: {"gate": (edges.src["h"] - edges.dst["h"] + e).sigmoid()})
+    graph.update_all(fn.u_mul_e("h", "gate", "m"), fn.mean("m", "out"))
+    with graph.local_scope():
+        graph.apply_edges(fn.u_dot_v("h", "out", "gate"))
+        graph.update_all(fn.e_div_u("gate", "kept", "m"), fn.sum("m", "h"))
+        graph.update_all(fn.u_add_e("h", "w", "m"), fn.sum("m", "h"))
+        return graph.ndata["h"] + graph.in_degrees()[:, None]
+
+
+def by_max(graph, x, e):
+    import dgl.function as fn
+
+    graph.ndata["h"] = x
+    graph.update_all(fn.copy_u("h", "m"), fn.max("m", "out"))
+    return graph.ndata["out"]
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, graph, x, e):
+        return self.function(graph, x, e)
+
+
+@pytest.mark.needs_dgl
+@pytest.mark.parametrize("function", [calls, by_max])
+def test_a_model_that_calls_dgl_is_captured_and_leaves_the_same_on_the_graph(function):
+    ours = convert(Calling(function), capture=True)
+    for nodes in (30, 41):
+        found, ends = [], tuple(messy_edges(nodes))
+        tensors = [torch.rand(count, 4).double() + 1 for count in (nodes, len(ends[0]), nodes)]
+        for model, context in ((Calling(function), contextlib.nullcontext), (ours, patch)):
+            graph = import_dgl().graph(ends, num_nodes=nodes)
+            graph.ndata["given"] = graph.ndata["kept"] = tensors[2]
+            leaves = [each.clone().requires_grad_() for each in tensors[:2]]
+            with context():
+                out = model(graph, *leaves)
+            grads = torch.autograd.grad(
+                (out + graph.ndata["out"]).sum(), leaves, materialize_grads=True
+            )
+            found.append([out, grads, dict(graph.ndata), dict(graph.edata)])
+            assert type(graph) is import_dgl().DGLGraph and "_features" not in vars(graph)
+        torch.testing.assert_close(*found)
+    status = conversion_report(ours).capture
+    assert status.startswith("captured") == (function is calls), status
+    with patch(), pytest.raises(import_dgl().DGLError, match="Expect number of features"):
+        convert(Calling(by_max), capture=True)(graph, tensors[0][1:], tensors[1])

@@ -103,7 +103,9 @@ def test_a_whole_model_is_captured_and_scripted(model):
     torch.testing.assert_close(outcome(ours, *given), expected)
     assert conversion_report(ours).capture.startswith("captured"), conversion_report(ours).capture
     given = given[0].float(), given[1]  # scripted, torch_sparse takes no other dtype
-    torch.testing.assert_close(torch.jit.script(ours.float().convs[0])(*given), stock.float().convs[0](*given))
+    torch.testing.assert_close(
+        torch.jit.script(ours.float().convs[0])(*given), stock.float().convs[0](*given)
+    )
 
 
 class Scattering(nn.Module):

@@ -3,6 +3,7 @@
 import dis
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from types import CodeType
 from typing import Any
 
@@ -46,9 +47,10 @@ def _is_adjacency(value: Any) -> bool:
 def with_readable(run: Callable[..., Any], args: Any, kwargs: Any, otherwise: Any) -> Any:
     """``run(args, kwargs, has_stand_ins)``, or ``otherwise`` if the graphs cannot be prepared."""
     matrices: dict[int, Tensor] = {}
+    sparse_tensor: Any = getattr(sys.modules.get("torch_sparse"), "SparseTensor", ())
 
     def readable(value: Any) -> Any:
-        if isinstance(value, getattr(sys.modules.get("torch_sparse"), "SparseTensor", ())):
+        if isinstance(value, sparse_tensor):
             value.csr()  # it keeps this, which Dynamo could not compute
         if not _is_adjacency(value):
             return value
@@ -58,7 +60,7 @@ def with_readable(run: Callable[..., Any], args: Any, kwargs: Any, otherwise: An
         matrices[id(graph)] = value
         return graph
 
-    structure = sys.modules.get("frontgi_torch.dgl.structure")
+    structure: Any = sys.modules.get("frontgi_torch.dgl.structure")
     try:
         args, kwargs = tuple(map(readable, args)), {k: readable(v) for k, v in kwargs.items()}
         read = structure.read_ahead([*args, *kwargs.values()]) if structure else []
@@ -67,7 +69,10 @@ def with_readable(run: Callable[..., Any], args: Any, kwargs: Any, otherwise: An
     if read is None:
         return otherwise
     try:
-        result = run(args, kwargs, bool(matrices))
+        with ExitStack() as stack:
+            for graph in read:
+                stack.enter_context(structure.while_captured(graph))
+            result = run(args, kwargs, bool(matrices))
     finally:
         for graph in read:
             del graph._frontgi

@@ -1,5 +1,7 @@
 """Reads a DGLGraph, or tensors in its place, as a Graph."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, Optional, Tuple, Union
 
 import torch
@@ -14,6 +16,10 @@ from frontgi_torch.ops.standard import row_lengths
 
 #: The sources' features, or those of the sources and of the targets.
 Features = Union[Tensor, Tuple[Tensor, Tensor]]
+
+
+#: A context in which a program is read or run on a graph. ``patch`` replaces it.
+while_captured: Callable[[DGLGraph], Any] = nullcontext
 
 
 def shared_structure(graph: DGLGraph, wants_transpose: bool) -> Graph:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import functional
+from frontgi_torch.dgl import readable, structure
 from frontgi_torch.functional import Edges
 from frontgi_torch.functional.by_row import reshaped
 from frontgi_torch.functional.epilogues import is_ordinary
@@ -170,6 +171,7 @@ def _edge_softmax(dgls: Any, graph: Any, logits: Any, eids: Any, norm_by: str) -
 
 
 def patches() -> Iterator[Any]:
+    yield mock.patch.object(structure, "while_captured", readable.opened)
     for home, ours in (("spmm", _gspmm), ("sddmm", _gsddmm), ("edge_softmax", _edge_softmax)):
         module, name = sys.modules[f"dgl.ops.{home}"], f"{ours.__name__[1:]}_internal"
         yield mock.patch.object(module, name, partial(ours, getattr(module, name)))

@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import (
     sym_eq,
 )
 
-from frontgi_torch.capture.internals import share_memory
+from frontgi_torch.capture.internals import hint, share_memory
 from frontgi_torch.ops.core import cuda, internals
 
 
@@ -39,7 +39,10 @@ def note_versions(node: fx.Node) -> None:
 
 
 def last_versions(node: fx.Node) -> dict[int, int]:
-    return {id(value_of(each)): _version_of(each) for each in node.all_input_nodes}
+    """Of its inputs. A piece of a split also reads what was split."""
+    splits = [each for each in node.all_input_nodes if isinstance(value_of(each), (tuple, list))]
+    read = [*node.all_input_nodes, *ancestors(splits, 1)]
+    return {id(value_of(each)): _version_of(each) for each in read}
 
 
 def _version_of(node: fx.Node) -> int:
@@ -102,6 +105,14 @@ def have_same_widths(first: fx.Node, second: fx.Node) -> bool:
     widths = [value_of(node).shape[1:] for node in (first, second)]
     can_fix = can_fix_widths(first) and can_fix_widths(second)
     return is_same(*widths) or (can_fix and [*map(int, widths[0])] == [*map(int, widths[1])])
+
+
+def usual_rows(node: fx.Node) -> int:
+    """In the call that is being read. If they depend on the data, as many as the longest index has."""
+    values = [value_of(each) for each in node.graph.find_nodes(op="placeholder")]
+    indices = [each for each in values if isinstance(each, Tensor) and not each.is_floating_point()]
+    longest = max((hint(size) for each in indices for size in each.shape), default=0)
+    return hint(value_of(node).size(0)) or longest
 
 
 def has_kernels(value: Tensor) -> bool:

@@ -51,8 +51,7 @@ def _gathers(node: Any, outputs: int) -> Optional[list[Gather]]:
     rows = value_of(gather.x)
     if rows.dim() != 2 or not nodes.has_kernels(rows):
         return None
-    edges = internals.hint(value_of(node).size(0))  # 0 if it depends on the data
-    are_fewer = edges == 0 or internals.hint(rows.size(0)) <= edges
+    are_fewer = nodes.usual_rows(gather.x) <= nodes.usual_rows(node)
     is_wide = internals.hint(rows.size(1)) >= min(outputs, _LEAST_WIDENED)
     return [gather] if are_fewer and is_wide else None
 

@@ -129,8 +129,12 @@ class Region:
             if nodes.has_formulas(value_of(node)) and 0 < width <= row_wise.MOST_COLUMNS:
                 self._admit(node, Member([sent], [ids, rows], ids))
             return
+        # Backward would keep, and perhaps copy, all of a table of which it needs a few rows.
+        gather = spelling.gather_of(node)
+        if gather and nodes.usual_rows(gather.x) > 2 * nodes.usual_rows(node):
+            return
         sources = [*node.all_input_nodes, *nodes.ancestors(node.all_input_nodes[:1], 1)]
-        if spelling.gather_of(node) or any(each in self.members for each in sources):
+        if gather or any(each in self.members for each in sources):
             if (member := _described(node)) and self._admit(node, member):
                 if not (member.ids or any(self.computes(each, node) for each in member.operands)):
                     del self.members[node]
@@ -149,7 +153,12 @@ class Region:
 
     def _take_if_only_ours(self, node: fx.Node) -> None:
         users = _users(node)
-        if node in self.members or not users or spelling.is_in_place(node):
+        if (
+            node in self.members
+            or not users
+            or spelling.is_in_place(node)
+            or spelling.gather_of(node)
+        ):
             return
         takers = [self.members.get(user) for user in users]
         if all(taker and node in taker.operands for taker in takers):

@@ -158,7 +158,8 @@ def _piece(call: _Call, pieces: fx.Node, number: Any) -> Term:
     """Of ``split``, ``chunk`` or ``unbind``."""
     name = spelling.name_of(pieces)
     _require(name in ("split", "chunk", "unbind") and type(number) is int and pieces.args)
-    axis = [*pieces.args, pieces.kwargs.get("dim", 0)][1 if name == "unbind" else 2]
+    place = 1 if name == "unbind" else 2
+    axis: Any = pieces.args[place] if len(pieces.args) > place else pieces.kwargs.get("dim", 0)
     x = pieces.args[0]
     axis, sizes = _axis(axis, value_of(x).dim()), sizes_of(x)
     lengths = [1 if name == "unbind" else int(each.size(axis + 1)) for each in value_of(pieces)]

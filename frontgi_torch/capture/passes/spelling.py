@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
+from frontgi_torch.capture.internals import share_memory
 from frontgi_torch.capture.passes.nodes import arguments_of, have_same_widths, is_same, value_of
 from frontgi_torch.ops.edges import FLOATS
 
@@ -27,6 +28,8 @@ _OF_FIRST = (
     "size", "dim", "numel", "new_zeros", "new_ones", "new_empty", "new_full", "zeros_like", "ones_like",
 )  # fmt: skip
 _OF_SECOND = ("expand_as", "view_as", "reshape_as", "type_as")
+#: Their ``inplace`` may be given by position.
+_WITH_FLAG = ("relu", "leaky_relu", "elu", "silu", "dropout")
 _WHOLE = slice(None)
 
 
@@ -54,10 +57,11 @@ def name_of(node: Any) -> str:
 
 def is_in_place(node: fx.Node) -> bool:
     """Whether it changes its first argument, and returns that."""
-    first = node.args[0] if node.args else None
-    is_changed = isinstance(value_of(first), Tensor) and value_of(first) is value_of(node)
+    values = value_of(node.args[0] if node.args else None), value_of(node)
+    is_changed = all(isinstance(each, Tensor) for each in values) and share_memory(*values)
     is_marked = _full_name(node).endswith("_") or node.kwargs.get("inplace") is True
-    return is_changed and (is_marked or any(each is True for each in node.args[1:]))
+    is_flagged = name_of(node) in _WITH_FLAG and any(each is True for each in node.args[1:])
+    return is_changed and (is_marked or is_flagged)
 
 
 def reads_values(user: fx.Node, node: fx.Node) -> bool:
