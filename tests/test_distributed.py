@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+import torch_geometric.nn as pyg
 from support import ROOT, assert_near, messy_edges, star_edges
 from test_infer import MODELS, NODES, SMALL, WIDTH, plain
 from torch import nn
 
 from frontgi_torch import convert, infer
-from frontgi_torch.inference import stores
+from frontgi_torch.inference import schedule, stores
 from frontgi_torch.nn import GAT, GCNConv, GINConv, GravNetConv, SAGEConv, SGConv
 
 pytestmark = pytest.mark.cpu_only
@@ -28,10 +29,16 @@ def sharded_inference(folder):
     if dist.get_rank() == 0:
         np.save(folder / "x.npy", x)
     dist.barrier()
-    widths, read = set(), stores.Mapped.read
-    stores.Mapped.read = lambda store, *a: (widths.add(store.array.shape[1]), read(store, *a))[1]
+    widths, read = set(), schedule.Stored.read
+
+    def noting(stored, *args):
+        widths.add(stored.store.array.shape[1] if isinstance(stored.store, stores.Mapped) else 0)
+        return read(stored, *args)
+
+    schedule.Stored.read = noting
     models = [convert(MODELS[name]()) for name in ("GCN", "SAGE min", "GIN", "own module")]
     models += [GAT(WIDTH, 6, 2, heads=3, v2=v2) for v2 in (False, True)]
+    models += [convert(pyg.GENConv(WIDTH, 7), capture=False)]
     for model in [*models, SGConv(WIDTH, 1, K=2)]:  # the last has fewer columns than ranks
         expected, files = (
             plain(model, x, edge_index),
@@ -54,6 +61,7 @@ def disagreements(folder):
         ({"model": trained}, "buffers"),
         ({"model": [model, nn.LeakyReLU(0.1 * rank)]}, "model"),
         ({"x": torch.ones(NODES + rank, WIDTH)}, "x"),
+        ({"x": x.index_fill(0, torch.tensor(NODES - 1), rank)}, "x"),
         ({"graph": edge_index.flip(0) if rank else edge_index}, "graph"),
         ({"edge_weight": torch.full((edge_index.size(1),), 1.0 + rank)}, "edge_weight"),
         ({"nodes": [1, 2] if rank else [2, 1]}, "nodes"),

@@ -194,7 +194,7 @@ def test_bad_arguments(tmp_path):
     for arguments, error, text in [
         ({"model": pyg.GCN(WIDTH, 8, 2)}, ValueError, "call frontgi_torch.convert"),
         ({"model": pyg.EdgeCNN(WIDTH, 8, 2)}, ValueError, "EdgeConv that is not swapped"),
-        ({"model": SAGEConv(WIDTH, 8, aggr="std")}, ValueError, "message passing"),
+        ({"model": SAGEConv(WIDTH, 8, aggr="std")}, ValueError, "calls reduce_messages"),
         ({"model": graph_norm}, ValueError, "model cannot be run on blocks"),
         ({"model": [lambda x: gravnet(x)]}, ValueError, "select_knn"),
         ({"model": torch.jit.script(layer)}, TypeError, "model must be an eager module"),

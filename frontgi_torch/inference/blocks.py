@@ -6,17 +6,10 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops
-from frontgi_torch.graph import traversal
 from frontgi_torch.ops import Edges
 
 # The index tensors that are alive while a block's edges are renumbered.
 BYTES_PER_EDGE = 96
-
-
-def receptive_field(edges: Edges, targets: Tensor) -> Tensor:
-    """The targets and their sources, ascending."""
-    hops = traversal.search(traversal.Routes(edges.rowptr, edges.col), targets, max_depth=1)
-    return (hops >= 0).nonzero()[:, 0]
 
 
 def cut(
@@ -67,6 +60,16 @@ def edges_into(edges: Edges, targets: Tensor) -> Edges:
     return Edges(
         rowptr, col, None, None, None, edges.reduce, weight, edges.source_scale, target_scale
     )
+
+
+def receptive_field(edges: Edges, targets: Tensor, sources: int, block_bytes: int) -> Tensor:
+    """The sources of these targets, ascending. Where both are nodes, the targets count too."""
+    is_read = targets.new_zeros(sources, dtype=torch.bool)
+    if sources == len(edges.rowptr) - 1:
+        is_read[targets] = True
+    for block in cut(targets, edges, 64, BYTES_PER_EDGE, block_bytes):
+        is_read[slots_into(edges, block, False)[1]] = True
+    return is_read.nonzero()[:, 0]
 
 
 def renumbered(edges: Edges) -> tuple[Edges, Tensor]:

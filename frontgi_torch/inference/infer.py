@@ -17,12 +17,13 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from frontgi_torch.graph.any_form import node_ids
+from frontgi_torch.inference import blocks
 from frontgi_torch.inference.evaluating import evaluating
 from frontgi_torch.inference.files import publish, replaceable, writable_folder
 from frontgi_torch.inference.models import as_module, call_model
 from frontgi_torch.inference.ranks import Ranks
 from frontgi_torch.inference.recording import Recording
-from frontgi_torch.inference.schedule import Schedule
+from frontgi_torch.inference.schedule import ALL, Schedule
 from frontgi_torch.inference.stores import InMemory, Mapped, Spilled, digest
 from frontgi_torch.inference.values import SAMPLE_NODES, Value
 
@@ -115,12 +116,13 @@ def infer(
             values = Recording(len(x), like.device).run(forward, like)
             if isinstance(values, Tensor):
                 x = values
-                values = [Value((SAMPLE_NODES, *x.shape[1:]), x.dtype, recipe=digest(x))]
+                values = [Value((SAMPLE_NODES, *x.shape[1:]), x.dtype, len(x), recipe=digest(x))]
+            places = {value: place for place, value in enumerate(values)}
             facts["model (its operators, parameters or buffers)"] = [
-                (v.shape, v.edges is None and v.recipe, [*map(values.index, v.inputs)])
+                (v.shape, (v.is_step or not v.inputs) and v.recipe, [*map(places.get, v.inputs)])
                 for v in values
             ]
-            facts["graph or edge_weight"] = [v.recipe for v in values if v.edges]
+            facts["graph or edge_weight"] = [v.recipe for v in values[1:] if not v.is_step]
             facts["nodes"] = None if wanted is None else digest(wanted)
             facts |= {"x": (tuple(x.shape), like.dtype), "out": path, "memory_budget": budget}
 
@@ -134,17 +136,26 @@ def infer(
             return InMemory(like.new_empty(shape, dtype=dtype))
 
         matrix: Any = x if x.ndim == 2 else x.reshape(len(x), values[0].width)
-        matrix = matrix[:, ranks.own(matrix.shape[1])]
-        source = (
-            InMemory(matrix) if isinstance(x, Tensor) else Mapped(matrix, like.dtype, window_bytes)
-        )
-        schedule = Schedule(torch.arange(len(x), device=like.device), ranks, block_bytes, new_store)
-        order, last = schedule.nodes if wanted is None else wanted, values[-1]
+        # Small chunks stay in a CPU's cache, but each read of a file maps its pages again.
+        chunk_bytes = block_bytes if spills or not like.is_cpu else 2**24
+        every = torch.arange(len(x), device=like.device)
+        schedule = Schedule(every, ranks, block_bytes, chunk_bytes, new_store)
+        stages = schedule.plan(values, wanted)
+
+        def store_of(part: Any) -> Any:
+            return (
+                InMemory(part) if isinstance(x, Tensor) else Mapped(part, like.dtype, window_bytes)
+            )
+
+        with ranks.agreeing() as facts:
+            read = blocks.cut(stages[0].targets, None, 4 * values[0].row_bytes + 64, 0, block_bytes)
+            facts["x"] = [digest(store_of(matrix).read(ids, ALL)) for ids in read if ranks.size > 1]
+        order, last = every if wanted is None else wanted, values[-1]
         hidden = True if ranks.rank > 0 else None if progress is None else not progress
         with tqdm(desc="infer", unit=" nodes", unit_scale=True, disable=hidden) as bar:
-            stored = schedule.run(values, source, wanted, bar)
+            schedule.run(stages, store_of(matrix[:, ranks.own(matrix.shape[1])]), bar)
         shape = last.shape_for(len(order))
-        parts = schedule.collect(last, stored, order, everywhere=path is None)
+        parts = schedule.collect(last, order, everywhere=path is None)
         if path is None:
             result = InMemory(like.new_empty((len(order), last.width), dtype=last.dtype))
             deque(map(result.append, parts), 0)

@@ -17,8 +17,13 @@ def without_memory(cls: type, shape: list[int], strides: list[int], like: torch.
     with torch.inference_mode(False):  # an inference tensor cannot be a view of an ordinary one
         make = _find("Tensor._make_wrapper_subclass")
         made = make(cls, shape, strides, dtype=like.dtype, device=like.device)
-    _find("_C._set_throw_on_mutable_data_ptr")(made)  # or native code would read address 0
+    forbid_reading(made)
     return made
+
+
+def forbid_reading(tensor: torch.Tensor) -> None:
+    """Native code that asks for its address gets an error."""
+    _find("_C._set_throw_on_mutable_data_ptr")(tensor)
 
 
 def call_plainly(function: Any, args: Any, kwargs: Any) -> Any:

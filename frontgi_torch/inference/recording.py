@@ -1,26 +1,30 @@
-"""Records a model's forward pass as hops over the graph, and steps that treat each row on its own.
+"""Records a model's forward pass as hops over the graph, gathers, and steps that treat each row on its own.
 
 The model runs once on a stand-in for its features. Whatever it does to the graph alone, such as
 normalising, happens for real, so every layer's own code supplies the full graph's degrees.
 """
 
+import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, Optional
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from frontgi_torch import ops
 from frontgi_torch.functional.attention import Attention
-from frontgi_torch.inference import internals, row_wise
+from frontgi_torch.inference import along_edges, internals, row_wise
 from frontgi_torch.inference.attending import AttentionHop
-from frontgi_torch.inference.stand_in import StandIn, stand_in
+from frontgi_torch.inference.stand_in import StandIn, become, stand_in
 from frontgi_torch.inference.steps import Call, Step, map_tensors, reshaped
-from frontgi_torch.inference.stores import digest
+from frontgi_torch.inference.stores import digest, untouched_zeros
 from frontgi_torch.inference.values import SAMPLE_NODES, Value, needed_for
 from frontgi_torch.ops import Dense, Edges
 from frontgi_torch.ops.activations import activated
+from frontgi_torch.ops.core.rules import DECOMPOSITIONS
 
 
 def _present_autocast(kind: str) -> Callable[[], Any]:
@@ -28,11 +32,20 @@ def _present_autocast(kind: str) -> Callable[[], Any]:
     return partial(torch.autocast, kind, *state, cache_enabled=False)
 
 
+def _tensors_of(call: Call) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    map_tensors(call, lambda key, tensor: tensors.append(tensor))
+    return tensors
+
+
 class Recording:
     def __init__(self, nodes: int, device: torch.device) -> None:
         self.nodes, self.device = nodes, device
         self.constants: dict[tuple[str, torch.device], Tensor] = {}
         self.refusal: Optional[ValueError] = None
+        #: The tensors that no operator has seen since they were made, so that nothing shares them.
+        self.fresh = WeakTensorKeyDictionary()
+        self.adopted: list[Tensor] = []
 
     def refuse(self, cause: str) -> NoReturn:
         self.refusal = ValueError(f"model cannot be run on blocks of nodes, because {cause}")
@@ -40,7 +53,7 @@ class Recording:
 
     def run(self, forward: Callable[[Tensor], Any], sample: Tensor) -> list[Value] | Tensor:
         """The values that ``forward`` needs, or its result if the stand-in had no part in that."""
-        source, is_whole = Value(sample.shape, sample.dtype), self.nodes < SAMPLE_NODES
+        source, is_whole = Value(sample.shape, sample.dtype, self.nodes), self.nodes < SAMPLE_NODES
         try:
             with (
                 _present_autocast(self.device.type)(),
@@ -48,6 +61,7 @@ class Recording:
                 internals.intercepting(self._dispatch),
             ):
                 result = forward(sample if is_whole else stand_in(sample, source, self))
+                shape = getattr(result, "shape", ())
         except RuntimeError as error:
             if "Cannot access data pointer" in str(error):
                 self.refuse(
@@ -56,17 +70,19 @@ class Recording:
                 )
             raise
         finally:
+            for tensor in self.adopted:  # so that a hook that has kept one finds no stale values
+                internals.call_plainly(Tensor.set_, [tensor], {})
             if self.refusal is not None:  # the model may have caught it, or TorchScript reworded it
                 raise self.refusal
-        if not isinstance(result, Tensor) or result.shape[:1] != (self.nodes,):
+        if not isinstance(result, Tensor) or shape[:1] != (self.nodes,):
             self.refuse("it does not return one tensor with a row for each node")
         if any(digest(tensor) != content for (content, _), tensor in self.constants.items()):
             self.refuse("it changes a tensor in place after combining it with the features")
         if not isinstance(result, StandIn):
             return result
-        if result.made.axis != 0:
+        if (result.made.axis, result.made.rows) != (0, self.nodes):
             self.refuse("its result has the nodes on another axis than the first")
-        if (values := needed_for(result.value(), source))[0] is not source:
+        if (values := needed_for(result.value()))[0] is not source:
             self.refuse("it has kept a tensor without values from an earlier call of infer")
         return values
 
@@ -90,9 +106,13 @@ class Recording:
         call = dict(zip(defaults, args, strict=False)) | kwargs
         if row_wise.is_random(op, defaults | call):
             self.refuse(f"it calls {name}, which is random")
+        tensors = _tensors_of(call)
+        is_fresh = [self.fresh.pop(tensor, False) for tensor in tensors]
         with autocast():
-            if StandIn not in types or name in row_wise.FACTORIES:
-                return op(*(a.sample if isinstance(a, StandIn) else a for a in args), **kwargs)
+            if name in row_wise.FACTORIES:
+                return self._made(name, op, args, kwargs)
+            if StandIn not in map(type, tensors):
+                return op(*args, **kwargs)
             if set(types) - {StandIn, Tensor}:
                 return NotImplemented  # a quantised weight, say, will spell out what it does
             result = reshaped(name, op, call) if name in row_wise.RESHAPING else None
@@ -101,25 +121,59 @@ class Recording:
             if result is not None:
                 return result
             with internals.intercepting(self._dispatch):
-                if op.name() in ("frontgi::aggregate", "frontgi::aggregate_update"):
-                    return self._layer(defaults | call)
+                result = self._mixing_rows(name, op, defaults | call, written, is_fresh[0])
+                if result is not None:
+                    return result
                 if internals.is_composite(op):
                     return internals.decomposed(op, call)
-        self.refuse(
-            f"it calls {name} in a way that is not known to treat each node's row alone "
-            "(a graph layer that hands over to its peer's message passing does so too)"
-        )
+        self.refuse(f"it calls {name} in a way that is not known to treat each node's row alone")
+
+    def _made(self, name: str, op: Any, args: Any, kwargs: Call) -> Tensor:
+        args = [each.sample if isinstance(each, StandIn) else each for each in args]
+        if name.endswith("zeros"):
+            made = untouched_zeros(op(*args[:-1], [], **kwargs), args[-1])
+        else:
+            made = op(*args, **kwargs)
+        self.fresh[made] = "out" not in kwargs
+        return made
+
+    def _mixing_rows(self, name: str, op: Any, call: Call, written: Any, is_fresh: bool) -> Any:
+        """The result of a call that is not row-wise, or None if nothing here has its form."""
+        if name in ("aggregate", "aggregate_update"):
+            return self._layer(call)
+        if "rowptr" in call:
+            with contextlib.suppress(ValueError):  # the caller names this operator instead
+                return DECOMPOSITIONS[name](*call.values())
+            return None
+        x: Any = call.get("self")
+        if name in row_wise.GATHERS and not written:
+            return along_edges.gathered(call)
+        if name.rstrip("_") not in row_wise.SCATTERS or written not in ([], ["self"]):
+            return None
+        if (result := along_edges.scattered(call)) is None or not written:
+            return result
+        if isinstance(x, StandIn):
+            return x.write(result.value())
+        if is_fresh:
+            self.adopted.append(x)
+            return become(x, result)
+        return None
 
     def _hop_over(self, constants: Call, features: list[Any]) -> tuple[Call, str]:
         """As ``keep``, for a hop's graph and coefficients."""
-        is_feature: list[bool] = []
-        map_tensors(constants, lambda key, tensor: is_feature.append(isinstance(tensor, StandIn)))
-        if any(is_feature) or not all(isinstance(x, StandIn) for x in features):
+        if StandIn in map(type, _tensors_of(constants)) or {*map(type, features)} != {StandIn}:
             self.refuse("a layer's edges depend on x, or its messages do not")
-        targets = len(constants["rowptr"]) - 1
-        if any(x.made.axis != 0 or not targets == len(x) == self.nodes for x in features):
-            self.refuse("a layer needs a row for each edge, or its graph is bipartite or sampled")
+        if len(constants["rowptr"]) - 1 != self.nodes:
+            self.refuse("a layer's graph is bipartite or sampled")
         return self.keep(constants)
+
+    def hop(self, x: Any, fields: Call) -> Tensor:
+        """Aggregates ``x`` over the ``Edges`` that have these fields."""
+        fields = {key: fields[key] for key in Edges._fields if not key.startswith("t_")}
+        fields, recipe = self._hop_over(fields, [x])
+        hop = replace(x.made.like(), rows=self.nodes, inputs=[x.value()], recipe=recipe)
+        hop.edges = Edges(**fields)
+        return stand_in(x.sample.new_zeros(hop.shape), hop, self)
 
     def attend(
         self,
@@ -131,18 +185,22 @@ class Recording:
         dropout: Any,
         shown: Any,
     ) -> Tensor:
-        """Stands in for ``attention.attend``. ``rows`` are the query, which may be None, key and value."""
+        """Stands in for ``attention.attend``, whose decomposition would be several times slower.
+
+        ``rows`` are the query, which may be None, key and value.
+        """
         if shown is not None:
             self.refuse("it asks for attention weights, which have a row for each edge")
         if dropout is not None:
             self.refuse("it drops attention weights, which is random")
         graph = {"rowptr": edges.rowptr, "col": edges.col, "bias": bias, "factors": factors}
-        kept, recipe = self._hop_over(
-            attention._asdict() | graph, [x for x in rows if x is not None]
-        )
-        values = {id(x): x.value() for x in rows if x is not None}
+        features = [x for x in rows if x is not None]
+        kept, recipe = self._hop_over(attention._asdict() | graph, features)
+        if any((x.made.axis, x.made.rows) != (0, self.nodes) for x in features):
+            self.refuse("a layer's graph is bipartite or sampled")
+        values = {id(x): x.value() for x in features}
         like = rows[-1]
-        hop = Value(like.made.shape, like.dtype, inputs=[*values.values()], recipe=recipe)
+        hop = replace(like.made.like(), inputs=[*values.values()], recipe=recipe)
         hop.edges = Edges(kept.pop("rowptr"), kept.pop("col"))
         hop.attends = AttentionHop(
             Attention(*map(kept.get, Attention._fields)),  # type: ignore[arg-type]
@@ -153,11 +211,9 @@ class Recording:
 
     def _layer(self, call: Call) -> Tensor:
         """A hop, then the rest of the fused operator as steps."""
-        x, fields = call["x"], {key: call[key] for key in Edges._fields if not key.startswith("t_")}
-        fields, recipe = self._hop_over(fields, [x])
-        hop = Value(x.made.shape, x.dtype, inputs=[x.value()], recipe=recipe, edges=Edges(**fields))
-        out: Tensor = stand_in(x.sample.new_zeros(hop.shape), hop, self)
-
+        x, out = call["x"], self.hop(call["x"], call)
+        if x.made.axis != 0:
+            self.refuse("a layer's input has the nodes on another axis than the first")
         root, root_weight = x if call["root"] is None else call["root"], call.get("root_weight")
         if call["root_scale"] is not None:
             out = torch.addcmul(out, call["root_scale"][:, None].to(x.dtype), root)

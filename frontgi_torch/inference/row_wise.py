@@ -19,7 +19,9 @@ _REDUCING = """select unbind sum nansum mean prod max min amax amin aminmax argm
     std var_mean std_mean median kthvalue logsumexp norm linalg_vector_norm count_nonzero"""
 POINTWISE, ALONG, REDUCING = (set(names.split()) for names in (_POINTWISE, _ALONG, _REDUCING))
 RESHAPING = {"view", "_unsafe_view", "squeeze", "unsqueeze", "expand", "slice"}
-FACTORIES = {"new_empty", "new_zeros", "new_ones", "new_full"}
+FACTORIES = {"new_empty", "new_zeros", "new_ones", "new_full", "zeros", "ones", "full"}
+GATHERS = {"index_select", "index", "gather"}
+SCATTERS = {"index_add", "index_reduce", "index_put", "scatter_add", "scatter_reduce"}
 
 
 def is_random(op: Any, call: dict[str, Any]) -> bool:
@@ -33,6 +35,8 @@ def after_reshape(name: str, before: Any, after: Any, axis: int, run: int, nodes
         return (
             (axis + len(after) - len(before), run) if name == "expand" or after == before else None
         )
+    if nodes == 1:  # any axis of length 1 would do
+        return (after.index(1), 1) if 1 in after else None
     step = run * math.prod(max(size, 1) for size in before[axis + 1 :])
     for axis in reversed(range(len(after))):
         if after[axis] and after[axis] % (step * nodes) == 0:

@@ -37,13 +37,8 @@ class StandIn(Tensor):
             places = take_view([torch.arange(old.numel(), device=old.device).view(old.shape)], ids)
             return old.flatten().index_copy(0, places.flatten(), part.flatten()).view(old.shape)
 
-        changes: Any = {
-            "compute": put_back,
-            "recipe": self.made.recipe,
-            "edges": None,
-            "attends": None,
-        }
-        self.viewed.write(replace(whole, inputs=[whole, value], **changes))
+        changes: Any = {"inputs": [whole, value], "compute": put_back, "recipe": self.made.recipe}
+        self.viewed.write(replace(whole.like(), **changes))
         return self
 
     def __repr__(self) -> str:  # type: ignore[override]
@@ -71,8 +66,16 @@ PLAIN_TENSORS.append(StandIn)  # it stands for one
 
 def stand_in(sample: Tensor, value: Value, recording: Any, viewed: Any = None) -> StandIn:
     """Its strides decide whether ``contiguous`` and ``reshape`` copy, as in the forward pass."""
-    nodes, within = recording.nodes, sample.stride(value.axis)
-    strides = [step * nodes // SAMPLE_NODES if step > within else step for step in sample.stride()]
-    made = internals.without_memory(StandIn, value.shape_for(nodes), strides, sample)
+    rows, within = value.rows, sample.stride(value.axis)
+    strides = [step * rows // SAMPLE_NODES if step > within else step for step in sample.stride()]
+    made = internals.without_memory(StandIn, value.shape_for(rows), strides, sample)
     made.sample, made.made, made.viewed, made.recording = sample, value, viewed, recording
     return made
+
+
+def become(tensor: Any, other: StandIn) -> Tensor:
+    """Makes an ordinary tensor stand for what was scattered into it."""
+    internals.forbid_reading(tensor)
+    tensor.__class__ = StandIn
+    vars(tensor).update(vars(other))
+    return tensor

@@ -25,13 +25,16 @@ def map_tensors(call: Call, function: Callable[[str, Any], Any]) -> Call:
 
 def reshaped(name: str, op: Any, call: Call) -> Optional[Tensor]:
     """These calls spell out the node count, so a block is given its own shape instead."""
-    x, nodes = call["self"], call["self"].recording.nodes
+    x, nodes = call["self"], call["self"].made.rows
     shape = op(**call | {"self": torch.empty_strided(x.shape, x.stride(), device="meta")}).shape
     place = row_wise.after_reshape(name, x.shape, shape, x.made.axis, x.made.run, nodes)
     if place is None or "dtype" in call:
         return None
     small = [n // nodes * SAMPLE_NODES if a == place[0] else n for a, n in enumerate(shape)]
-    value, method = Value(small, x.dtype, *place), "expand" if name == "expand" else "reshape"
+    value, method = (
+        Value(small, x.dtype, nodes, *place),
+        "expand" if name == "expand" else "reshape",
+    )
     value.compute = lambda blocks, ids: getattr(blocks[0], method)(value.shape_for(len(ids)))
     return stand_in(getattr(x.sample, method)(small), value, x.recording, x)
 
@@ -43,25 +46,31 @@ class Step:
         map_tensors(call, lambda *named: self.tensors.append(named))
         self.features = [tensor for _, tensor in self.tensors if isinstance(tensor, StandIn)]
         self.first = first = self.features[0]
+        self.length = first.size(first.made.axis)
         self.axes = row_wise.node_axes(op, defaults | call, first.made.axis, first.dim())
 
-    def _length(self, key: str, tensor: Tensor) -> int:
-        """Along the nodes. It is 1 for a tensor that all nodes share."""
+    def _length(self, key: str, tensor: Tensor) -> Optional[int]:
+        """Along the rows, if it has that axis."""
         axis = self.axes.get(key, tensor.dim())
-        return tensor.size(axis) if -tensor.dim() <= axis < tensor.dim() else 1
+        return tensor.size(axis) if -tensor.dim() <= axis < tensor.dim() else None
+
+    def _has_rows(self, key: str, tensor: Tensor) -> bool:
+        return self._length(key, tensor) == self.length
 
     def _fits(self, key: str, tensor: Tensor) -> bool:
-        length, expected = self._length(key, tensor), self.first.size(self.first.made.axis)
         if not isinstance(tensor, StandIn):
-            return length in (1, expected) and not (self.writes and key == "self")
-        place = tensor.made.axis, tensor.made.run
-        return length == expected and place == (self.axes[key] % tensor.dim(), self.first.made.run)
+            is_shared = self._length(key, tensor) in (None, 1)
+            return (is_shared or self._has_rows(key, tensor)) and not (
+                self.writes and key == "self"
+            )
+        place, run = (tensor.made.axis, tensor.made.run), self.first.made.run
+        return self._has_rows(key, tensor) and place == (self.axes[key] % tensor.dim(), run)
 
     def _call_on(self, blocks: list[Tensor], ids: Tensor) -> Any:
         def argument(key: str, tensor: Tensor) -> Tensor:
             if isinstance(tensor, StandIn):
                 return blocks.pop(0)
-            if self._length(key, tensor) == 1:
+            if not self._has_rows(key, tensor):
                 return tensor
             axis, sizes = self.axes[key] % tensor.dim(), (-1, nodes, self.first.made.run)
             entries = torch.unflatten(tensor, axis, sizes).index_select(
@@ -69,7 +78,7 @@ class Step:
             )
             return entries.flatten(axis, axis + 2)
 
-        nodes = self.first.recording.nodes
+        nodes = self.first.made.rows
         with self.autocast():
             return self.op(**map_tensors(self.call, argument))
 
@@ -83,7 +92,7 @@ class Step:
             return None
         first, inputs, results = self.first, [feature.value() for feature in self.features], []
         self.call, recipe = first.recording.keep(self.call)
-        ids = torch.arange(SAMPLE_NODES, device=first.device)
+        ids = torch.arange(SAMPLE_NODES, device=first.device) % first.made.rows
         try:
             samples = self._call_on([feature.sample for feature in self.features], ids)
         except RuntimeError as error:
@@ -92,7 +101,8 @@ class Step:
             key = "states" if index and "states" in self.axes else "result"
             if self._length(key, sample) != first.sample.size(first.made.axis):
                 return None
-            value = Value(sample.shape, sample.dtype, self.axes[key] % sample.dim(), first.made.run)
+            place = first.made.rows, self.axes[key] % sample.dim(), first.made.run
+            value = Value(sample.shape, sample.dtype, *place)
             value.inputs, value.compute = inputs, partial(self._compute, index)
             value.recipe = f"{self.op} {index} {recipe}"
             if self.writes:

@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import math
 import mmap
 import tempfile
 from pathlib import Path
@@ -28,6 +29,15 @@ def _release(array: Any) -> None:
     shared = isinstance(array, np.memmap) and array.mode in ("r+", "w+")
     if isinstance(mapping, mmap.mmap) and (shared or memoryview(mapping).readonly):
         mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def untouched_zeros(like: Tensor, shape: list[int]) -> Tensor:
+    """Large ones take no memory on the CPU until they are written, which a scatter's never are."""
+    size = math.prod(shape) * like.element_size()
+    if size < 2**20 or not like.is_cpu or like.layout != torch.strided:
+        return like.new_zeros(shape)
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    return torch.frombuffer(pages, dtype=like.dtype).resize_(shape)
 
 
 def bytes_of(block: Tensor) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""What a recording is made of: values that have a row for each node."""
+"""What a recording is made of: values that have a row for each node, or for each edge."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Optional
@@ -17,18 +17,27 @@ SAMPLE_NODES = 2
 
 @dataclass(eq=False)
 class Value:
-    """The input, a hop over ``edges``, or a row-wise step."""
+    """The input, a hop over ``edges``, a gather by ``index``, or a row-wise step."""
 
-    shape: Sequence[int]  # for SAMPLE_NODES nodes
+    shape: Sequence[int]  # for SAMPLE_NODES rows
     dtype: torch.dtype
-    axis: int = 0  # of the nodes
+    rows: int
+    axis: int = 0  # of the rows
     run: int = 1  # a reshape may merge axes: each node has this many entries in a row
     inputs: Sequence["Value"] = ()
     compute: Any = None  # a block, from a list of the inputs' blocks and the nodes' ids
     recipe: str = ""  # what ranks compare
     edges: Optional[Edges] = None
     attends: Any = None  # the AttentionHop, for a hop that is no plain aggregation
+    index: Optional[Tensor] = None
     order: int = field(init=False, default_factory=count().__next__)
+
+    def like(self) -> "Value":
+        return Value(self.shape, self.dtype, self.rows, self.axis, self.run)
+
+    @property
+    def is_step(self) -> bool:
+        return self.compute is not None
 
     @property
     def width(self) -> int:
@@ -54,11 +63,11 @@ class Value:
         return block.transpose(0, 1).reshape(self.shape_for(len(rows)))
 
 
-def needed_for(result: Value, source: Value) -> list[Value]:
-    """In order: the source first, and the result last."""
-    needed, pending = {source}, [result]
+def needed_for(result: Value, follows: Callable[[Value], bool] = lambda value: True) -> list[Value]:
+    """In order, with the result last. It takes the inputs of each value that it ``follows``."""
+    needed, pending = set(), [result]
     while pending:
         if (value := pending.pop()) not in needed:
             needed.add(value)
-            pending += value.inputs
+            pending += value.inputs if follows(value) else ()
     return sorted(needed, key=lambda value: value.order)
