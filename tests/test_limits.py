@@ -85,7 +85,8 @@ print(f.radius_graph(x[:5000], 9.0, max_num_neighbors=10**6).size(1))  # three q
 def test_a_search_is_refused_before_its_result_is_written_unless_it_fits():
     *messages, grown, edges = run_python(SEARCHES).splitlines()
     assert [message.startswith(NO_MEMORY) for message in messages] == [True] * 5
-    assert int(grown) < 2**27
+    # The searches take about 2**27 bytes of their own. A result would have filled all 2**29.
+    assert int(grown) < 2**28
     assert int(edges) == 5000 * 4999
 
 

@@ -9,6 +9,8 @@ from support import GPU_ONLY
 
 from frontgi_torch import Graph, Machine
 from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.formula.assembly import assembled
+from frontgi_torch.ops.formula.terms import Formula, Op, Shape, sink, term
 
 pytestmark = pytest.mark.cpu_only
 
@@ -51,7 +53,7 @@ def sound_arguments():
         "mask": torch.zeros(NODES * WIDTH // 8 + 4, dtype=torch.uint8), "out": rows.clone(), "rows": groups,
         "offset": None, "draws": [], "batches": torch.tensor(0), "momentum": 0.1,
         "ids": edge_index, "with_transpose": True, "may_wait": False, "earlier": [],
-        "dtype": torch.float32, "fill": 1.0,
+        "dtype": torch.float32, "fill": 1.0, "key": 7,
         "radius": 2.0, "damping": 0.85, "tol": 1e-6, "machine": machine, "prices": prices,
     }  # fmt: skip
 
@@ -83,6 +85,27 @@ TRAINING_EPILOGUE = dict.fromkeys(["weight", "bias"], torch.ones(WIDTH)) | {
     "norm": "batch",
     "p": 0.0,
 }
+IDS, SLICES = torch.arange(EDGES) % NODES, torch.tensor([0, 9, NODES])
+
+
+def gated_sum_as_a_formula():
+    shapes = Shape(0), Shape(1, (WIDTH,)), Shape(-1, (WIDTH,))
+    rows = term(Op.GATHER, WIDTH, tensor=1, other=0)
+    sent = term(Op.MULTIPLY, WIDTH, rows, term(Op.SHARED, WIDTH, tensor=2), count=1)
+    made = assembled(Formula(shapes, shapes[1:2], (sink(Op.SCATTER_SUM, 0, sent, other=0),)))
+    return made._asdict() | {"inputs": [IDS, BY_NODE, BY_NODE[0]]}
+
+
+FORMULA = gated_sum_as_a_formula() | {"is_double": False, "rowptr": None, "order": None}
+SAMPLING = {
+    "seeds": [torch.arange(K)], "counts": [NODES], "order": [0], "deadlines": torch.arange(K), "ends": [0, 0],
+    "graphs": [torch.arange(NODES + 1) * K, IDS[: NODES * K], torch.rand(NODES * K).double(), IDS[:0], IDS[:0]],
+    "fan_outs": [2, -1], "hops": 2, "disjoint": True, **dict.fromkeys(["replace", "latest", "induced"], False),
+}  # fmt: skip
+COLLATION = {
+    "values": [BY_NODE, IDS.expand(2, -1).clone()], "slices": [SLICES, SLICES], "holds_indices": [0, 1],
+    "picks": [1, 0], "counts": [], "node_slices": SLICES,
+}  # fmt: skip
 OVERRIDES = {
     **dict.fromkeys(["farthest_points", "claim_balls", "repulsion", "periodic_edges"], POINTS),
     **dict.fromkeys(["reduce_messages", "reduce_messages_backward"], MESSAGES),
@@ -96,6 +119,17 @@ OVERRIDES = {
     "_layer_gradients": {"grad": BY_NODE[:, :OUTPUTS], "with_bias": True, "rectified": None},
     "_search_statistics": {"row_splits": torch.tensor([0, 9, NODES])},
     "_draw_mask": {"keep": 0.5},
+    "_formula": FORMULA,
+    "_gather_rows": {"index": torch.arange(NODES)},
+    "_sample_negatives": {
+        "sources": NODES,
+        "targets": NODES,
+        "loops": False,
+        "undirected": True,
+        "wanted": K,
+    },
+    "_sample_neighbours": SAMPLING,
+    "_collate": COLLATION,
     "_bfs": {"max_depth": 99},
     "_plan_bfs": {"max_depth": 99},
 }
@@ -109,6 +143,7 @@ OPERATORS = sorted(
 )
 # Only backward reads a layer's transpose, and a search may not. Of the others, only the shape is read.
 UNREAD = {"t_rowptr", "t_col", "t_position", "sources", "targets", "like"}
+OF_ANY_TYPE = {("_plan_layer", "x"), ("_gather_rows", "x")}
 SEARCHES = {"select_knn", "neighbour_edges", "_search_statistics"}
 INDICES = {
     "edge_index",
@@ -128,10 +163,12 @@ def malformed(name, value, takes_integers=False):
     """Versions that no call may accept."""
     if isinstance(value, str):
         return ["", "no such thing"]
-    if type(value) is int and name != "max_iter":
+    if type(value) is int and name not in ("max_iter", "key"):
         return [-1, -(2**63)]
     if name == "machine":
         return [[], value[:-1], [0] * 5, [-1] * 5, [2**62] * 5]
+    if name in ("values", "inputs", "seeds"):
+        return [[]]
     if name in ("state", "out"):  # their shapes do not count
         return [value.to(torch.complex64), value.to_sparse(), value.long()]
     if name == "batches":
@@ -154,8 +191,15 @@ def malformed(name, value, takes_integers=False):
 
 def doubtful(value):
     """Versions that some calls accept. None may crash."""
-    if isinstance(value, (bool, str, list, torch.dtype)) or value is None:
+    if isinstance(value, (bool, str, torch.dtype)) or value is None:
         return []
+    if isinstance(value, list):
+        return [value[:-1], value * 2] + [
+            [*value[:at], version, *value[at + 1 :]]
+            for at, item in enumerate(value)
+            for version in malformed("", item) + doubtful(item)
+            if version is not None
+        ]
     if not isinstance(value, torch.Tensor):
         extremes = [torch.nan, torch.inf, -1.0] if isinstance(value, float) else [2**31, 2**63 - 1]
         return [type(value)(0), *extremes]
@@ -193,10 +237,7 @@ def test_one_spoiled_argument(name, strategy):
 
     accepted = []
     for argument, value in sound.items():
-        unread = (argument in UNREAD and name != "route") or (name, argument) == (
-            "_plan_layer",
-            "x",
-        )
+        unread = (argument in UNREAD and name != "route") or (name, argument) in OF_ANY_TYPE
         for must_raise, versions in (
             (not unread, malformed(argument, value, name in SEARCHES)),
             (False, doubtful(value)),

@@ -97,7 +97,7 @@ def test_the_report_says_what_was_not_swapped_and_why(capsys):
         [
             pyg.GCNConv(2, 2),
             pyg.SuperGATConv(2, 2),
-            Special(2, 2),
+            Special(2, 2, aggr="mul"),
             pyg.SAGEConv(2, 2, "lstm"),
             torch.nn.ReLU(),
         ]

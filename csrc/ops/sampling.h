@@ -26,7 +26,7 @@ template <class T>
 const T* optional_vector(const char* name, const Tensor& tensor, ScalarType type, int64_t count) {
   if (tensor.numel() == 0) return nullptr;
   require(tensor.is_cpu() && tensor.scalar_type() == type && tensor.is_contiguous() &&
-              tensor.numel() == count,
+              tensor.dim() == 1 && tensor.numel() == count,
           name, " must be ", count, " adjacent elements of ", type, " on the CPU, but it is ",
           tensor.scalar_type(), " of shape ", Shape{tensor});
   return pointer<const T>(tensor);

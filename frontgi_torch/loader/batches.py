@@ -12,6 +12,7 @@ from torch_geometric.data.storage import N_KEYS
 from torch_geometric.loader.dataloader import Collater
 
 from frontgi_torch.drop_ins import gate
+from frontgi_torch.ops.core import internals
 from frontgi_torch.ops.core.library import native
 
 _OF_DATASET = ("__getitem__", "__len__", "get", "len", "indices")
@@ -144,7 +145,7 @@ def iterator_of(loader: Any) -> Iterator[Any]:
         if (stored := _Stored(loader.dataset, loader.collate_fn)).is_usable:
             loader = copy.copy(loader)
             vars(loader).update(dataset=stored, collate_fn=_as_it_is)
-    return torch.utils.data.DataLoader._get_iterator(loader)
+    return internals.new_iterator(loader)
 
 
 class DataLoader(torch_geometric.loader.DataLoader):

@@ -7,9 +7,19 @@ import contextlib
 
 import torch
 from support import PRIVATE_ON_GPU
-from test_malformed import EDGES, ERRORS, NODES, WIDTH, doubtful, malformed, sound_arguments
+from test_malformed import (
+    EDGES,
+    ERRORS,
+    FORMULA,
+    NODES,
+    WIDTH,
+    doubtful,
+    malformed,
+    sound_arguments,
+)
 
 from emulation import emulated, take_events
+from frontgi_torch.functional.formulas import grouped
 from frontgi_torch.ops.core.library import native
 
 
@@ -21,6 +31,9 @@ def sound_call(name):
     known |= {"ids": known["edge_index"], "with_transpose": True, "may_wait": True}
     if name == "_convert_graph":
         known["rowptr"] = None
+    if name == "_formula":
+        rowptr, order = grouped(FORMULA["inputs"][0], rows, False)
+        known |= FORMULA | {"rowptr": rowptr, "order": order}
     if name == "_gravnet_backward":
         known["grad"] = torch.randn(NODES, 2 * WIDTH)
     if name.startswith("_attend"):

@@ -127,3 +127,7 @@ def add_tag(op: Any, tag: Any) -> None:
 def by_its_parts(op: Any, *args: Any) -> Any:
     """Torch's own kernel of a composite operator."""
     return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args)
+
+
+#: Makes a ``DataLoader``'s iterator, whatever its class has put in place of that method.
+new_iterator = torch.utils.data.DataLoader._get_iterator
