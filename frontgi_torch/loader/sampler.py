@@ -57,7 +57,7 @@ def _times(name: str, times: Optional[Tensor]) -> Tensor:
 def _weights(weights: Optional[Tensor]) -> Tensor:
     if weights is not None and not ((weights >= 0) & weights.isfinite()).all():
         raise ValueError("weight_attr must be finite and not negative")
-    return _NOTHING if weights is None else weights.detach().to("cpu", torch.float64).contiguous()
+    return _NOTHING if weights is None else weights.detach().cpu().double().contiguous().view(-1)
 
 
 def _tables_of(sampler: Any) -> _Tables:
