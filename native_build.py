@@ -62,10 +62,21 @@ def why_no_cuda() -> str:
 
 
 def architecture_flags() -> list[str]:
-    """For TORCH_CUDA_ARCH_LIST, or else the visible cards, or else the most common ones."""
+    """For TORCH_CUDA_ARCH_LIST, or else the visible cards, or else the most common ones.
+
+    A card that is newer than nvcc gets PTX, which its driver compiles on first use.
+    """
     if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
         os.environ["TORCH_CUDA_ARCH_LIST"] = "7.5;8.0;9.0+PTX"
-    return cpp_extension._get_cuda_arch_flags()
+    listing = subprocess.check_output([str(find_nvcc()), "--list-gpu-arch"], text=True)
+    newest = max(map(int, re.findall(r"compute_(\d+)", listing)))
+    ptx = f"-gencode=arch=compute_{newest},code=compute_{newest}"
+    return sorted(
+        {
+            ptx if int(re.findall(r"\d+", flag)[0]) > newest else flag
+            for flag in cpp_extension._get_cuda_arch_flags()
+        }
+    )
 
 
 def check_prerequisites() -> None:

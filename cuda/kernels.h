@@ -1,17 +1,17 @@
 // The entry points of the CUDA kernels. Each mirrors the CPU function of the same name.
 #pragma once
 
-#include "aggregate/aggregation.h"
-#include "attention/jobs.h"
 #include "cuda/runtime/gpu.h"
-#include "epilogue/epilogue.h"
-#include "formula/formula.h"
-#include "graph/csr.h"
-#include "knn/search.h"
-#include "message/jobs.h"
-#include "points/jobs.h"
-#include "points/lattice.h"
-#include "update/dense.h"
+#include "programs/aggregation_jobs.h"
+#include "programs/attention_jobs.h"
+#include "programs/dense_jobs.h"
+#include "programs/epilogue_jobs.h"
+#include "programs/formula.h"
+#include "programs/graph_jobs.h"
+#include "programs/knn_jobs.h"
+#include "programs/lattice.h"
+#include "programs/message_jobs.h"
+#include "programs/point_jobs.h"
 
 namespace frontgi::gpu {
 

@@ -1,6 +1,6 @@
-"""Saves one model by TorchScript and by torch.export, and runs both at a new size.
+"""Saves one model by TorchScript, torch.export and AOTInductor, and runs each at a new size.
 
-The last line printed is what examples/cpp prints for the scripted file.
+The last line printed is what examples/cpp prints.
 """
 
 import sys
@@ -36,14 +36,18 @@ model = Model().eval()
 
 torch.jit.save(torch.jit.script(model), folder / "scripted.pt")
 shapes = ({0: torch.export.Dim.DYNAMIC}, {1: torch.export.Dim.DYNAMIC})
-torch.export.save(
-    torch.export.export(model, ring(50), dynamic_shapes=shapes), folder / "exported.pt2"
-)
+program = torch.export.export(model, ring(50), dynamic_shapes=shapes)
+torch.export.save(program, folder / "exported.pt2")
+with torch.no_grad():
+    package = torch._inductor.aoti_compile_and_package(
+        program, package_path=str(folder / "compiled.pt2")
+    )
 
 expected = model(*ring(1000))
 for loaded in (
     torch.jit.load(folder / "scripted.pt"),
     torch.export.load(folder / "exported.pt2").module(),
+    torch._inductor.aoti_load_package(package),
 ):
     torch.testing.assert_close(loaded(*ring(1000)), expected)
 print(*(f"{value:.5f}" for value in expected[-1].tolist()))

@@ -176,7 +176,7 @@ def test_a_card_without_kernels_gets_the_stand_in(wrap, monkeypatch):
     monkeypatch.setattr(
         "frontgi_torch.ops.core.cuda.why_no_kernels", lambda index: "this is a test"
     )
-    monkeypatch.setattr("frontgi_torch.ops.core.last_stop._warn_once", warned.append)
+    monkeypatch.setattr("frontgi_torch.ops.core.native_calls._warn_once", warned.append)
     ops.aggregate(wrap(torch.randn(50, 2)), edges)
     ops.edge_softmax(None, None, wrap(torch.randn(50, 2)), edges, torch.empty(50, 0), False)
     assert warned == ["this is a test"] * 2

@@ -152,4 +152,4 @@ def test_a_share_of_the_ordinary_suite():
 
 def test_no_spoiled_argument_crashes_an_operator_that_only_a_gpu_has():
     tried = run_emulated(emulation.FOLDER / "spoil_arguments.py").splitlines()
-    assert {line.split()[0] for line in tried} == PRIVATE_ON_GPU - {"_formula"}
+    assert {line.split()[0] for line in tried} == PRIVATE_ON_GPU

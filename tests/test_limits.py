@@ -5,7 +5,7 @@ import torch
 from support import run_python
 
 from frontgi_torch import knn
-from frontgi_torch.ops.core.last_stop import add_last_stop
+from frontgi_torch.ops.core.native_calls import wrap_kernel
 
 pytestmark = pytest.mark.cpu_only
 
@@ -127,7 +127,7 @@ def test_no_memory_on_cuda_has_torchs_type(text, error):
     name = registry.define(f"{error.__name__}(Tensor x) -> Tensor")
     registry.impl(name, fail, "CPU")
     op = getattr(torch.ops.frontgi_test, name).default
-    add_last_stop(op, registry=registry)
+    wrap_kernel(op, registry=registry)
     with torch.inference_mode(), pytest.raises(error, match=text) as raised:
         op(torch.ones(1))
     assert (raised.type, raised.value.args) == (error, (text,))

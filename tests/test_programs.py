@@ -144,8 +144,10 @@ def test_an_exported_model_runs_from_cpp_without_python(tmp_path):
         line.split()[0]
         for line in subprocess.check_output(["ldd", tmp_path / "run_model"], text=True).splitlines()
     )
-    printed = subprocess.check_output([tmp_path / "run_model", tmp_path / "scripted.pt"], text=True)
-    assert printed.split() == expected.split()
+    for name in ("scripted.pt", "compiled.pt2"):
+        printed = subprocess.check_output([tmp_path / "run_model", tmp_path / name], text=True)
+        last_digit = pytest.approx([*map(float, expected.split())], abs=1.5e-5)
+        assert [*map(float, printed.split())] == last_digit
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "aggregate/aggregation.h"
+#include "programs/aggregation_jobs.h"
 #include "runtime/cpu.h"
 
 namespace frontgi {

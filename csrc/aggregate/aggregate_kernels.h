@@ -1,6 +1,6 @@
 #pragma once
 
-#include "aggregate/aggregation.h"
+#include "programs/aggregation_jobs.h"
 #include "runtime/cpu.h"
 #include "walk/hubs.h"
 

@@ -1,8 +1,9 @@
 #include "walk/walk_simd.h"
 
-#include "aggregate/aggregation_programs.h"
+#include "programs/aggregation_programs.h"
+#include "programs/gravnet_program.h"
+
 #include "aggregate/edge_dot_simd.h"
-#include "aggregate/gravnet_program.h"
 #include "aggregate/slice_simd.h"
 
 // A max also carries its winners, so its blocks are narrower.

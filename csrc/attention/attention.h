@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attention/jobs.h"
+#include "programs/attention_jobs.h"
 #include "runtime/cpu.h"
 
 namespace frontgi {

@@ -1,9 +1,10 @@
 #include "walk/walk_simd.h"
 
-#include "attention/gate.h"
+#include "programs/gate.h"
+#include "programs/head_sum_programs.h"
+#include "programs/softmax_programs.h"
+
 #include "attention/scores_simd.h"
-#include "attention/softmax_programs.h"
-#include "attention/sum_programs.h"
 
 // A block's weights must fit one vector, as those of any one vector do.
 template <template <class...> class Program, int Vectors, class T, class Job, class Out>

@@ -4,7 +4,7 @@
 // a fraction, are below the share that is to be kept.
 #pragma once
 
-#include "runtime/views.h"
+#include "programs/views.h"
 
 namespace frontgi {
 

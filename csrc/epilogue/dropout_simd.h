@@ -1,7 +1,7 @@
 // Dropout's factors, from a mask or else from a hash, which programs saved by 0.2.0 ask for.
 
 #include "dropout/bits_simd.h"
-#include "epilogue/dropout_hash.h"
+#include "programs/dropout_hash.h"
 
 template <class R>
 class RowDraws {

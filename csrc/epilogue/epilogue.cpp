@@ -1,6 +1,6 @@
 // Sums over the rows are taken in blocks whose size is fixed, and added up in order, in double.
 
-#include "epilogue/epilogue.h"
+#include "programs/epilogue_jobs.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,8 @@
 // The epilogue, a row at a time. Its options are branches that go the same way for a whole call,
 // and cost nothing beside the memory traffic.
 
-#include "epilogue/activations.h"
+#include "programs/activations.h"
+
 #include "epilogue/dropout_simd.h"
 
 // Two passes, the second from the core's cache, so that a large mean cancels nothing.

@@ -1,7 +1,7 @@
 // What the epilogue's SIMD kernels are given.
 #pragma once
 
-#include "epilogue/epilogue.h"
+#include "programs/epilogue_jobs.h"
 #include "runtime/cpu.h"
 
 namespace frontgi {

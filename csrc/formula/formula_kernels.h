@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "formula/formula.h"
+#include "programs/formula.h"
 #include "runtime/cpu.h"
 
 namespace frontgi {

@@ -1,8 +1,8 @@
 // One vector loop over a tile for each instruction of a formula.
 
-#include "epilogue/activations.h"
+#include "programs/activations.h"
 
-#include "formula/functions.h"
+#include "programs/formula_functions.h"
 
 // A row takes about as long to arrive from memory as this many take to copy.
 constexpr int64_t kRowsAhead = 16;

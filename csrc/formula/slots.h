@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "formula/formula.h"
+#include "programs/formula.h"
 
 namespace frontgi {
 

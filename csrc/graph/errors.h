@@ -3,7 +3,7 @@
 
 #include <stdexcept>
 
-#include "runtime/message.h"
+#include "programs/error_text.h"
 
 namespace frontgi {
 

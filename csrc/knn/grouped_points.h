@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "knn/points.h"
+#include "programs/knn_points.h"
 #include "runtime/cpu.h"
 
 namespace frontgi {

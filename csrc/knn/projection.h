@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "knn/estimate_frame.h"
+#include "programs/estimate_frame.h"
 #include "runtime/cpu.h"
 
 namespace frontgi {

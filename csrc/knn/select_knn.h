@@ -1,6 +1,6 @@
 #pragma once
 
-#include "knn/search.h"
+#include "programs/knn_jobs.h"
 #include "runtime/cpu.h"
 
 namespace frontgi {

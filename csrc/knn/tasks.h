@@ -1,7 +1,7 @@
 // What the search's SIMD kernels are given.
 #pragma once
 
-#include "knn/frame.h"
+#include "programs/frame.h"
 #include "update/tile_product.h"
 
 namespace frontgi {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/csr.h"
+#include "programs/graph_jobs.h"
 #include "runtime/cpu.h"
 
 namespace frontgi {

@@ -1,7 +1,7 @@
 // Each needs validate_slots to have been called.
 #pragma once
 
-#include "message/jobs.h"
+#include "programs/message_jobs.h"
 #include "runtime/cpu.h"
 
 namespace frontgi {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "aggregate/aggregation.h"
-#include "message/jobs.h"
+#include "programs/aggregation_jobs.h"
+#include "programs/message_jobs.h"
 #include "runtime/cpu.h"
 #include "walk/hubs.h"
 

@@ -1,6 +1,6 @@
 #include "walk/walk_simd.h"
 
-#include "message/programs.h"
+#include "programs/message_programs.h"
 
 template <class T>
 constexpr MessageKernels<T> kMessageKernels{walk_rows<MessageSum, 4, T>,

@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <string>
 
-#include "aggregate/aggregation.h"
-#include "epilogue/epilogue.h"
 #include "ops/task_storage.h"
 #include "ops/tensors.h"
 #include "ops/text.h"
-#include "update/dense.h"
+#include "programs/aggregation_jobs.h"
+#include "programs/dense_jobs.h"
+#include "programs/epilogue_jobs.h"
 
 namespace frontgi::ops {
 

@@ -1,10 +1,10 @@
-// The operators of attention. attention/jobs.h says what a slot is.
+// The operators of attention. programs/attention_jobs.h says what a slot is.
 #pragma once
 
 #include <tuple>
 
-#include "attention/jobs.h"
 #include "ops/products.h"
+#include "programs/attention_jobs.h"
 
 namespace frontgi::ops {
 

@@ -3,8 +3,8 @@
 #include <tuple>
 
 #include "dropout/mask.h"
-#include "epilogue/epilogue.h"
 #include "ops/arguments.h"
+#include "programs/epilogue_jobs.h"
 
 namespace frontgi::ops {
 

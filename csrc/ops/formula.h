@@ -2,9 +2,9 @@
 // within its tensors.
 #pragma once
 
-#include "formula/formula.h"
 #include "formula/slots.h"
 #include "ops/arguments.h"
+#include "programs/formula.h"
 
 namespace frontgi::ops {
 

@@ -2,8 +2,8 @@
 
 #include <tuple>
 
-#include "knn/search.h"
 #include "ops/arguments.h"
+#include "programs/knn_jobs.h"
 
 namespace frontgi::ops {
 

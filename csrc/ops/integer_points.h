@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "knn/search.h"
 #include "ops/tensors.h"
+#include "programs/knn_jobs.h"
 
 namespace frontgi::ops {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ops/select_knn.h"
-#include "points/jobs.h"
-#include "points/lattice.h"
+#include "programs/lattice.h"
+#include "programs/point_jobs.h"
 
 namespace frontgi::ops {
 

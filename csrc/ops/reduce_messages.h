@@ -2,8 +2,8 @@
 
 #include <tuple>
 
-#include "message/jobs.h"
 #include "ops/attention.h"
+#include "programs/message_jobs.h"
 
 namespace frontgi::ops {
 

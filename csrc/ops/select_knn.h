@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <tuple>
 
-#include "knn/points.h"
 #include "ops/arguments.h"
 #include "ops/integer_points.h"
+#include "programs/knn_points.h"
 
 namespace frontgi::ops {
 

@@ -3,8 +3,8 @@
 // One more word of storage says that no row is long. A kernel checks whatever it finds there.
 #pragma once
 
-#include "graph/tasks.h"
 #include "ops/tensors.h"
+#include "programs/graph_tasks.h"
 
 namespace frontgi::ops {
 

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "ops/pooled_tensor.h"
+#include "programs/error_text.h"
+#include "programs/views.h"
 #include "runtime/memory.h"
-#include "runtime/message.h"
-#include "runtime/views.h"
 
 namespace frontgi::ops {
 

@@ -1,8 +1,8 @@
 // The CPU's entry points for the jobs on point clouds.
 #pragma once
 
-#include "points/jobs.h"
-#include "points/lattice.h"
+#include "programs/lattice.h"
+#include "programs/point_jobs.h"
 #include "runtime/cpu.h"
 
 namespace frontgi {

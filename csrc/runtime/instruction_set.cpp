@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "runtime/message.h"
+#include "programs/error_text.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>

@@ -4,9 +4,9 @@
 
 #include <stdexcept>
 
-#include "runtime/message.h"
+#include "programs/error_text.h"
+#include "programs/views.h"
 #include "runtime/page_pool.h"
-#include "runtime/views.h"
 
 namespace frontgi {
 

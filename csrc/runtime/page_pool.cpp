@@ -9,8 +9,8 @@
 #include <mutex>
 #include <string_view>
 
+#include "programs/views.h"
 #include "runtime/memory.h"
-#include "runtime/views.h"
 
 namespace frontgi {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "runtime/csr.h"
+#include "programs/csr.h"
 
 namespace frontgi {
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "runtime/message.h"
+#include "programs/error_text.h"
 
 namespace frontgi {
 namespace {

@@ -8,10 +8,10 @@
 #include <optional>
 #include <vector>
 
+#include "programs/views.h"
 #include "runtime/cost_model.h"
 #include "runtime/memory.h"
 #include "runtime/topology.h"
-#include "runtime/views.h"
 
 namespace frontgi {
 

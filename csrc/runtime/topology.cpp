@@ -8,7 +8,7 @@
 #include <iterator>
 #include <set>
 
-#include "runtime/message.h"
+#include "programs/error_text.h"
 
 namespace frontgi {
 namespace {

@@ -18,8 +18,8 @@
 #include <arm_neon.h>
 #endif
 
+#include "programs/views.h"
 #include "runtime/memory.h"
-#include "runtime/views.h"
 
 #define FRONTGI_PRAGMA(text) _Pragma(#text)
 

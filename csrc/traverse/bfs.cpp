@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "graph/validate.h"
-#include "runtime/message.h"
+#include "programs/error_text.h"
 #include "traverse/frontier.h"
 
 namespace frontgi {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/csr.h"
+#include "programs/graph_jobs.h"
 #include "runtime/cpu.h"
 
 namespace frontgi {

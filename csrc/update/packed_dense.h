@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "programs/dense_jobs.h"
 #include "simd/conversions.h"
-#include "update/dense.h"
 #include "update/tile_product.h"
 
 namespace frontgi {

@@ -5,8 +5,8 @@
 // goes depends on its operands alone, never on the threads.
 #pragma once
 
+#include "programs/dense_jobs.h"
 #include "runtime/cpu.h"
-#include "update/dense.h"
 
 namespace frontgi {
 

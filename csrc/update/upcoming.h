@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "programs/views.h"
 #include "runtime/memory.h"
-#include "runtime/views.h"
 
 namespace frontgi {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "aggregate/aggregation.h"
+#include "programs/aggregation_jobs.h"
+#include "programs/dense_jobs.h"
 #include "runtime/cpu.h"
-#include "update/dense.h"
 
 namespace frontgi {
 

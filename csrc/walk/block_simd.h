@@ -1,4 +1,4 @@
-// The CPU's Block of walk/program.h: some SIMD registers' worth of a row.
+// The CPU's Block of programs/edge_program.h: some SIMD registers' worth of a row.
 
 using Edge = EdgeOf<int64_t>;
 using Loop = LoopOf<int64_t>;

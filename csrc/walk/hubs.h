@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "walk/program.h"
+#include "programs/edge_program.h"
 
 namespace frontgi {
 

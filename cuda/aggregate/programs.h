@@ -1,13 +1,13 @@
 // The aggregating programs, for the GPU.
 #pragma once
 
-#include "aggregate/aggregation.h"
 #include "cuda/walk/walk.h"
+#include "programs/aggregation_jobs.h"
 
 namespace frontgi::gpu {
 
-#include "aggregate/aggregation_programs.h"
-#include "aggregate/gravnet_program.h"
+#include "programs/aggregation_programs.h"
+#include "programs/gravnet_program.h"
 
 // The options of the general kernels, which test for each factor and term.
 using AnyFactors = Factors<kOptional, kOptional>;

@@ -1,14 +1,14 @@
-#include "attention/jobs.h"
 #include "cuda/kernels.h"
 #include "cuda/walk/edge_runs.h"
 #include "cuda/walk/walk.h"
+#include "programs/attention_jobs.h"
 
 namespace frontgi::gpu {
 namespace {
 
-#include "attention/gate.h"
-#include "attention/softmax_programs.h"
-#include "attention/sum_programs.h"
+#include "programs/gate.h"
+#include "programs/head_sum_programs.h"
+#include "programs/softmax_programs.h"
 
 }  // namespace
 

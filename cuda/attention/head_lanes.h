@@ -6,7 +6,7 @@
 
 namespace frontgi::gpu {
 
-#include "attention/gate.h"
+#include "programs/gate.h"
 
 using HeadBlock = PacketBlock<float, kHeadPacket>;
 

@@ -1,8 +1,8 @@
 // Attention that stores no weights: forward is one walk, and backward computes each score again.
 #pragma once
 
-#include "attention/jobs.h"
 #include "cuda/runtime/gpu.h"
+#include "programs/attention_jobs.h"
 
 namespace frontgi::gpu {
 

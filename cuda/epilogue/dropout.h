@@ -3,11 +3,11 @@
 #pragma once
 
 #include "cuda/runtime/device.h"
-#include "epilogue/epilogue.h"
+#include "programs/epilogue_jobs.h"
 
 namespace frontgi::gpu {
 
-#include "epilogue/dropout_hash.h"
+#include "programs/dropout_hash.h"
 
 // Philox4x32-10, of Salmon and others, with the stream in the counter's upper half as in cuRAND.
 FRONTGI_INLINE Packet<uint32_t, 4> philox(uint64_t seed, uint32_t stream, uint64_t counter) {

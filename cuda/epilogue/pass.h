@@ -7,7 +7,7 @@
 
 namespace frontgi::gpu {
 
-#include "epilogue/activations.h"
+#include "programs/activations.h"
 
 // What is compiled into a kernel. The first needs the fewest registers.
 enum class Form {

@@ -12,9 +12,9 @@
 namespace frontgi::gpu {
 namespace {
 
-#include "epilogue/activations.h"
+#include "programs/activations.h"
 
-#include "formula/functions.h"
+#include "programs/formula_functions.h"
 
 constexpr int kThreads = 256;
 constexpr int64_t kTileBytes = 32 << 10;  // so that six blocks share a multiprocessor of sm_90

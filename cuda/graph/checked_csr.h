@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/runtime/device.h"
-#include "graph/csr.h"
+#include "programs/graph_jobs.h"
 
 namespace frontgi::gpu {
 

@@ -1,4 +1,4 @@
-// Where each task of graph/tasks.h begins.
+// Where each task of programs/graph_tasks.h begins.
 #pragma once
 
 #include "cuda/graph/checked_csr.h"

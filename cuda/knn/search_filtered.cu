@@ -4,7 +4,7 @@
 
 #include "cuda/knn/patch.h"
 #include "cuda/knn/warp_list.h"
-#include "knn/points.h"
+#include "programs/knn_points.h"
 
 namespace frontgi::gpu {
 namespace {

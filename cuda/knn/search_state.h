@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cuda/runtime/device.h"
-#include "knn/frame.h"
+#include "programs/frame.h"
 
 namespace frontgi::gpu {
 

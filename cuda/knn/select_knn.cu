@@ -3,7 +3,7 @@
 
 #include "cuda/kernels.h"
 #include "cuda/knn/search_state.h"
-#include "knn/estimate_frame.h"
+#include "programs/estimate_frame.h"
 
 namespace frontgi::gpu {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "cuda/kernels.h"
 #include "cuda/knn/search_state.h"
-#include "graph/csr.h"
+#include "programs/graph_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

@@ -4,7 +4,7 @@
 namespace frontgi::gpu {
 
 namespace {
-#include "message/programs.h"
+#include "programs/message_programs.h"
 }  // namespace
 
 // Each makes two gathers for every edge, and the last two hold several results.

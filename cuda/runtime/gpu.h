@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "runtime/views.h"
+#include "programs/views.h"
 
 namespace frontgi::gpu {
 

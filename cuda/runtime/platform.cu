@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "runtime/message.h"
+#include "programs/error_text.h"
 
 namespace frontgi::gpu {
 namespace {

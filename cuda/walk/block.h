@@ -1,9 +1,9 @@
-// The GPU's Block of walk/program.h: one thread's packet of a row. The lanes beside it hold the
-// neighbouring packets, so each edge is one coalesced read.
+// The GPU's Block of programs/edge_program.h: one thread's packet of a row. The lanes beside it
+// hold the neighbouring packets, so each edge is one coalesced read.
 #pragma once
 
 #include "cuda/runtime/device.h"
-#include "walk/program.h"
+#include "programs/edge_program.h"
 
 namespace frontgi::gpu {
 

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "cuda/walk/stream.h"
-#include "runtime/message.h"
+#include "programs/error_text.h"
 
 namespace frontgi::gpu {
 

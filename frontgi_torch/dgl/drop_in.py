@@ -83,7 +83,9 @@ class DropIn(Layer):
             made = structure.read_graph(graph, *structure.split_features(feat), weighted=True)
             if is_matrix(made):
                 if "edge_weight" in weights:
-                    weights["edge_weight"] = structure.in_csr_order(made, weights["edge_weight"])
+                    weights["edge_weight"] = structure.dgl_edge_weights(
+                        made, weights["edge_weight"]
+                    )
                 ends = original_form(made).to_sparse_coo().indices().flip(0)
             else:
                 ends = original_form(made)

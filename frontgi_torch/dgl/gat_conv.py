@@ -63,7 +63,7 @@ class GATConv(Attending, dgl.nn.GATConv):
         key, query = self._project(x, root)
         slope = float(self.leaky_relu.negative_slope)
         attention = Attention("additive", self._num_heads, False, slope, [self.attn_l, self.attn_r])
-        factors = structure.in_csr_order(made, edge_weight)
+        factors = structure.dgl_edge_weights(made, edge_weight)
         out, weights = self._attend(
             attention, made, query, key, self.bias, factors, get_attention is not None
         )

@@ -36,7 +36,7 @@ class GINConv(DropIn, dgl.nn.GINConv):
         made = structure.read_graph(graph, x, root, edge_weight is not None)
         root, root_scale = structure.target_rows(made, x, root), self.eps.add(1)
         edges = messages.edges_of(
-            made, self._aggregator_type, structure.in_csr_order(made, edge_weight)
+            made, self._aggregator_type, structure.dgl_edge_weights(made, edge_weight)
         )
 
         fused = "none"

@@ -52,7 +52,7 @@ class GraphConv(DropIn, dgl.nn.GraphConv):
         source_scale = self._scale(structure.out_degrees(made), x) if scales_sources else None
         target_scale = self._scale(in_degrees, x) if self._norm in ["both", "right"] else None
         edges = messages.edges_of(
-            made, "sum", structure.in_csr_order(made, edge_weight), source_scale, target_scale
+            made, "sum", structure.dgl_edge_weights(made, edge_weight), source_scale, target_scale
         )
 
         bias, fused = self.bias, self._fused_activation

@@ -10,8 +10,8 @@ from frontgi_torch import functional
 from frontgi_torch.dgl import messages, structure
 from frontgi_torch.dgl.drop_in import DropIn
 from frontgi_torch.drop_ins import gate
-from frontgi_torch.functional import Edges, hops, messaging
-from frontgi_torch.graph import GraphLike
+from frontgi_torch.functional import Edges, hops
+from frontgi_torch.graph import GraphLike, in_csr_order
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.spared import spared
 from frontgi_torch.ops.standard import row_lengths
@@ -44,7 +44,7 @@ class APPNPConv(Hopping, dgl.nn.APPNPConv):
 
         drops, alpha = self.edge_drop.training and self.edge_drop.p > 0, float(self._alpha)
         made = structure.read_graph(graph, feat, feat, edge_weight is not None or drops, True)
-        weights = structure.in_csr_order(made, edge_weight)
+        weights = structure.dgl_edge_weights(made, edge_weight)
         if weights is not None:
             edges = messages.normalised(made, weights, feat.dtype)
         else:
@@ -62,7 +62,7 @@ class APPNPConv(Hopping, dgl.nn.APPNPConv):
                 if torch.jit.is_scripting()
                 else self._run(self.edge_drop, ones)
             )
-            kept = messaging.in_csr_order(made, drawn)
+            kept = in_csr_order(made, drawn)
             kept = kept if weights is None else kept * weights
             out = hops.hop(
                 out, Edges(*edges[:6], kept, edges.source_scale, edges.target_scale), feat, alpha
@@ -84,7 +84,7 @@ class TAGConv(Hopping, dgl.nn.TAGConv):
                 return self._call_peer(graph, feat, edge_weight=edge_weight)
 
         made = structure.read_graph(graph, feat, feat, edge_weight is not None)
-        edges = messages.normalised(made, structure.in_csr_order(made, edge_weight), feat.dtype)
+        edges = messages.normalised(made, structure.dgl_edge_weights(made, edge_weight), feat.dtype)
         if self._fuses_linears:
             # DGL keeps only its concatenated copy of the features for backward.
             weights = list(self.lin.weight.chunk(self._k + 1, 1))

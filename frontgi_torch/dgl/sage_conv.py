@@ -41,7 +41,7 @@ class SAGEConv(DropIn, dgl.nn.SAGEConv):
         if root is not None:
             root = self._dropped(root)
         made = structure.read_graph(graph, x, root, edge_weight is not None)
-        weights = structure.in_csr_order(made, edge_weight)
+        weights = structure.dgl_edge_weights(made, edge_weight)
         if hasattr(self, "fc_self"):
             out, fused = self._beside_self(made, x, structure.target_rows(made, x, root), weights)
         else:

@@ -37,7 +37,9 @@ class SGConv(DropIn, dgl.nn.SGConv):
                 feat = cache.clone()
                 self._cached_h = feat
         else:
-            edges = messages.normalised(made, structure.in_csr_order(made, edge_weight), feat.dtype)
+            edges = messages.normalised(
+                made, structure.dgl_edge_weights(made, edge_weight), feat.dtype
+            )
             if self._fuses_linears:
                 if feat.dim() == 2 and not self._has_norm and not self._cached:
                     return functional.sgc(feat, edges, Dense(self.fc.weight, self.fc.bias), self._k)

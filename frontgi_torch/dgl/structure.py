@@ -8,8 +8,8 @@ import torch
 from dgl import DGLError, DGLGraph
 from torch import Tensor
 
-from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
-from frontgi_torch.graph.checks import differs, is_present, keep_check
+from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, in_csr_order, is_matrix
+from frontgi_torch.graph.checks import differs, keep_check
 from frontgi_torch.graph.shared import shared_graph
 from frontgi_torch.ops.core.tracing import is_compiling
 from frontgi_torch.ops.standard import row_lengths
@@ -122,14 +122,14 @@ def is_scalar(edge_weight: Optional[Tensor]) -> bool:
     )
 
 
-def in_csr_order(graph: Graph, edge_weight: Optional[Tensor]) -> Optional[Tensor]:
+def dgl_edge_weights(graph: Graph, edge_weight: Optional[Tensor]) -> Optional[Tensor]:
     """Scalar weights are flattened. DGL's edge ids are empty where the order is already right."""
     if edge_weight is None or is_matrix(graph):
         return edge_weights(graph, edge_weight)
     message = "edge_weight must have one row per edge"
     assert not differs(edge_weight.size(0), graph.col.size(0), message), message
     weights = edge_weight.flatten() if is_scalar(edge_weight) else edge_weight
-    return weights.index_select(0, graph.edge_id) if is_present(graph.edge_id) else weights
+    return in_csr_order(graph, weights)
 
 
 def out_degrees(graph: Graph) -> Tensor:

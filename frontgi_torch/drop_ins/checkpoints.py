@@ -1,6 +1,6 @@
-"""Keeps a layer on one route in both runs of a checkpoint, which must save the same tensors.
+"""Keeps a layer on one code path in both runs of a checkpoint, which must save the same tensors.
 
-A layer may be lazy in the first run alone, or have a hook then. The slower route is always right, so
+A layer may be lazy in the first run alone, or have a hook then. The slower path is always right, so
 it is kept for as long as a checkpoint that took it may run again.
 """
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from frontgi_torch import functional, ops
 from frontgi_torch.drop_ins import running
-from frontgi_torch.drop_ins.network import Step
+from frontgi_torch.drop_ins.network import NetworkPart
 from frontgi_torch.functional import Dense, Edges, messaging
 from frontgi_torch.functional.by_row import multiplies_in_float16
 from frontgi_torch.graph import Graph
@@ -25,11 +25,11 @@ class Ends(NamedTuple):
     at_target: Tensor
 
 
-def _only_rises(step: Step) -> bool:
+def _only_rises(step: NetworkPart) -> bool:
     return step.kind == "relu" or (step.kind in ("leaky_relu", "elu") and step.number >= 0)
 
 
-def _is_foldable_norm(step: Step, width: int, edge_count: int) -> bool:
+def _is_foldable_norm(step: NetworkPart, width: int, edge_count: int) -> bool:
     """Its statistics are found here only in a program that is simply running."""
     if step.kind != "norm" or step.module.num_features != width:
         return False
@@ -39,13 +39,15 @@ def _is_foldable_norm(step: Step, width: int, edge_count: int) -> bool:
     return is_plain_call() and not internals.in_transform() and edge_count > 1
 
 
-def keeps_statistics(steps: list[Step]) -> bool:
+def keeps_statistics(steps: list[NetworkPart]) -> bool:
     """Whether it may collapse around a batch norm in training, as it does only in an eager call."""
     is_normed = len(steps) > 1 and steps[1].kind == "norm" and steps[1].module.training
     return is_normed and all(map(_only_rises, steps[2:]))
 
 
-def collapses(steps: list[Step], x: Tensor, edge_count: int, reduce: str, width: int) -> bool:
+def collapses(
+    steps: list[NetworkPart], x: Tensor, edge_count: int, reduce: str, width: int
+) -> bool:
     """Whether the reduction commutes with ``steps``, so that they too can run per node.
 
     The two ends' products nearly cancel far from the origin, so they need a wider type than ``x``.
@@ -92,7 +94,7 @@ def _normed_reduction(module: Any, ends: Ends, edges: Edges, reduce: str) -> Ten
 
 
 def per_node(
-    steps: list[Step], ends: Ends, graph: Graph, reduce: str, dtype: torch.dtype
+    steps: list[NetworkPart], ends: Ends, graph: Graph, reduce: str, dtype: torch.dtype
 ) -> Tensor:
     """For steps that collapse, and ends in float64. No tensor has a row for each edge."""
     edges = messaging.structure_of(graph)
@@ -124,7 +126,7 @@ def product_dtype(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
 
 
-def first_linear(steps: list[Step], x: Tensor, inputs: int) -> Any:
+def first_linear(steps: list[NetworkPart], x: Tensor, inputs: int) -> Any:
     """The first step's module, if it is a linear layer that may be taken apart, or else None."""
     if not steps or steps[0].kind != "linear" or multiplies_in_float16(x):
         return None

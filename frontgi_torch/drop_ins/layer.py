@@ -138,11 +138,11 @@ class Layer(nn.Module):
         """By path, in the order in which they run."""
         return {}
 
-    def _read_network(self) -> list[network.Step]:
+    def _read_network(self) -> list[network.NetworkPart]:
         parts = self._network_parts().items()
         return [step for path, part in parts for step in network.steps_of(part, path)]
 
-    def _why_called(self, steps: list[network.Step]) -> list[tuple[str, bool]]:
+    def _why_called(self, steps: list[network.NetworkPart]) -> list[tuple[str, bool]]:
         """For each step that is called, why, and whether that is to be expected of it."""
         return [
             (
@@ -153,7 +153,7 @@ class Layer(nn.Module):
             if step.kind == "call"
         ]
 
-    def _steps(self) -> list[network.Step]:
+    def _steps(self) -> list[network.NetworkPart]:
         steps = self._read_network()
         for text, expected in self._why_called(steps):
             notes.add(self, text, expected)
@@ -162,11 +162,15 @@ class Layer(nn.Module):
             return self._whole_parts()
         return steps
 
-    def _whole_parts(self) -> list[network.Step]:
+    def _whole_parts(self) -> list[network.NetworkPart]:
         parts = self._network_parts().items()
-        return [network.Step("call", path, part, part) for path, part in parts if part is not None]
+        return [
+            network.NetworkPart("call", path, part, part)
+            for path, part in parts
+            if part is not None
+        ]
 
-    def _steps_for(self, x: Tensor) -> list[network.Step]:
+    def _steps_for(self, x: Tensor) -> list[network.NetworkPart]:
         """In a converted model, the CPU leaves a small network to torch, as reading it takes longer."""
         on_cpu = x.is_cpu and not cuda.is_on_gpu(x)
         if not (

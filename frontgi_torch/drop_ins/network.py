@@ -11,7 +11,7 @@ from frontgi_torch.drop_ins import gate
 from frontgi_torch.ops import ACTIVATIONS
 
 
-class Step(NamedTuple):
+class NetworkPart(NamedTuple):
     # "linear", "norm", "layer_norm", "dropout" or the name of an activation. Else it is "call".
     kind: str
     path: str  # of `module`, within the layer
@@ -24,61 +24,61 @@ class Step(NamedTuple):
 class Block(NamedTuple):
     """The steps that make one dense layer."""
 
-    linear: Step
-    norm: Optional[Step]
+    linear: NetworkPart
+    norm: Optional[NetworkPart]
     activation: str
 
 
-def steps_of(part: Any, path: str) -> list[Step]:
+def steps_of(part: Any, path: str) -> list[NetworkPart]:
     """What calling ``part`` does, in order."""
     if part is None:
         return []
     if not isinstance(part, nn.Module):
-        return [Step("relu" if gate.is_relu_function(part) else "call", path, part, part)]
+        return [NetworkPart("relu" if gate.is_relu_function(part) else "call", path, part, part)]
     cls = gate.class_of(part)
     # A subclass is never plain, but the report should say so.
     read = next((_READERS[name] for name in gate.known_names(cls) if name in _READERS), None)
     found = "" if read is None else read(part, path)
-    return [Step("call", path, part, part, why=found)] if isinstance(found, str) else found
+    return [NetworkPart("call", path, part, part, why=found)] if isinstance(found, str) else found
 
 
 # Each reader gives a module's steps, or else why it has to be called.
 
 
-def _read_linear(linear: Any, path: str) -> list[Step] | str:
-    return gate.why_not_linear(linear) or [Step("linear", path, linear, linear)]
+def _read_linear(linear: Any, path: str) -> list[NetworkPart] | str:
+    return gate.why_not_linear(linear) or [NetworkPart("linear", path, linear, linear)]
 
 
-def _read_batch_norm(norm: Any, path: str) -> list[Step] | str:
-    return gate.why_not_batch_norm(norm) or [Step("norm", path, norm, norm)]
+def _read_batch_norm(norm: Any, path: str) -> list[NetworkPart] | str:
+    return gate.why_not_batch_norm(norm) or [NetworkPart("norm", path, norm, norm)]
 
 
-def _read_layer_norm(norm: Any, path: str) -> list[Step] | str:
+def _read_layer_norm(norm: Any, path: str) -> list[NetworkPart] | str:
     if why := gate.why_not_module(norm, nn.LayerNorm):
         return why
-    return [Step("layer_norm", path, norm, norm)] if len(norm.normalized_shape) == 1 else ""
+    return [NetworkPart("layer_norm", path, norm, norm)] if len(norm.normalized_shape) == 1 else ""
 
 
-def _read_activation(name: str, module: Any, path: str) -> list[Step] | str:
+def _read_activation(name: str, module: Any, path: str) -> list[NetworkPart] | str:
     activation = ACTIVATIONS[name]
     if why := gate.why_not_module(module, activation.module):
         return why
     if name == "gelu":
         name = {"none": "gelu", "tanh": "gelu_tanh"}.get(module.approximate, "call")
     alpha = getattr(module, activation.alpha) if activation.alpha else 0
-    return [] if name == "none" else [Step(name, path, module, module, alpha)]
+    return [] if name == "none" else [NetworkPart(name, path, module, module, alpha)]
 
 
-def _dropout(p: Any, path: str, module: Any, call: Any) -> list[Step]:
+def _dropout(p: Any, path: str, module: Any, call: Any) -> list[NetworkPart]:
     kind = "dropout" if isinstance(p, float) and 0 < p < 1 else "call"
-    return [] if p == 0 else [Step(kind, path, module, call, p)]
+    return [] if p == 0 else [NetworkPart(kind, path, module, call, p)]
 
 
-def _read_dropout(dropout: Any, path: str) -> list[Step] | str:
+def _read_dropout(dropout: Any, path: str) -> list[NetworkPart] | str:
     return gate.why_not_module(dropout, nn.Dropout) or _dropout(dropout.p, path, dropout, dropout)
 
 
-def _read_sequential(sequential: Any, path: str) -> list[Step] | str:
+def _read_sequential(sequential: Any, path: str) -> list[NetworkPart] | str:
     # Unlike named_children, this lists a shared module each time that it occurs.
     children = sequential._modules.items()
     return gate.why_not_module(sequential, nn.Sequential) or [
@@ -86,7 +86,7 @@ def _read_sequential(sequential: Any, path: str) -> list[Step] | str:
     ]
 
 
-def _read_wrapped_norm(wrapper: Any, path: str) -> list[Step] | str:
+def _read_wrapped_norm(wrapper: Any, path: str) -> list[NetworkPart] | str:
     if why := gate.why_not_module(wrapper, gate.pyg_class("BatchNorm")):
         return why
     inner = steps_of(wrapper.module, f"{path}.module")
@@ -96,14 +96,14 @@ def _read_wrapped_norm(wrapper: Any, path: str) -> list[Step] | str:
     return [inner[0]._replace(call=wrapper)] if is_fixed else ""
 
 
-def _read_mlp(mlp: Any, path: str) -> list[Step] | str:
+def _read_mlp(mlp: Any, path: str) -> list[NetworkPart] | str:
     if why := gate.why_not_module(mlp, gate.pyg_class("MLP")):
         return why
     return "" if mlp.supports_norm_batch else steps_of_mlp(mlp, path)
 
 
-def steps_of_mlp(mlp: Any, path: str) -> list[Step]:
-    def dropout(p: float) -> list[Step]:
+def steps_of_mlp(mlp: Any, path: str) -> list[NetworkPart]:
+    def dropout(p: float) -> list[NetworkPart]:
         return _dropout(p, path, mlp, partial(F.dropout, p=p, training=mlp.training))
 
     steps, act, linears = [], steps_of(mlp.act, f"{path}.act"), list(mlp.lins)
@@ -116,7 +116,7 @@ def steps_of_mlp(mlp: Any, path: str) -> list[Step]:
     return steps
 
 
-_READERS: dict[str, Callable[[Any, str], list[Step] | str]] = {
+_READERS: dict[str, Callable[[Any, str], list[NetworkPart] | str]] = {
     **{
         f"torch.{activation.module.__name__}": partial(_read_activation, name)
         for name, activation in ACTIVATIONS.items()
@@ -133,7 +133,7 @@ _READERS: dict[str, Callable[[Any, str], list[Step] | str]] = {
 }
 
 
-def take_blocks(steps: list[Step]) -> list[Block]:
+def take_blocks(steps: list[NetworkPart]) -> list[Block]:
     """Removes the leading linear layers from ``steps``, each with its batch norm and ReLU."""
     blocks = []
     while steps and steps[0].kind == "linear":
@@ -146,7 +146,7 @@ def take_blocks(steps: list[Step]) -> list[Block]:
     return blocks
 
 
-def _folds(norm: Step, linear: Step) -> bool:
+def _folds(norm: NetworkPart, linear: NetworkPart) -> bool:
     return (
         norm.module.running_mean is not None
         and norm.module.running_var is not None

@@ -4,16 +4,16 @@ from typing import Any, Optional
 
 from torch import Tensor
 
-from frontgi_torch.drop_ins.network import Step
+from frontgi_torch.drop_ins.network import NetworkPart
 from frontgi_torch.functional import dense
 from frontgi_torch.ops import Edges
 
 
-def active(steps: list[Step]) -> list[Step]:
+def active(steps: list[NetworkPart]) -> list[NetworkPart]:
     return [step for step in steps if step.kind != "dropout" or step.module.training]
 
 
-def batch_norm_step(norm: Any) -> dense.Step:
+def batch_norm_step(norm: Any) -> dense.DenseStep:
     """What a ``BatchNorm1d`` is about to do."""
     mean, variance, momentum = norm.running_mean, norm.running_var, norm.momentum
     batches = norm.num_batches_tracked if norm.training and norm.track_running_stats else None
@@ -22,21 +22,23 @@ def batch_norm_step(norm: Any) -> dense.Step:
     if momentum is None:
         momentum = 0.0 if batches is None else 1 / (float(batches) + 1)
     kind = "batch_norm" if norm.training or (mean is None and variance is None) else "fixed_norm"
-    return dense.Step(kind, norm.eps, norm.weight, norm.bias, mean, variance, momentum, batches)
+    return dense.DenseStep(
+        kind, norm.eps, norm.weight, norm.bias, mean, variance, momentum, batches
+    )
 
 
-def _as_data(step: Step) -> dense.Step:
+def _as_data(step: NetworkPart) -> dense.DenseStep:
     if step.kind == "norm":
         return batch_norm_step(step.module)
     if step.kind in ("linear", "layer_norm"):
         eps = getattr(step.module, "eps", 0.0)
-        return dense.Step(step.kind, eps, step.module.weight, step.module.bias)
-    return dense.Step(step.kind, step.number)
+        return dense.DenseStep(step.kind, eps, step.module.weight, step.module.bias)
+    return dense.DenseStep(step.kind, step.number)
 
 
-def _take_chain(steps: list[Step], x: Any, is_fresh: bool) -> list[dense.Step]:
+def _take_chain(steps: list[NetworkPart], x: Any, is_fresh: bool) -> list[dense.DenseStep]:
     """Removes the leading plain steps. A norm is called where its module would check the shape."""
-    chain: list[dense.Step] = []
+    chain: list[dense.DenseStep] = []
     if not isinstance(x, Tensor) or x.dim() < 2:
         return chain
     width = x.size(-1)
@@ -53,7 +55,7 @@ def _take_chain(steps: list[Step], x: Any, is_fresh: bool) -> list[dense.Step]:
     return chain
 
 
-def run(steps: list[Step], x: Tensor) -> Tensor:
+def run(steps: list[NetworkPart], x: Tensor) -> Tensor:
     steps = active(steps)
     while steps:
         chain = _take_chain(steps, x, False)
@@ -62,7 +64,11 @@ def run(steps: list[Step], x: Tensor) -> Tensor:
 
 
 def aggregate_into(
-    steps: list[Step], x: Tensor, edges: Edges, root_scale: Optional[Tensor], root: Optional[Tensor]
+    steps: list[NetworkPart],
+    x: Tensor,
+    edges: Edges,
+    root_scale: Optional[Tensor],
+    root: Optional[Tensor],
 ) -> Tensor:
     """``functional.gin`` for any steps."""
     steps = active(steps)

@@ -22,7 +22,7 @@ from frontgi_torch.ops.training_epilogue import Running, training_epilogue
 NORMS = ("batch_norm", "fixed_norm", "layer_norm")
 
 
-class Step(NamedTuple):
+class DenseStep(NamedTuple):
     kind: str  # "linear", one of NORMS, the name of an activation, "dropout" or "add"
     number: float = 0.0  # a norm's eps, an activation's alpha, or dropout's p
     weight: Optional[Tensor] = None  # or what is added
@@ -48,11 +48,11 @@ def _by_torch(step: Any, x: Tensor) -> Tensor:
     return x + step.weight if step.kind == "add" else ACTIVATIONS[step.kind].apply(x, step.number)
 
 
-def _take(steps: list[Step], *kinds: str) -> Any:
+def _take(steps: list[DenseStep], *kinds: str) -> Any:
     return steps.pop(0) if steps and steps[0].kind in kinds else None
 
 
-def _fits(norm: Step, x: Tensor) -> bool:
+def _fits(norm: DenseStep, x: Tensor) -> bool:
     """Anything that torch would refuse is left to it."""
     if not epilogues.fit(x, norm.weight, norm.bias, norm.mean, norm.variance):
         return False
@@ -82,20 +82,22 @@ def _is_like(other: Tensor, x: Tensor) -> bool:
     return is_alike and epilogues.is_ordinary(other) and other.is_contiguous()
 
 
-def _epilogue(x: Tensor, steps: list[Step], offset: Optional[Tensor] = None) -> Optional[Tensor]:
-    """Removes a leading norm, activation, dropout and sum from ``steps`` and runs them, if that pays."""
+def _epilogue(
+    x: Tensor, steps: list[DenseStep], offset: Optional[Tensor] = None
+) -> Optional[Tensor]:
+    """Removes a leading norm, activation, dropout and sum from ``steps`` and runs them, if fused is faster."""
     left = list(steps)
-    norm, act = _take(left, *NORMS), _take(left, *ACTIVATIONS) or Step("none")
+    norm, act = _take(left, *NORMS), _take(left, *ACTIVATIONS) or DenseStep("none")
     drop = _take(left, "dropout") if left[:1] and epilogues.can_drop(x) else None
     adds = left[:1] and left[0].kind == "add" and _is_like(left[0].weight, x)  # type: ignore[arg-type]
     residual = left.pop(0).weight if adds else None
     work = "dropout" if drop else "batch norm" if norm and norm.kind != "layer_norm" else "other"
-    if len(left) == len(steps) or not epilogues.pays(x, work, act.kind):
+    if len(left) == len(steps) or not epilogues.is_worth_fusing(x, work, act.kind):
         return None
     if norm and not _fits(norm, x):
         return None
 
-    steps[:], norm = left, norm or Step("none")
+    steps[:], norm = left, norm or DenseStep("none")
     terms = Norm(
         norm.kind.removesuffix("_norm"),
         norm.weight,
@@ -112,10 +114,10 @@ def _epilogue(x: Tensor, steps: list[Step], offset: Optional[Tensor] = None) -> 
     return by_row.reshaped(out, list(x.shape))
 
 
-def _take_dense_layer(steps: list[Step], x: Tensor) -> Dense:
+def _take_dense_layer(steps: list[DenseStep], x: Tensor) -> Dense:
     """Removes the leading linear layer, with its fixed batch norm and its ReLU."""
     linear = _take(steps, "linear")
-    dense, norm = Dense(linear.weight, linear.bias), steps[0] if steps else Step("")
+    dense, norm = Dense(linear.weight, linear.bias), steps[0] if steps else DenseStep("")
     # Folding takes several small operators, which a native program need not spend.
     if norm.kind == "fixed_norm" and x.dim() == 2 and not is_lowering():
         moments: Any = norm[4:6]
@@ -131,7 +133,7 @@ def _is_being_saved(x: Tensor) -> bool:
     return is_recorded and x.dtype in FLOATS and x.layout == torch.strided and x.dim() >= 2
 
 
-def _takes_bias(steps: list[Step], x: Tensor) -> bool:
+def _takes_bias(steps: list[DenseStep], x: Tensor) -> bool:
     """Whether a GPU's epilogue follows this linear step. It then also gives the bias's gradient."""
     if len(steps) < 2 or steps[0].kind != "linear" or steps[0].bias is None:
         return False
@@ -140,12 +142,12 @@ def _takes_bias(steps: list[Step], x: Tensor) -> bool:
     return follows in ("batch_norm", "fixed_norm") or is_large
 
 
-def _with_bias(product: Tensor, bias: Any, steps: list[Step]) -> Tensor:
+def _with_bias(product: Tensor, bias: Any, steps: list[DenseStep]) -> Tensor:
     out = _epilogue(product, steps, bias)
     return product + bias.to(product.dtype) if out is None else out
 
 
-def _linear_on_gpu(x: Tensor, steps: list[Step]) -> Tensor:
+def _linear_on_gpu(x: Tensor, steps: list[DenseStep]) -> Tensor:
     """Removes the step. The product is cuBLAS's either way, and torch's call takes less of the host."""
     hands_on, linear = _takes_bias(steps, x), steps.pop(0)
     if hands_on:
@@ -169,13 +171,13 @@ def _multiplies_well(x: Tensor, linear: Any) -> bool:
     )
 
 
-def _before(steps: list[Step], function: Callable[..., Any], x: Tensor, *args: Any) -> Any:
+def _before(steps: list[DenseStep], function: Callable[..., Any], x: Tensor, *args: Any) -> Any:
     """``function(x, *args)``, in pooled pages if a linear layer takes it before any user's code can."""
     is_taken = any(step.kind == "linear" for step in steps)
     return pooled(x, function, x, *args) if is_taken else function(x, *args)
 
 
-def run(chain: Sequence[Step], x: Tensor) -> Tensor:
+def run(chain: Sequence[DenseStep], x: Tensor) -> Tensor:
     """Whatever is unusual, or too small to gain, is left to torch."""
     steps = list(chain)
     while steps:
@@ -194,7 +196,7 @@ def run(chain: Sequence[Step], x: Tensor) -> Tensor:
     return x
 
 
-def _gains_by_joining(steps: list[Step], x: Tensor) -> bool:
+def _gains_by_joining(steps: list[DenseStep], x: Tensor) -> bool:
     """Whether a GPU gains by taking the first linear layer with the gather: in a fused tile, or by
     gathering far fewer columns. Otherwise torch's own product takes less of the host."""
     if not steps or steps[0].kind != "linear" or epilogues.is_small(x):
@@ -208,7 +210,7 @@ def _gains_by_joining(steps: list[Step], x: Tensor) -> bool:
 
 
 def aggregate_into(
-    chain: Sequence[Step],
+    chain: Sequence[DenseStep],
     x: Tensor,
     edges: Edges,
     root_scale: Optional[Tensor],

@@ -50,7 +50,7 @@ def is_worth(x: Tensor, work: str, amount: int) -> bool:
     return is_lowering() or amount >= (LEAST_ON_GPU if cuda.is_on_gpu(x) else LEAST)[work]
 
 
-def pays(x: Tensor, work: str, activation: str = "none") -> bool:
+def is_worth_fusing(x: Tensor, work: str, activation: str = "none") -> bool:
     """A result in another layout than torch's would show. In float64, torch's exponential is faster."""
     slower = x.dtype == torch.float64 and ops.ACTIVATIONS[activation].reads == "all"
     return x.dim() >= 2 and is_worth(x, work, x.numel()) and x.is_contiguous() and not slower
@@ -59,7 +59,7 @@ def pays(x: Tensor, work: str, activation: str = "none") -> bool:
 def can_drop(x: Tensor) -> bool:
     """Whether the epilogue can draw the mask that torch's dropout would."""
     if cuda.is_on_gpu(x):
-        return not is_lowering() and pays(x, "dropout") and gpu_dropout.can_draw(x)
+        return not is_lowering() and is_worth_fusing(x, "dropout") and gpu_dropout.can_draw(x)
     return draws_on_cpu(x)
 
 

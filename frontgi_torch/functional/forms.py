@@ -7,7 +7,7 @@ from torch import Tensor
 
 from frontgi_torch import ops
 from frontgi_torch.functional import by_row, messaging
-from frontgi_torch.graph import Graph
+from frontgi_torch.graph import Graph, in_csr_order
 from frontgi_torch.ops import Message
 from frontgi_torch.ops.difference_sum import difference_sum
 from frontgi_torch.ops.spared import spared
@@ -57,7 +57,7 @@ def _of_messages(x: Tensor, graph: Graph, form: Form, names: list[str]) -> list[
             edge, scale = edge * scale[:, None], None
     if edge is not None and edge.size(1) < x.size(1):
         if is_product and names == ["sum"]:
-            return [ops.head_sum(spared(x), messaging.in_csr_order(graph, edge), edges)]
+            return [ops.head_sum(spared(x), in_csr_order(graph, edge), edges)]
         edge = edge.repeat_interleave(x.size(1) // edge.size(1), 1)
     message = Message(
         None if edge is None else spared(edge.to(x.dtype)),
@@ -65,6 +65,6 @@ def _of_messages(x: Tensor, graph: Graph, form: Form, names: list[str]) -> list[
         form.multiplies,
         activation=form.activation,
         alpha=form.alpha,
-        scale=None if scale is None else messaging.in_csr_order(graph, scale),
+        scale=None if scale is None else in_csr_order(graph, scale),
     )
     return messaging.reduced(x, edges, message, names)

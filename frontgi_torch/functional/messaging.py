@@ -8,8 +8,8 @@ from torch import Tensor
 
 from frontgi_torch import ops
 from frontgi_torch.functional import aggregation, by_row
-from frontgi_torch.graph import Graph
-from frontgi_torch.graph.checks import differs, is_present
+from frontgi_torch.graph import Graph, in_csr_order
+from frontgi_torch.graph.checks import is_present
 from frontgi_torch.ops import Dense, Edges, Message, standard
 from frontgi_torch.ops.edges import real_dtype
 from frontgi_torch.ops.spared import spared
@@ -23,12 +23,6 @@ def structure_of(graph: Graph) -> Edges:
 def given_order(graph: Graph) -> Optional[Tensor]:
     """Each edge's place among the given edges, or None if that is its place in the graph."""
     return graph.edge_id if is_present(graph.edge_id) else None
-
-
-def in_csr_order(graph: Graph, by_edge: Tensor) -> Tensor:
-    if differs(by_edge.size(0), graph.col.size(0), "each edge must have one entry"):
-        raise RuntimeError(f"there are {by_edge.size(0)} entries for {graph.col.size(0)} edges")
-    return by_edge.index_select(0, graph.edge_id) if is_present(graph.edge_id) else by_edge
 
 
 def degrees(edges: Edges, like: Tensor) -> Tensor:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops
-from frontgi_torch.functional import aggregation, by_row, messaging
-from frontgi_torch.graph import Graph
+from frontgi_torch.functional import aggregation, by_row
+from frontgi_torch.graph import Graph, in_csr_order
 from frontgi_torch.ops import Edges, standard
 from frontgi_torch.ops.core import cuda
 from frontgi_torch.ops.core.tracing import is_plain_call
@@ -48,7 +48,7 @@ def pairs_of(
 ) -> Pairs:
     """``edge_type`` and ``edge_weight`` are in the order of the given edges."""
     count = graph.col.size(0)
-    relation = messaging.in_csr_order(graph, edge_type).long()
+    relation = in_csr_order(graph, edge_type).long()
     # A stable sort by relation leaves each one's edges in the order of their targets.
     listed = torch.stack([torch.arange(count, device=relation.device), relation])
     order = ops.build_csr(listed, relation, relation.new_empty((relations, 0)), False, False)[1]
@@ -57,7 +57,7 @@ def pairs_of(
     key = relation * graph.rowptr.size(0) + target
     first = (key.diff(prepend=key.new_full([1], -1)) != 0).nonzero()[:, 0]
     if edge_weight is not None:
-        edge_weight = messaging.in_csr_order(graph, edge_weight).index_select(0, order)
+        edge_weight = in_csr_order(graph, edge_weight).index_select(0, order)
     rowptr, col = torch.cat([first, first.new_full([1], count)]), graph.col.index_select(0, order)
     return Pairs(
         Edges(rowptr, col, None, None, None, reduce, edge_weight), relation[first], target[first]

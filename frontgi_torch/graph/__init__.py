@@ -323,6 +323,14 @@ def _require_count(side: str, in_graph: Optional[int], in_features: Optional[int
         )
 
 
+def in_csr_order(graph: Graph, by_edge: Tensor, name: str = "the edge data") -> Tensor:
+    """Rows that are given in the edges' order. It is the same tensor if the two orders are one."""
+    edges = graph.col.size(0)
+    if differs(by_edge.size(0), edges, name + " must have one entry per edge"):
+        raise RuntimeError(f"{name} has shape {list(by_edge.shape)}, but there are {edges} edges")
+    return by_edge.index_select(0, graph.edge_id) if is_present(graph.edge_id) else by_edge
+
+
 def edge_weights(graph: Graph, edge_weight: Optional[Tensor]) -> Optional[Tensor]:
     """The weights in CSR order: a matrix's own values, or ``edge_weight``, given in the edges' order."""
     if is_matrix(graph):
@@ -334,11 +342,5 @@ def edge_weights(graph: Graph, edge_weight: Optional[Tensor]) -> Optional[Tensor
     elif edge_weight is None:
         return None
     else:
-        if differs(
-            edge_weight.numel(), graph.col.size(0), "edge_weight must have one entry per edge"
-        ):
-            raise RuntimeError(
-                f"edge_weight has shape {list(edge_weight.shape)}, but there are {graph.col.size(0)} edges"
-            )
-        weights = edge_weight.flatten().index_select(0, graph.edge_id)
+        weights = in_csr_order(graph, edge_weight.flatten(), "edge_weight")
     return weights if weights.is_floating_point() else weights.double()

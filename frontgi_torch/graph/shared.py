@@ -17,8 +17,8 @@ from torch import Tensor
 from frontgi_torch import ops
 from frontgi_torch.graph import Graph, as_graph, plain_tensor, target_count
 from frontgi_torch.ops.core import cuda, internals
-from frontgi_torch.ops.core.last_stop import on_gpu
 from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.native_calls import on_gpu
 from frontgi_torch.ops.core.tracing import is_plain_call, records_gradients
 
 _INDEX_TYPES = (torch.int32, torch.int64)

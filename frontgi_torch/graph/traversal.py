@@ -19,7 +19,7 @@ class ConvergenceError(RuntimeError):
     """PageRank did not reach its tolerance within its iterations."""
 
 
-class Routes(NamedTuple):
+class Adjacency(NamedTuple):
     """Each node's successors, and its predecessors if they come at no cost."""
 
     rowptr: Tensor
@@ -28,7 +28,7 @@ class Routes(NamedTuple):
     t_col: Optional[Tensor] = None
 
 
-def routes_of(graph: Any, num_nodes: Optional[int]) -> Routes:
+def adjacency_of(graph: Any, num_nodes: Optional[int]) -> Adjacency:
     if is_edge_index(graph):
         nodes = square_size(graph, num_nodes)
         try:
@@ -36,12 +36,12 @@ def routes_of(graph: Any, num_nodes: Optional[int]) -> Routes:
         except (IndexError, ValueError):
             read_graph(graph, nodes)  # raises the same, with source and target the right way round
             raise
-        return Routes(by_source.rowptr, by_source.col)
+        return Adjacency(by_source.rowptr, by_source.col)
     made = read_graph(graph, num_nodes, wants_transpose=True)
     if made.t_rowptr.numel() > 0:
-        return Routes(made.t_rowptr, made.t_col, made.rowptr, made.col)
+        return Adjacency(made.t_rowptr, made.t_col, made.rowptr, made.col)
     t_rowptr, t_col, _ = ops.transpose_csr(made.rowptr, made.col, made.sources, False)
-    return Routes(t_rowptr, t_col, made.rowptr, made.col)
+    return Adjacency(t_rowptr, t_col, made.rowptr, made.col)
 
 
 def bfs(
@@ -54,20 +54,20 @@ def bfs(
     """
     if max_depth is not None and not (isinstance(max_depth, Integral) and max_depth >= 0):
         raise ValueError(f"max_depth must be a count of hops, but it is {max_depth}")
-    routes = routes_of(graph, num_nodes)
-    starts = node_ids("source", source, routes.rowptr.size(0) - 1, routes.col.device)
-    return search(routes, starts, max_depth)
+    adjacency = adjacency_of(graph, num_nodes)
+    starts = node_ids("source", source, adjacency.rowptr.size(0) - 1, adjacency.col.device)
+    return search(adjacency, starts, max_depth)
 
 
-def search(routes: Routes, starts: Tensor, max_depth: Optional[int]) -> Tensor:
-    if routes.col.is_cpu:
-        return native._bfs(*routes, starts, max_depth)
-    return composed_search(routes, starts, max_depth)
+def search(adjacency: Adjacency, starts: Tensor, max_depth: Optional[int]) -> Tensor:
+    if adjacency.col.is_cpu:
+        return native._bfs(*adjacency, starts, max_depth)
+    return composed_search(adjacency, starts, max_depth)
 
 
-def composed_search(routes: Routes, starts: Tensor, max_depth: Optional[int]) -> Tensor:
-    hops = starts.new_full((routes.rowptr.size(0) - 1,), -1)
-    inward = Edges(*ops.transpose_csr(routes.rowptr, routes.col, hops, False)[:2])
+def composed_search(adjacency: Adjacency, starts: Tensor, max_depth: Optional[int]) -> Tensor:
+    hops = starts.new_full((adjacency.rowptr.size(0) - 1,), -1)
+    inward = Edges(*ops.transpose_csr(adjacency.rowptr, adjacency.col, hops, False)[:2])
     frontier = torch.zeros_like(hops, dtype=torch.bool).index_fill_(0, starts, True)
     depth = 0
     while frontier.any():

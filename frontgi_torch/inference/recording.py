@@ -19,7 +19,7 @@ from frontgi_torch.functional.attention import Attention
 from frontgi_torch.inference import along_edges, internals, row_wise
 from frontgi_torch.inference.attending import AttentionHop
 from frontgi_torch.inference.stand_in import StandIn, become, stand_in
-from frontgi_torch.inference.steps import Call, Step, map_tensors, reshaped
+from frontgi_torch.inference.steps import Call, RowWiseCall, map_tensors, reshaped
 from frontgi_torch.inference.stores import digest, untouched_zeros
 from frontgi_torch.inference.values import SAMPLE_NODES, Value, needed_for
 from frontgi_torch.ops import Dense, Edges
@@ -117,7 +117,7 @@ class Recording:
                 return NotImplemented  # a quantised weight, say, will spell out what it does
             result = reshaped(name, op, call) if name in row_wise.RESHAPING else None
             if result is None and written in ([], ["self"]):
-                result = Step(op, defaults, call, bool(written), autocast).record()
+                result = RowWiseCall(op, defaults, call, bool(written), autocast).record()
             if result is not None:
                 return result
             with internals.intercepting(self._dispatch):

@@ -39,7 +39,7 @@ def reshaped(name: str, op: Any, call: Call) -> Optional[Tensor]:
     return stand_in(getattr(x.sample, method)(small), value, x.recording, x)
 
 
-class Step:
+class RowWiseCall:
     def __init__(self, op: Any, defaults: Call, call: Call, writes: bool, autocast: Any) -> None:
         self.op, self.call, self.writes, self.autocast = op, call, writes, autocast
         self.tensors: list[tuple[str, Any]] = []

@@ -15,7 +15,7 @@ from frontgi_torch.functional import Edges
 from frontgi_torch.functional import attention as maths
 from frontgi_torch.functional.attention import Attention, Dropout, Shown
 from frontgi_torch.functional.by_row import promoted
-from frontgi_torch.graph import Graph, coalesced, is_matrix
+from frontgi_torch.graph import Graph, coalesced, in_csr_order, is_matrix
 from frontgi_torch.graph.checks import differs, is_present
 from frontgi_torch.graph.matrices import is_canonical
 from frontgi_torch.nn import arguments, pyg_internals, sparse_tensors
@@ -111,13 +111,9 @@ class Attending(DropIn):
         return coalesced(graph) if self._adds_loops else graph
 
     def _in_csr_order(self, graph: Graph, edge_attr: Tensor) -> Tensor:
-        edges = graph.col.size(0)
-        if differs(edge_attr.size(0), edges, "edge_attr must have a row for each edge"):
-            raise RuntimeError(
-                f"edge_attr has {edge_attr.size(0)} rows, but there are {edges} edges"
-            )
         rows = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
-        return rows.index_select(0, graph.edge_id) if is_present(graph.edge_id) else spared(rows)
+        rows = in_csr_order(graph, rows, "edge_attr")
+        return rows if is_present(graph.edge_id) else spared(rows)
 
     def _with_edges(self, attention: Attention, by_slot: Tensor) -> Attention:
         depth = self.lin_edge.weight.size(1)

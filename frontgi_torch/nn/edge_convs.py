@@ -13,6 +13,7 @@ from frontgi_torch import functional
 from frontgi_torch.drop_ins import gate, running
 from frontgi_torch.functional import Dense, messaging
 from frontgi_torch.functional.by_row import promoted
+from frontgi_torch.graph import in_csr_order
 from frontgi_torch.nn import arguments
 from frontgi_torch.nn.arguments import Adjacency, Features, pyg_form, tensor_form
 from frontgi_torch.nn.drop_in import DropIn
@@ -109,7 +110,7 @@ class CFConv(DropIn, schnet.CFConv):
             filters = filters * cutoff.unsqueeze(1)
         else:
             filters = spared(filters) if filters is edge_attr else filters
-            scale = messaging.in_csr_order(graph, cutoff)
+            scale = in_csr_order(graph, cutoff)
         if self._fuses_linears:
             x = functional.linear(x, Dense(self.lin1.weight, self.lin1.bias))
         else:

@@ -8,7 +8,7 @@ from torch_geometric.typing import OptTensor
 from frontgi_torch import functional
 from frontgi_torch.drop_ins import gate, network, running
 from frontgi_torch.functional import Dense, attention, messaging
-from frontgi_torch.graph import Graph
+from frontgi_torch.graph import Graph, in_csr_order
 from frontgi_torch.nn import aggregators
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.drop_in import DropIn
@@ -96,7 +96,7 @@ class PNAConv(DropIn, pyg.PNAConv):
         # The rest of each tower needs a row for each edge.
         source, target = standard.ends(graph.rowptr, graph.col)
         sent = functional.gather(at_source, source) + functional.gather(at_target, target)
-        sent = sent if by_edge is None else sent + messaging.in_csr_order(graph, by_edge)
+        sent = sent if by_edge is None else sent + in_csr_order(graph, by_edge)
         # A tower may change its part in place.
         parts = zip(self.pre_nns, map(torch.clone, sent.chunk(self.towers, 1)), strict=True)
         sent = torch.cat([_run(tower[1:], part) for tower, part in parts], 1)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from frontgi_torch.drop_ins import gate, notes
 from frontgi_torch.functional import by_row, messaging
+from frontgi_torch.graph import in_csr_order
 from frontgi_torch.graph.shared import shared_graph
 from frontgi_torch.nn import aggregators
 from frontgi_torch.ops import Message
@@ -50,7 +51,7 @@ def _propagate(twin: Any, edge_index: Any, size: Any = None, **kwargs: Any) -> T
     graph = shared_graph(
         edge_index, x.size(0), size[not reverse], weight is not None, reverse, True
     )
-    scale = None if weight is None else messaging.in_csr_order(graph, weight.flatten())
+    scale = None if weight is None else in_csr_order(graph, weight.flatten())
     names = aggregators.statistics_of(twin.aggr_module)
     outs = messaging.reduced(x, messaging.structure_of(graph), Message(scale=scale), names)
     return aggregators.combined(twin.aggr_module, outs, graph.rowptr)

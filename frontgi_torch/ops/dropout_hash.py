@@ -1,4 +1,4 @@
-"""The draws of programs that 0.2.0 saved: ``csrc/epilogue/dropout_hash.h`` in standard operators."""
+"""The draws of programs that 0.2.0 saved: ``csrc/programs/dropout_hash.h`` in standard operators."""
 
 from torch import Tensor
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.ops.core import cuda
-from frontgi_torch.ops.core.last_stop import on_gpu
 from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.native_calls import on_gpu
 from frontgi_torch.ops.edges import Edges, transpose_of
 from frontgi_torch.ops.update import column_sums
 

@@ -1,6 +1,6 @@
 """Lets the GPU's epilogue draw the mask that torch's dropout would, without a pass to make it.
 
-``TorchDraws`` in ``csrc/epilogue/epilogue.h`` describes torch's method. Torch does not promise to
+``TorchDraws`` in ``csrc/programs/epilogue_jobs.h`` describes torch's method. Torch does not promise to
 keep it, so the two are compared once for each GPU and dtype, and dropout stays torch's if they differ.
 """
 
@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from frontgi_torch.ops.core import cuda, internals
-from frontgi_torch.ops.core.last_stop import on_gpu
 from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.native_calls import on_gpu
 
 _BLOCK_THREADS, _PACKET_BYTES = 256, 16
 

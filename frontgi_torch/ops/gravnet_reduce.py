@@ -9,8 +9,8 @@ from frontgi_torch.ops import standard
 from frontgi_torch.ops.aggregate import aggregate
 from frontgi_torch.ops.core import cuda
 from frontgi_torch.ops.core.autograd import Gradients
-from frontgi_torch.ops.core.last_stop import on_gpu
 from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.native_calls import on_gpu
 from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edge_dot import edge_dot
 from frontgi_torch.ops.edges import Edges, adjoint, real_dtype, transpose_of

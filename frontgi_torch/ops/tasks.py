@@ -1,12 +1,12 @@
-"""Prepares a graph for many calls on a GPU. ``csrc/graph/tasks.h`` says what its tasks are."""
+"""Prepares a graph for many calls on a GPU. ``csrc/programs/graph_tasks.h`` says what its tasks are."""
 
 from typing import Optional
 
 from torch import Tensor
 
 from frontgi_torch.ops.core import cuda
-from frontgi_torch.ops.core.last_stop import on_gpu
 from frontgi_torch.ops.core.library import native
+from frontgi_torch.ops.core.native_calls import on_gpu
 
 
 def with_tasks(rowptr: Tensor, col: Tensor, sources: int) -> tuple[Tensor, Tensor]:

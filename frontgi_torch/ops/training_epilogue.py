@@ -11,8 +11,8 @@ from torch import Tensor
 
 from frontgi_torch.ops import gpu_dropout
 from frontgi_torch.ops.core import cuda, internals
-from frontgi_torch.ops.core.last_stop import on_gpu
 from frontgi_torch.ops.core.library import REGISTRY, call_type, native
+from frontgi_torch.ops.core.native_calls import on_gpu
 from frontgi_torch.ops.core.page_pool import pooled
 from frontgi_torch.ops.core.tracing import is_compiling, is_lowering
 from frontgi_torch.ops.dropout_mask import next_mask

@@ -10,8 +10,8 @@ from frontgi_torch.ops.core import cuda
 from frontgi_torch.ops.core.autograd import Gradients, node, total, varies
 from frontgi_torch.ops.core.huge_pages import in_huge_pages, is_eager
 from frontgi_torch.ops.core.internals import in_forward_mode
-from frontgi_torch.ops.core.last_stop import on_gpu
 from frontgi_torch.ops.core.library import call_type, native
+from frontgi_torch.ops.core.native_calls import on_gpu
 from frontgi_torch.ops.core.page_pool import pooled
 from frontgi_torch.ops.core.rules import define
 from frontgi_torch.ops.edges import real_dtype

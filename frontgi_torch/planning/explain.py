@@ -11,7 +11,7 @@ from frontgi_torch import functional
 from frontgi_torch.functional import Dense
 from frontgi_torch.graph import Graph
 from frontgi_torch.graph.any_form import node_ids, read_graph, square_size
-from frontgi_torch.graph.traversal import Routes, routes_of
+from frontgi_torch.graph.traversal import Adjacency, adjacency_of
 from frontgi_torch.ops.core.library import named_arguments, native
 from frontgi_torch.planning.explanation import Explanation, Step, read_plans
 from frontgi_torch.planning.machine import Machine
@@ -138,15 +138,15 @@ def explain_bfs(
 
     It runs the search once, to count its levels.
     """
-    routes = Routes._make(
-        part if part is None else part.cpu() for part in routes_of(graph, num_nodes)
+    adjacency = Adjacency._make(
+        part if part is None else part.cpu() for part in adjacency_of(graph, num_nodes)
     )
-    nodes, machine = len(routes.rowptr) - 1, _or_this(machine)
-    starts = node_ids("source", source, nodes, routes.col.device)
-    *table, levels, upward = native._plan_bfs(*routes, starts, max_depth, *machine.native_form())
+    nodes, machine = len(adjacency.rowptr) - 1, _or_this(machine)
+    starts = node_ids("source", source, nodes, adjacency.col.device)
+    *table, levels, upward = native._plan_bfs(*adjacency, starts, max_depth, *machine.native_form())
     name = f"{levels:.0f} levels, {upward:.0f} of them bottom-up"
     step = Step(name, read_plans(table, machine)[0], [], 8 * nodes)
-    return Explanation(f"bfs, {_sizes(nodes, len(routes.col))}", machine, [step])
+    return Explanation(f"bfs, {_sizes(nodes, len(adjacency.col))}", machine, [step])
 
 
 def explain_pagerank(

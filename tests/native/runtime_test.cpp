@@ -11,8 +11,8 @@
 #include <utility>
 
 #include "check.h"
+#include "programs/error_text.h"
 #include "runtime/cpu.h"
-#include "runtime/message.h"
 #include "runtime/planner.h"
 #include "runtime/schedule.h"
 

@@ -10,14 +10,14 @@ from torch import Tensor, fx
 from frontgi_torch.capture.passes import nodes
 from frontgi_torch.capture.passes.nodes import arguments_of, value_of
 from frontgi_torch.functional import aggregation, by_row, dense, layers
-from frontgi_torch.functional.dense import Step
+from frontgi_torch.functional.dense import DenseStep
 
 _CHAINS = (dense.run, dense.aggregate_into)
 # Their results share no memory with their inputs.
 _MAKERS = (*_CHAINS, aggregation.propagate, by_row.linear, layers.gcn, layers.sgc, layers.sage)
 
 #: A step, its input, and whether it changes that.
-Found = Optional[tuple[Step, Any, bool]]
+Found = Optional[tuple[DenseStep, Any, bool]]
 
 
 def _is_number(value: Any) -> bool:
@@ -39,20 +39,24 @@ def _read_norm(node: fx.Node) -> Found:
         )
         if not call or not _is_number(call["eps"]) or len(value_of(call["normalized_shape"])) != 1:
             return None
-        return Step("layer_norm", call["eps"], call["weight"], call["bias"]), call["input"], False
+        return (
+            DenseStep("layer_norm", call["eps"], call["weight"], call["bias"]),
+            call["input"],
+            False,
+        )
     terms = dict.fromkeys(["input", "running_mean", "running_var", "weight", "bias"])
     call = arguments_of(node, **terms, training=False, momentum=0.1, eps=1e-5)
     if not call or not (_is_number(call["eps"]) and _is_number(call["momentum"])):
         return None
     x, mean, variance, weight, bias, training, momentum, eps = call.values()
     kind = "batch_norm" if training else "fixed_norm"
-    return Step(kind, eps, weight, bias, mean, variance, momentum), x, False
+    return DenseStep(kind, eps, weight, bias, mean, variance, momentum), x, False
 
 
 def _read(node: fx.Node) -> Found:
     if node.target is F.linear and (call := arguments_of(node, input=None, weight=None, bias=None)):
         is_matrix = value_of(call["weight"]).dim() == 2
-        step = Step("linear", 0.0, call["weight"], call["bias"])
+        step = DenseStep("linear", 0.0, call["weight"], call["bias"])
         return (step, call["input"], False) if is_matrix else None
     if node.target in (F.batch_norm, F.layer_norm):
         return _read_norm(node)
@@ -61,9 +65,13 @@ def _read(node: fx.Node) -> Found:
         if not call or not _is_number(call["p"]) or not 0 <= call["p"] < 1:
             return None
         drops = call["training"] and call["p"] > 0
-        return Step("dropout" if drops else "", call["p"]), call["input"], bool(call["inplace"])
+        return (
+            DenseStep("dropout" if drops else "", call["p"]),
+            call["input"],
+            bool(call["inplace"]),
+        )
     if found := nodes.activation_of(node):
-        return Step(found[1], found[2]), found[0], found[3]
+        return DenseStep(found[1], found[2]), found[0], found[3]
     return None
 
 
@@ -80,7 +88,7 @@ def _can_join(source: Any, node: fx.Node) -> bool:
     )
 
 
-def _replace(graph: fx.Graph, node: fx.Node, steps: list[Step], x: Any) -> None:
+def _replace(graph: fx.Graph, node: fx.Node, steps: list[DenseStep], x: Any) -> None:
     joins = _can_join(x, node)
     function, args = (
         (x.target, ([*x.args[0], *steps], *x.args[1:])) if joins else (dense.run, (steps, x))
@@ -99,7 +107,7 @@ def _join_sum(graph: fx.Graph, node: fx.Node) -> None:
         if _can_join(source, node) and isinstance(value_of(other), Tensor):
             # The sum of other layouts takes its strides from the first of them.
             if value_of(source).is_contiguous() and value_of(other).is_contiguous():
-                return _replace(graph, node, [Step("add", 0.0, other)], source)  # type: ignore[arg-type]
+                return _replace(graph, node, [DenseStep("add", 0.0, other)], source)  # type: ignore[arg-type]
 
 
 def _drop_identity(graph: fx.Graph, node: fx.Node, x: fx.Node) -> None:

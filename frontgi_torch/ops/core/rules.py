@@ -11,8 +11,8 @@ from frontgi_torch.ops.core import autograd, internals
 from frontgi_torch.ops.core.autograd import Backward, Unread
 from frontgi_torch.ops.core.casts import cast
 from frontgi_torch.ops.core.interrupts import INTERRUPTIBLE
-from frontgi_torch.ops.core.last_stop import add_last_stop
 from frontgi_torch.ops.core.library import REGISTRY, call_type, native
+from frontgi_torch.ops.core.native_calls import wrap_kernel
 from frontgi_torch.ops.core.page_pool import pooled
 
 Rule = Callable[[Any], Any]
@@ -66,7 +66,7 @@ def define(
     for device in _DEVICES_WITHOUT_KERNELS:
         REGISTRY.impl(name, standard, device)
     if torch.version.cuda or name in INTERRUPTIBLE:
-        add_last_stop(op, standard)
+        wrap_kernel(op, standard)
     if waits_for_host:
         internals.add_tag(op, torch.Tag.cudagraph_unsafe)
     _decompose_for_onnx(op, standard)
@@ -138,4 +138,4 @@ def _decompose_for_onnx(op: Any, standard: Callable[..., Any]) -> None:
 
 for _name in INTERRUPTIBLE:
     if _name.startswith("_"):  # a private operator has no rules
-        add_last_stop(getattr(native, _name).default)
+        wrap_kernel(getattr(native, _name).default)

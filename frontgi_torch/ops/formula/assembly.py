@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from frontgi_torch.ops.core.last_stop import on_gpu
 from frontgi_torch.ops.core.library import REGISTRY, native
+from frontgi_torch.ops.core.native_calls import on_gpu
 from frontgi_torch.ops.formula import terms
 from frontgi_torch.ops.formula.terms import Formula, Op, Term
 

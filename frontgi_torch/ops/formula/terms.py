@@ -15,7 +15,7 @@ from frontgi_torch.ops.activations import ACTIVATIONS
 
 
 class Op(IntEnum):
-    """In the order of ``csrc/formula/formula.h``."""
+    """In the order of ``csrc/programs/formula.h``."""
 
     READ = 0  # the edge's own row of `tensor`
     GATHER = 1  # the row that index `other` names, from column `offset`; `count` allows negatives

@@ -1,4 +1,4 @@
-// The terms of a score, for one block of a head. Both devices include this file.
+// The terms of a score, for one block of a head.
 
 // Adds the edge's own part to the sum of its ends' rows.
 template <class Block, class R>

@@ -1,4 +1,4 @@
-// What a formula does to single elements. Both devices include this file, after activations.h.
+// What a formula does to single elements. It is included after activations.h.
 
 template <Activation Kind, class V, class R, class Loop>
 FRONTGI_INLINE void with_activation(const Instruction<R>& step, const Loop& loop) {

@@ -1,4 +1,4 @@
-// The running results that the aggregating programs are made of. Both devices include this file.
+// The running results that the aggregating programs are made of.
 
 // A block of a neighbour's row. At full precision, the source's scale is rounded into it before the
 // edge's weight is applied, so a copy of x that is already scaled gives the same bits.

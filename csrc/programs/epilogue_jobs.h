@@ -1,7 +1,7 @@
 // What follows a layer's product: a norm, an activation, dropout and a residual, all in one pass.
 #pragma once
 
-#include "runtime/views.h"
+#include "programs/views.h"
 
 namespace frontgi {
 

@@ -2,7 +2,7 @@
 // orthonormal projection, so no distance in it is longer than the true one.
 #pragma once
 
-#include "knn/points.h"
+#include "programs/knn_points.h"
 
 namespace frontgi {
 

@@ -1,4 +1,4 @@
-// The edge programs of HeadSum and GatedSum. Both devices include this file.
+// The edge programs of HeadSum and GatedSum.
 
 template <class Block, class T>
 class SumByHead {

@@ -1,5 +1,5 @@
-// The draws of programs that 0.2.0 saved: a hash of the seed, the row and the column. Both devices
-// include this file, and frontgi_torch/ops/dropout_hash.py has the same hash in torch operators.
+// The draws of programs that 0.2.0 saved: a hash of the seed, the row and the column.
+// frontgi_torch/ops/dropout_hash.py has the same hash in torch operators.
 
 // Steele, Lea and Flood's SplitMix64, at the row's place in the seed's sequence.
 FRONTGI_INLINE uint64_t row_key(uint64_t seed, uint64_t row) {

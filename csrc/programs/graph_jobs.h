@@ -1,7 +1,7 @@
 // The descriptions of the jobs that make and normalise a Csr.
 #pragma once
 
-#include "runtime/csr.h"
+#include "programs/csr.h"
 
 namespace frontgi {
 

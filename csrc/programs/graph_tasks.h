@@ -5,7 +5,7 @@
 // are merged afterwards.
 #pragma once
 
-#include "runtime/views.h"
+#include "programs/views.h"
 
 namespace frontgi {
 

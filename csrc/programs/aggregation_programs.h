@@ -1,6 +1,6 @@
-// The edge programs of an Aggregation. Both devices include this file.
+// The edge programs of an Aggregation.
 
-#include "aggregate/reducers.h"
+#include "programs/reducers.h"
 
 // What a kernel knows of an edge's factor when it is compiled. Knowing saves registers and a
 // branch.

@@ -1,8 +1,8 @@
 // Adjacency by target.
 #pragma once
 
-#include "graph/tasks.h"
-#include "runtime/views.h"
+#include "programs/graph_tasks.h"
+#include "programs/views.h"
 
 namespace frontgi {
 

@@ -1,4 +1,4 @@
-// Pairs of atoms under periodic boundaries, as the CPU and CUDA kernels share them.
+// Pairs of atoms under periodic boundaries.
 //
 // Atoms are wrapped into their cell and sorted by (system, bin). A bin is at least the radius wide
 // unless the whole cell is narrower, and is found by bisection, so empty space costs nothing.
@@ -10,8 +10,8 @@
 #include <functional>
 #include <stdexcept>
 
-#include "runtime/message.h"
-#include "runtime/views.h"
+#include "programs/error_text.h"
+#include "programs/views.h"
 
 namespace frontgi {
 

@@ -1,10 +1,10 @@
-// The jobs on point clouds that are not searches, as the CPU and CUDA kernels share them. Distances
-// are measured as in knn/search.h.
+// The jobs on point clouds that are not searches. Distances
+// are measured as in programs/knn_jobs.h.
 #pragma once
 
 #include <functional>
 
-#include "knn/search.h"
+#include "programs/knn_jobs.h"
 
 namespace frontgi {
 

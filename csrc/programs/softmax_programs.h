@@ -1,5 +1,5 @@
 // The edge programs of a Softmax, whose columns are the heads. Each direction is two walks: one
-// reduces each row, and the other writes each slot. Both devices include this file.
+// reduces each row, and the other writes each slot.
 
 // What they share. A block is one vector.
 template <class Block, class R>

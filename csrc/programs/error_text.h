@@ -1,3 +1,4 @@
+// Joins the parts of an error message.
 #pragma once
 
 #include <sstream>

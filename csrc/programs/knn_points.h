@@ -4,8 +4,8 @@
 #include <bit>
 #include <stdexcept>
 
-#include "knn/search.h"
-#include "runtime/message.h"
+#include "programs/error_text.h"
+#include "programs/knn_jobs.h"
 
 namespace frontgi {
 

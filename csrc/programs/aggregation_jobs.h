@@ -1,7 +1,7 @@
-// The descriptions of the jobs that walk a graph's edges, shared by the CPU and CUDA kernels.
+// The descriptions of the jobs that walk a graph's edges.
 #pragma once
 
-#include "walk/program.h"
+#include "programs/edge_program.h"
 
 namespace frontgi {
 

@@ -1,9 +1,9 @@
 // The descriptions of the jobs whose messages have a vector from each edge, or that want several
-// statistics at once. They are shared by the CPU and CUDA kernels.
+// statistics at once.
 #pragma once
 
-#include "attention/jobs.h"
-#include "epilogue/epilogue.h"
+#include "programs/attention_jobs.h"
+#include "programs/epilogue_jobs.h"
 
 namespace frontgi {
 

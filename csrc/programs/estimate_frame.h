@@ -5,7 +5,7 @@
 // return when all of their work is done.
 #pragma once
 
-#include "knn/frame.h"
+#include "programs/frame.h"
 
 #ifdef __CUDACC__
 #define FRONTGI_CREW __device__

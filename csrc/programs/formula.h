@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "epilogue/epilogue.h"
-#include "runtime/views.h"
+#include "programs/epilogue_jobs.h"
+#include "programs/views.h"
 
 namespace frontgi {
 

@@ -1,4 +1,4 @@
-"""The last stop in Python before a native kernel, which compiled and exported programs pass too.
+"""A wrapper in Python around a native kernel, which compiled and exported programs call too.
 
 It does what the stable ABI cannot. It steers a call around a GPU that the kernels cannot run on, and
 gives errors their types: torch's own for a GPU, and whatever a signal handler raised.
@@ -16,7 +16,7 @@ from frontgi_torch.ops.core import cuda
 from frontgi_torch.ops.core.interrupts import INTERRUPTED, take_interruption
 from frontgi_torch.ops.core.library import REGISTRY
 
-_LAST_STOP = torch.DispatchKey.BackendSelect
+_WRAPPER = torch.DispatchKey.BackendSelect
 _CUDA, _META = torch.DispatchKey.CUDA, torch.DispatchKey.Meta
 
 
@@ -42,12 +42,12 @@ def _gpu_of(args: tuple[Any, ...]) -> Optional[int]:
     return None
 
 
-def add_last_stop(
+def wrap_kernel(
     op: Any,
     standard: Optional[Callable[..., Any]] = None,
     registry: torch.library.Library = REGISTRY,
 ) -> None:
-    """``standard`` stands in for the CUDA kernel. A stop costs microseconds, so not all get one."""
+    """``standard`` stands in for the CUDA kernel. A wrapper costs microseconds, so not all get one."""
     reads_settings = op.overloadpacket.__name__ in cuda.READERS_OF_SETTINGS
 
     def kernel(keys: Any, *args: Any) -> Any:
@@ -59,15 +59,15 @@ def add_last_stop(
             if reads_settings and cuda.KERNELS is not None:
                 cuda.share_settings(cuda.KERNELS)
         try:
-            return op.redispatch(keys.remove(_LAST_STOP), *args)
+            return op.redispatch(keys.remove(_WRAPPER), *args)
         except RuntimeError as error:
             raise true_error(error, gpu) from None
 
-    registry.impl(op, kernel, _LAST_STOP.name, with_keyset=True)
+    registry.impl(op, kernel, _WRAPPER.name, with_keyset=True)
 
 
 def on_gpu(op: Any, first: Any, *args: Any) -> Any:
-    """Calls a private operator that only a GPU has. Python alone calls those, so they need no stop."""
+    """Calls a private operator that only a GPU has. Python alone calls those, so it needs no wrapper."""
     try:
         return op(first, *args)
     except RuntimeError as error:

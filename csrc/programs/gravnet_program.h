@@ -1,4 +1,4 @@
-// The edge program of MeanAndMax. Both devices include this file, after aggregate/reducers.h.
+// The edge program of MeanAndMax. It is included after reducers.h.
 
 template <class Block, class T>
 class MeanBesideMax {

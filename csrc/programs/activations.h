@@ -1,5 +1,4 @@
-// The activations and their derivatives, which treat NaN as torch's do. Both devices include this
-// file.
+// The activations and their derivatives, which treat NaN as torch's do.
 
 template <class V, class R>
 struct Activator {

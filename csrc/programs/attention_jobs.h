@@ -1,11 +1,11 @@
-// The descriptions of attention's jobs, shared by the CPU and CUDA kernels.
+// The descriptions of attention's jobs.
 //
 // A row of features is `heads` runs of as many channels. What belongs to an edge and a head, such
 // as a score, is in a matrix with a row for each *slot*: the edges in the order of `col`, and then
 // the added loops. The slot of a stored loop that an added one replaces holds zeros.
 #pragma once
 
-#include "walk/program.h"
+#include "programs/edge_program.h"
 
 namespace frontgi {
 

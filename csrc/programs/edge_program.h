@@ -23,7 +23,7 @@
 // Heads.
 #pragma once
 
-#include "runtime/csr.h"
+#include "programs/csr.h"
 
 namespace frontgi {
 

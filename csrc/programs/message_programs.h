@@ -1,8 +1,8 @@
-// The edge programs of Messages. Both devices include this file.
+// The edge programs of Messages.
 
-#include "aggregate/reducers.h"
-#include "attention/gate.h"
-#include "epilogue/activations.h"
+#include "programs/activations.h"
+#include "programs/gate.h"
+#include "programs/reducers.h"
 
 // What they share: how a message is made.
 template <class Block, class T>

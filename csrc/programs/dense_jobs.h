@@ -1,7 +1,7 @@
-// The descriptions of the dense jobs, shared by the CPU and CUDA kernels.
+// The descriptions of the dense jobs.
 #pragma once
 
-#include "runtime/views.h"
+#include "programs/views.h"
 
 namespace frontgi {
 

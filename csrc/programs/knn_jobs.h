@@ -1,4 +1,4 @@
-// The description of a neighbour search, shared by the CPU and CUDA kernels.
+// The description of a neighbour search.
 //
 // A distance is the sum of (a - b)^2 in ascending coordinate order, without fused multiply-add, in
 // Real<T>. Neighbours are ordered by (distance, index). Every faster form only filters, with a
@@ -9,7 +9,7 @@
 #include <cmath>
 #include <limits>
 
-#include "runtime/csr.h"
+#include "programs/csr.h"
 
 namespace frontgi {
 
