@@ -46,7 +46,7 @@ class Aggregator {
     });
   }
 
-  // By the planned strategy, into a matrix of T or of R.
+  // Writes the aggregate by the planned strategy, into a matrix of T or of R.
   template <class Out>
   void write(Worker& worker, Sink<Out> out) const {
     if (!slices_features()) {

@@ -168,7 +168,7 @@ class Run {
     }
   }
 
-  // What a thread holds of one scatter.
+  // A thread's buffered rows for one scatter.
   struct Staged {
     Matrix<R> rows;
     Delivery* deliveries;

@@ -4,7 +4,7 @@
 
 #include "programs/formula_functions.h"
 
-// A row takes about as long to arrive from memory as this many take to copy.
+// The prefetch distance: a row's memory latency, in the time that rows take to copy.
 constexpr int64_t kRowsAhead = 16;
 
 template <class R>

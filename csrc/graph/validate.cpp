@@ -60,7 +60,7 @@ bool is_ascending(const Cpu& cpu, Ids ids, int64_t count) {
     return ids.step == 1 ? rises(reinterpret_cast<const uint32_t*>(ids.words), steps)
                          : rises(reinterpret_cast<const uint64_t*>(ids.words), steps);
   };
-  // Unsorted input nearly always shows it at once.
+  // The length of a first check, which nearly always finds that unsorted input is unsorted.
   constexpr int64_t kGlance = 1024;
   return rise({0, std::min(count - 1, kGlance)}) &&
          (count <= kGlance + 1 || holds_throughout(cpu, count - 1, rise));

@@ -8,7 +8,7 @@
 
 namespace frontgi {
 
-// By (distance, id), for lists too long to sort by rank.
+// Sorts by (distance, id). It serves lists that are too long to sort by rank.
 template <class R>
 void sort_candidates(CandidateMemory<R> from, int64_t count, CandidateMemory<R> to) {
   std::iota(to.ids, to.ids + count, 0);

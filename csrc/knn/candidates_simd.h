@@ -29,7 +29,7 @@ class Candidates {
 
   // Nothing farther can be among the nearest `size`, and nothing nearer has been dropped.
   FRONTGI_INLINE R worst() const { return worst_; }
-  // Nor can anything at exactly worst() with a higher id.
+  // The tie-break: a candidate at exactly worst() with a higher id cannot enter the list.
   FRONTGI_INLINE int32_t worst_id() const { return worst_id_; }
   FRONTGI_INLINE int64_t count() const { return count_; }
   FRONTGI_INLINE R* distances() const { return own_.distances; }
@@ -95,7 +95,7 @@ class Candidates {
     count_ = kept;
   }
 
-  // By (distance, id).
+  // Sorts by (distance, id).
   [[gnu::noinline]] void sort() {
     count_ <= kLongestRankSort ? sort_by_rank() : sort_by_comparison();
     std::memcpy(own_.distances, spare_.distances, count_ * sizeof(R));

@@ -7,7 +7,7 @@
 
 namespace frontgi {
 
-// Otherwise measuring the survivors costs as much as the GEMM saves.
+// Whether the GEMM filter saves more than measuring its survivors costs.
 inline bool filter_pays(int64_t points, int64_t dimensions, int64_t list_size) {
   return dimensions >= 12 && points >= std::max<int64_t>(256, 12 * list_size);
 }

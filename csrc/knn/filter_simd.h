@@ -3,7 +3,7 @@
 // than every dropped candidate by more than that formula's rounding error. For the lowest indices,
 // it picks the first candidates that are in the ball or within that error of it.
 
-// Eight at a time, since each sum is one chain of additions.
+// Exact distances, eight at a time, since each sum is one chain of dependent additions.
 template <class R>
 void measure_exactly(Matrix<const R> points, const R* query, const int32_t* ids, int64_t count,
                      R* distances) {

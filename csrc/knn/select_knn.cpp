@@ -17,7 +17,7 @@ struct Costs {
   double brute_pair(double group_size) const {
     return filter_pays(group_size, dimensions, list_size) ? 0.3 + dimensions / 15.0 : exact_pair();
   }
-  // With its share of the box tests.
+  // The cost of one pair in the tree search, with its share of the box tests.
   double pruned_pair() const { return 0.2 + 1.3 * exact_pair(); }
   double build_per_point() const { return 100 + 16.0 * dimensions; }
   double selection() const { return 40.0 * list_size + 200; }

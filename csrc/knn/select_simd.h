@@ -80,7 +80,7 @@ inline float key_at(const float* keys, int64_t count, int64_t position, float* s
   }
 }
 
-// Stable, which keeps the reads of the next levels in memory order.
+// A stable partition, which keeps the reads of the next levels in memory order.
 inline float split(const float* keys, int32_t* ids, int64_t count, int64_t left, float* key_scratch,
                    int32_t* id_scratch) {
   const float boundary = key_at(keys, count, left, key_scratch);

@@ -6,7 +6,7 @@
 
 namespace frontgi {
 
-// In preorder, so a node's left child follows it.
+// A tree node. They are stored in preorder, so a node's left child follows it.
 struct Node {
   int32_t begin, end;  // positions in the order of the points
   int32_t right = 0;   // 0 in a leaf, which without a tree is a whole group in ascending order

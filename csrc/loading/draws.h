@@ -14,7 +14,7 @@ class Draws {
   // An independent stream.
   Draws of(uint64_t number) const { return Draws(mixed(state_ + mixed(number + 1))); }
 
-  // Without bias, by Lemire's method.
+  // A uniform integer below `limit`, without bias, by Lemire's method.
   uint64_t below(uint64_t limit) {
     unsigned __int128 product = static_cast<unsigned __int128>(next()) * limit;
     while (uint64_t(product) < limit && uint64_t(product) < -limit % limit)
@@ -22,7 +22,7 @@ class Draws {
     return product >> 64;
   }
 
-  // Strictly between 0 and 1.
+  // A uniform number strictly between 0 and 1.
   double share() { return ((next() >> 12) + 0.5) * 0x1p-52; }
 
  private:

@@ -44,7 +44,7 @@ struct NeighbourSampling {
 std::vector<SampledEdges> sample_neighbours(const Cpu& cpu, const NeighbourSampling& job,
                                             std::vector<SampledNodes>& nodes);
 
-// The widths are in bytes.
+// Copies the rows that the ids name. The matrices' widths are in bytes.
 void gather_rows(const Cpu& cpu, Matrix<const char> from, Ids ids, Matrix<char> to);
 
 struct NegativeSampling {

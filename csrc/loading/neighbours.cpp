@@ -76,7 +76,7 @@ class Chooser {
   }
 
  private:
-  // With more, looking for repeats takes longer than a pass over a usual row.
+  // The most draws for which a search for repeats is faster than a pass over a usual row.
   static constexpr int64_t kFewDraws = 128;
 
   static bool is_positive(double weight) { return weight > 0; }

@@ -6,7 +6,7 @@
 namespace frontgi {
 
 void gather_rows(const Cpu& cpu, Matrix<const char> from, Ids ids, Matrix<char> to) {
-  // A core keeps about so many cache lines on their way from memory.
+  // The prefetch distance: about as many cache lines as a core can have in flight.
   constexpr int64_t kLinesAhead = 64;
   validate_within(cpu, ids, to.rows, {0, from.rows});
   const int64_t requested = std::min(to.width, kLinesAhead / 2 * kCacheLine);

@@ -16,7 +16,7 @@ inline bool still_holds(const Cpu& cpu, Ids now, int64_t count, const Tensor& co
          are_equal(cpu, now, pointer<const int32_t>(copy) + first, count);
 }
 
-// For ids that have been validated, and so fit.
+// Copies ids as int32. They have been validated, and so fit.
 inline void copy_ids(const Cpu& cpu, Ids ids, int64_t count, int32_t* copy) {
   Team team = cpu.team(count);
   team.share(team.task_count(), [&](int64_t task) {

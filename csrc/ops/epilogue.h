@@ -63,7 +63,7 @@ struct EpilogueArguments {
     variance = factors("variance", variances, x, x.size(1), x.scalar_type());
   }
 
-  // Of what forward has saved for backward.
+  // Checks the tensors that forward has saved for backward.
   void check_saved(const Tensor& grad, OptionalTensor& x, Tensor& signs, Tensor& moments) const {
     const int64_t rows = grad.size(0), width = grad.size(1);
     require_value(x || (norm == Norm::kNone && activation < Activation::kElu),
@@ -97,7 +97,7 @@ struct EpilogueArguments {
   }
 };
 
-// An empty tensor may yet have an address, and a kernel goes by that.
+// An absent matrix for an empty tensor, whose address may not be null.
 template <class T>
 Matrix<T> matrix_if_any(const Tensor& tensor) {
   return tensor.numel() > 0 ? matrix<T>(tensor) : Matrix<T>{};

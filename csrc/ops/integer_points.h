@@ -32,7 +32,7 @@ class Extent {
 
   double magnitude() const { return std::max(-std::ranges::min(low_), std::ranges::max(high_)); }
 
-  // No two of the points are farther apart.
+  // The bounding box's squared diagonal, which bounds every squared distance.
   double squared_diagonal() const {
     double sum = 0;
     for (size_t column = 0; column < low_.size(); ++column)

@@ -21,7 +21,7 @@ namespace frontgi::ops {
 
 inline thread_local bool pools_results = false;
 
-// For a matrix that is large enough.
+// A tensor in the pool's memory, if the matrix is large enough.
 inline std::optional<torch::stable::Tensor> pooled_tensor(const std::vector<int64_t>& sizes,
                                                           torch::headeronly::ScalarType type) {
   const auto dtype = torch::stable::detail::to<int32_t>(torch::stable::detail::from(type));

@@ -24,7 +24,7 @@
 namespace frontgi::ops {
 namespace {
 
-// The one in use, then all that this CPU runs.
+// The instruction set in use, and then all that this CPU runs.
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names{calling_thread().instruction_set().name};
   for (const InstructionSet& set : supported_instruction_sets()) names.push_back(set.name);
@@ -41,7 +41,7 @@ Tensor in_huge_pages(Tensor like) {
   return allocate(like, like.sizes().vec(), like.scalar_type());
 }
 
-// They have no CUDA kernel, and no saved program refers to them.
+// The operators that no saved program refers to, and that have no CUDA kernel.
 std::vector<Operator> private_operators() {
   return {
       {"_instruction_sets() -> str[]", FRONTGI_BOX(&instruction_sets)},

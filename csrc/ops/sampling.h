@@ -21,7 +21,7 @@ inline int64_t row_bytes(const Tensor& tensor) {
   return bytes;
 }
 
-// Null for an empty one, which stands for none.
+// A checked vector's data, or null for an empty tensor, which stands for none.
 template <class T>
 const T* optional_vector(const char* name, const Tensor& tensor, ScalarType type, int64_t count) {
   if (tensor.numel() == 0) return nullptr;

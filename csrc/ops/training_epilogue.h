@@ -34,7 +34,7 @@ struct TrainingEpilogueArguments : EpilogueArguments {
   }
 };
 
-// Of a tensor that the kernel changes, so that no converted copy will do.
+// The data of a tensor that the kernel writes to, which therefore cannot be a converted copy.
 template <class T>
 T* changeable(const char* name, const OptionalTensor& tensor, const Tensor& first, ScalarType type,
               int64_t count) {

@@ -57,7 +57,7 @@ struct Activator {
   // (1 + tanh u) / 2 is the sigmoid of 2 u, and GELU's u is sqrt(2 / pi) (z + 0.044715 z^3).
   static constexpr R kLinear = 4 * kBellHeight, kCubic = 0.044715 * kLinear;
 
-  // Of z * sigmoid(gate).
+  // The derivative of z * sigmoid(gate).
   FRONTGI_INLINE static V gated_slope(V z, V gate, V gate_slope) {
     // Subtracting the smaller share from 1 loses none of its digits.
     const V small = sigmoid(gate > 0 ? -gate : gate), open = gate > 0 ? 1 - small : small;

@@ -24,7 +24,7 @@ struct Factors {
   }
 };
 
-// What they share: the messages, and all that follows the reduction.
+// The base of these programs: it makes the messages, and does all that follows the reduction.
 template <class Block, class T, class Has>
 class Aggregating {
  public:
@@ -85,7 +85,7 @@ class Aggregating {
     return {block_.read(job_.x, edge.source), scale, weight, edge};
   }
 
-  // At least one, since it divides.
+  // A mean's divisor, which is at least one.
   FRONTGI_INLINE int32_t message_count(Row row) const {
     if (!kHasLoops || !job_.loop_weight) return row.edges.size() > 0 ? row.edges.size() : 1;
     int32_t count = 1;
@@ -148,7 +148,7 @@ struct Extreme : Aggregating<Block, T, Has> {
   }
 };
 
-// Its job has no loops.
+// The gradient of max or min, which passes only over winning edges. Its job has no loops.
 template <class Block, class T, class Has>
 struct Routed : Sum<Block, T, Has> {
   using Sum<Block, T, Has>::Sum;

@@ -17,7 +17,7 @@ struct Slots {
   FRONTGI_HOST_DEVICE int64_t loops() const { return loop_count; }
   FRONTGI_HOST_DEVICE int64_t count() const { return graph.edges + loop_count; }
 
-  // A GPU has not validated the positions.
+  // An edge's row in the matrices by slot. On a GPU, the positions have not been validated.
   template <class Index>
   FRONTGI_HOST_DEVICE int64_t slot_of(EdgeOf<Index> edge) const {
     if (!position) return edge.index;

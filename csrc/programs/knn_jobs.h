@@ -97,7 +97,7 @@ struct Search {
   }
 };
 
-// Of a row that is padded with -1.
+// The length of a row without its padding of -1.
 FRONTGI_HOST_DEVICE inline int64_t unpadded_length(const int64_t* row, int64_t width) {
   int64_t count = row[width - 1] >= 0 ? width : 0;
   while (count < width && row[count] >= 0) ++count;

@@ -53,7 +53,7 @@ enum PeriodicFault { kSingularCell, kThinCell, kBadBatch, kFarAtom, kNoFault };
 
 // Within this many radii of the origin, wrapping errs by less than kSlack radii.
 inline constexpr double kFarthest = 0x1p28, kSlack = 0x1p-20;
-// So that a shift is exact in float32.
+// The most cells that a shift may span, so that it is exact in float32.
 inline constexpr double kMostCells = 0x1p22;
 inline constexpr double kMostImages = 0x1p27;
 

@@ -27,7 +27,7 @@ struct Messages : Slots {
 
   FRONTGI_HOST_DEVICE int64_t width() const { return x.width; }
 
-  // A GPU has not validated the ids.
+  // A slot's row of the edge features. On a GPU, the ids have not been validated.
   FRONTGI_HOST_DEVICE int64_t row_of(int64_t slot) const {
     const uint32_t row = edge_id ? edge_id[slot] : slot;
     return row < graph.edges ? row : 0;

@@ -4,7 +4,7 @@
 #include "programs/gate.h"
 #include "programs/reducers.h"
 
-// What they share: how a message is made.
+// The base of these programs, which makes a message.
 template <class Block, class T>
 class Messaging {
  public:

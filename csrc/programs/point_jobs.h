@@ -17,7 +17,7 @@ struct Sampling {
   const double* start;  // by cloud: how far along it the first pick is, from 0 to 1; may be absent
   const float* ratios = nullptr;  // by cloud, in place of `ratio`; may be absent
 
-  // In float32, as PyG rounds it.
+  // The number of picks in a cloud, computed in float32 as in PyG.
   FRONTGI_HOST_DEVICE int64_t picks_among(int64_t cloud, int64_t points) const {
     const float picks = std::ceil(static_cast<float>(points) * (ratios ? ratios[cloud] : ratio));
     return picks >= points ? points : picks >= 1 ? static_cast<int64_t>(picks) : points > 0;

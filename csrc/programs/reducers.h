@@ -33,7 +33,7 @@ struct Total {
   }
 };
 
-// The first of equal messages wins, and so does the first NaN.
+// A running maximum and its edge. The first of equal messages wins, and so does the first NaN.
 template <class Block, class R>
 struct Greatest {
   using V = typename Block::Value;

@@ -1,7 +1,7 @@
 // The edge programs of a Softmax, whose columns are the heads. Each direction is two walks: one
 // reduces each row, and the other writes each slot.
 
-// What they share. A block is one vector.
+// The base of these programs, which computes the scores. A block is one vector.
 template <class Block, class R>
 class Scoring {
  public:

@@ -91,7 +91,7 @@ struct Ids {
   FRONTGI_HOST_DEVICE int32_t operator[](int64_t index) const { return words[index * step]; }
   FRONTGI_HOST_DEVICE explicit operator bool() const { return words != nullptr; }
 
-  // The whole element, for validation.
+  // An id in full, before it is narrowed, for validation.
   FRONTGI_HOST_DEVICE int64_t unchecked(int64_t index) const {
     return step == 1 ? words[index] : reinterpret_cast<const int64_t*>(words)[index];
   }

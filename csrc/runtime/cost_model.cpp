@@ -13,7 +13,7 @@ namespace {
 #define FRONTGI_PRICE(name, heading, price) price,
 constinit std::atomic<double> current_prices[] = {FRONTGI_COST_TERMS(FRONTGI_PRICE)};
 
-// Waking a team, sharing out its tasks, and joining it.
+// The barriers that it takes to wake a team, share out its tasks and join it.
 constexpr int kBarriersPerTeam = 4;
 
 }  // namespace

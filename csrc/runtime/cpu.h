@@ -18,10 +18,10 @@ struct Cpu {
   // The domains that the calling thread may run in.
   std::vector<CpuList> domains() const;
 
-  // One, inside a parallel region of the caller's.
+  // The threads that a call may use. It is one inside a parallel region of the caller's.
   int usable_threads() const { return omp_in_parallel() ? 1 : threads; }
 
-  // The fastest, or the one that FRONTGI_ISA names.
+  // The fastest instruction set, or the one that FRONTGI_ISA names.
   const InstructionSet& instruction_set() const { return instruction_set_named(switches.isa); }
 
   // A family's kernels for that instruction set.

@@ -9,7 +9,7 @@ namespace frontgi {
 
 inline constexpr int64_t kCacheLine = 64, kHugePage = 2 << 20;
 
-// In the words of torch's allocator, which batch-size finders look for.
+// Throws with the message of torch's allocator, which batch-size finders look for.
 [[noreturn]] void throw_out_of_memory(const std::string& wanted);
 
 // Asks for huge pages behind a large allocation that has not been touched yet.

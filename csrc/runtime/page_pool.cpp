@@ -64,7 +64,7 @@ struct Pool {
 
 constinit Pool pool;
 
-// Or a child could inherit the lock from a thread that it does not have.
+// Fork handlers, without which a child could inherit the lock from a thread that it lacks.
 const int kForkHandlers = pthread_atfork([] { pool.lock.lock(); }, [] { pool.lock.unlock(); },
                                          [] { pool.lock.unlock(); });
 

@@ -15,7 +15,7 @@ inline constexpr int64_t kLeastPooledBytes = 32 << 20;
 // undefined.
 void* take_pages(int64_t bytes);
 
-// From any thread, with the size that was asked for.
+// Returns a block to the pool, from any thread. The size is the one that was asked for.
 void give_back_pages(void* data, int64_t bytes);
 
 void release_idle_pages();

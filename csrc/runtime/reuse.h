@@ -18,7 +18,7 @@ class Reuse {
   // From a few stretches of this length. 2^shift neighbouring sources count as one.
   Reuse(const Csr& graph, int64_t stretch, int shift = 0);
 
-  // On a walk over this many edges, starting from an empty cache.
+  // The expected misses of a walk over this many edges, starting from an empty cache.
   double misses(double edges, double capacity) const;
 
  private:

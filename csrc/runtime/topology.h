@@ -11,7 +11,7 @@ namespace frontgi {
 
 using CpuList = std::vector<int>;  // ascending
 
-// The kernel's notation, such as "0-3,8".
+// Parses Linux's notation for a list of CPUs, such as "0-3,8".
 std::optional<CpuList> parse_cpu_list(std::string_view text);
 std::string format_cpu_list(const CpuList& cpus);
 
@@ -30,7 +30,7 @@ struct Topology {
   // out.
   static Topology read(const std::string& root);
 
-  // This machine's, read once.
+  // This machine's topology, which is read once.
   static const Topology& host();
 
   // The domains that hold an allowed CPU, and one more for allowed CPUs that are in none.

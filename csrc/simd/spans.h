@@ -33,7 +33,7 @@ struct Span {
     std::copy_n(padded, count, row + first);
   }
 
-  // These two are for arrays that have room for the whole vector.
+  // Unmasked access, for arrays that are padded to whole vectors.
   FRONTGI_INLINE Vector<R> of(const R* padded) const { return load_raw<kStep>(padded + first); }
   FRONTGI_INLINE void add_to(R* padded, Vector<R> value) const {
     store_raw<kStep>(padded + first, of(padded) + value);

@@ -57,7 +57,7 @@ FRONTGI_INLINE V splat(E value) {
   return value - V{};
 }
 
-// 0, 1, 2 and so on.
+// The vector 0, 1, 2 and so on.
 template <class E, int Lanes>
 FRONTGI_INLINE Vector<E, Lanes> lane_numbers() {
   static constexpr E kNumbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

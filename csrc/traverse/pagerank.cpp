@@ -31,7 +31,7 @@ double uneven_share(const Csr& graph) {
     const int64_t row = graph.targets * sample / samples;
     uneven += steps(row) != steps(row + 1);
   }
-  // A branch predictor learns a few thousand rows by heart.
+  // The number of rows whose lengths a branch predictor can remember.
   constexpr double kLearnedRows = 4000;
   return uneven / (samples + 1.0) * graph.targets / (graph.targets + kLearnedRows);
 }

@@ -22,7 +22,7 @@ struct Convergence {
 
 Convergence pagerank(const Cpu& cpu, const PageRank& job);
 
-// Of this many iterations, on a graph that has been validated.
+// The plan for this many iterations. The graph must have been validated.
 Plan plan_pagerank(const Csr& graph, int64_t iterations, const Machine& machine,
                    const Terms& prices, const Reuse& line_reuse);
 

@@ -21,10 +21,10 @@ class LiveRows {
 
   int64_t count() const { return count_; }
 
-  // Whether the products that it saves outweigh copying the others.
+  // Whether the live rows are so few that the products saved outweigh copying them.
   bool are_few() const { return 4 * (count_ + 1) <= 3 * rows_; }
 
-  // Copies them to the first rows of `to`, which may be `from` itself.
+  // Copies the live rows to the first rows of `to`, which may be `from` itself.
   Matrix<R> gathered(Matrix<const R> from, Matrix<R> to) const {
     for (int64_t at = 0; at < count_; ++at)
       if (from[places_[at]] != to[at]) std::copy_n(from[places_[at]], from.width, to[at]);
@@ -37,7 +37,7 @@ class LiveRows {
     return to.row_range({0, count_ + 1});
   }
 
-  // The reverse, for the products of those.
+  // The reverse of gathered(), for the products of the live rows.
   void spread(Matrix<const R> products, Matrix<R> to) const {
     for (int64_t row = 0, next = 0; row < rows_; ++row) {
       const bool is_live = next < count_ && places_[next] == row;

@@ -27,7 +27,7 @@ inline int64_t nodes_per_group(int64_t nodes, int64_t outputs, int64_t inputs) {
       kChunkNodes);
 }
 
-// Each is padded to whole vectors of columns.
+// The groups' partial sums, each padded to whole vectors of columns.
 template <class R>
 class Partials {
  public:

@@ -62,7 +62,7 @@ class PackedDense {
  private:
   R* panels_of(int domain) const { return panels_.data() + domain * panel_count_ * panel_size_; }
 
-  // Few calls ask, so it is found out when one does.
+  // Whether all the weights are finite. It is computed lazily, since few calls ask.
   bool is_finite(const Worker& worker) const {
     if (is_finite_.load(std::memory_order_relaxed) < 0) {
       const R* const panels = panels_of(worker.domain());

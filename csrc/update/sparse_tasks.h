@@ -19,7 +19,7 @@ struct SparseUpdate {
 
 template <class R>
 struct SparseKernels {
-  // Gives their count. NaN is among them.
+  // Lists a row's nonzero elements, NaN included, and returns their count.
   int64_t (*list_nonzeros)(const R* row, int64_t width, int32_t* places);
   // As LiveRows describes.
   int64_t (*list_live_rows)(Matrix<const R> first, Matrix<const R> second, Matrix<const R> partner,

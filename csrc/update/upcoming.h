@@ -19,7 +19,7 @@ class Upcoming {
   explicit Upcoming(Matrix<const First> first, Matrix<const Second> second = {})
       : now_(stretch(first)), then_(stretch(second)) {}
 
-  // Paced to last for this many steps.
+  // The same prefetches, spread evenly over this many steps.
   Upcoming over(int64_t steps) const {
     Upcoming paced = *this;
     paced.burst_ = std::min(ceil_div(now_.size() + then_.size(), steps / kSteps + 1), kMostLines);

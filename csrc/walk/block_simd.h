@@ -17,7 +17,7 @@ struct RegisterBlock {
     for (int v = 0; v < Vectors; ++v) visit(v);
   }
 
-  // It loads each vector where that is used.
+  // A block of a row, whose vectors are loaded only where they are used.
   template <class T>
   struct Piece {
     const T* start;

@@ -17,7 +17,7 @@ struct HubChunk {
   Range edges;
 };
 
-// In edge order.
+// The chunks of all hubs, in edge order.
 inline std::vector<HubChunk> hub_chunks(const Csr& graph) {
   std::vector<HubChunk> chunks;
   // A hub cannot fit between two probes, so the rows need no scan.

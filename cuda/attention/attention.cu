@@ -12,7 +12,7 @@ namespace {
 
 }  // namespace
 
-// It holds its own row beside the sums, and would spill.
+// Fewer resident blocks, since this program holds its own row beside the sums and would spill.
 template <int Columns, class T>
 inline constexpr int kResidentBlocks<Walked<SumOfGates, Columns, T>> = 4;
 

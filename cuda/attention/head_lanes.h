@@ -45,7 +45,7 @@ struct AttentionWalk : Attention<T> {
   FRONTGI_HOST_DEVICE int64_t width() const { return int64_t{layout.blocks()} * kHeadPacket; }
 };
 
-// Dropout's factor, as it is fetched.
+// Whether dropout keeps this slot and head.
 FRONTGI_INLINE bool is_kept(const Heads& job, uint32_t slot, int32_t head) {
   return !job.kept || job.kept[uint64_t{slot} * job.heads + head];
 }
@@ -108,7 +108,7 @@ class Attending {
     return leaked(value, input, job_.slope);
   }
 
-  // Every walk must get the same bits.
+  // An edge's score. All walks use this function, since they must get the same bits.
   FRONTGI_INLINE float score(const Piece& query, const Piece& key) const {
     if constexpr (Kind == Scoring::kDot) return dot(query, key) * job_.scale;
     return over_head([&](int c, float sum) {

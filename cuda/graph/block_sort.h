@@ -10,7 +10,7 @@ class BlockSort {
   static constexpr int kWarps = 32, kThreads = kWarps * kWarp, kDigitBits = 8,
                        kDigits = 1 << kDigitBits;
 
-  // In shared memory.
+  // The sort's counters, which are in shared memory.
   struct Counters {
     uint32_t of[kDigits][kWarps + 1];  // the odd stride spreads a warp's digits over the banks
     uint32_t of_warp[kWarps];

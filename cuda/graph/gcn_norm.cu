@@ -6,7 +6,7 @@
 namespace frontgi::gpu {
 namespace {
 
-// All zero for a node without loops.
+// A node's stored self loops. All fields are zero if it has none.
 struct StoredLoops {
   uint32_t count, complement_of_first, last;
 };

@@ -45,7 +45,7 @@ class RegisterList {
   // ball is negative.
   using Key = int64_t;
 
-  // One by one, more arrivals than this would take longer than sorting them.
+  // The most arrivals that are inserted one by one. More are faster to sort.
   static constexpr int kMostInserted = 10;
 
   __device__ static Key packed(Candidate<float> candidate) {

@@ -6,7 +6,7 @@
 namespace frontgi::gpu {
 namespace {
 
-// 24 operations for three loads.
+// The queries in a thread's tile, which gives 24 operations for three loads.
 constexpr int kTileQueries = 8;
 
 template <class R>

@@ -31,7 +31,7 @@ struct FilteredSearch {
   bool* answered;
 };
 
-// Any centre is correct.
+// Finds a centre to subtract from the points. Any centre gives the right neighbours.
 __global__ void find_centre(Matrix<const float> points, float* centre) {
   constexpr int kSamples = 32;
   const int64_t axis = thread_index();

@@ -136,7 +136,7 @@ DeviceBuffer<bool> search_filtered(const Gpu& gpu, const Queries<float>& queries
                                    const SortedPoints<float>& points, const Bins<float>& bins,
                                    double group_size);
 
-// Not for Keep::kCount.
+// Brute force. It does not serve Keep::kCount.
 template <class R>
 void search_all(const Gpu& gpu, const Queries<R>& queries, const Bins<R>& query_bins,
                 const Bins<R>& bins, double group_size);

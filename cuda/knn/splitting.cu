@@ -14,7 +14,7 @@ namespace {
 constexpr int kBlockBits = 12, kBlockThreads = 1024, kBinBits = 5;
 static_assert(1 << kBlockBits == kMostSplitInBlock && 1 << kBinBits == kBin);
 
-// More levels for each sort would leave long, thin nodes.
+// The tree levels that one sort serves. More would leave long, thin nodes.
 constexpr int kMostLevelsPerSort = 3;
 
 // The bits of a float, in an order that unsigned integers follow.

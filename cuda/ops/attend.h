@@ -24,7 +24,7 @@ struct AttendArguments {
     return parse_choice<gpu::Scoring>("scoring", name, kNames);
   }
 
-  // As whole, aligned packets.
+  // The matrix, copied if its rows are not whole, aligned packets.
   static Tensor in_packets(const Tensor& matrix) {
     const auto address = reinterpret_cast<uintptr_t>(matrix.data_ptr());
     if (address % 16 == 0 && matrix.stride(0) % gpu::kHeadPacket == 0) return matrix;

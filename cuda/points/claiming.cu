@@ -15,7 +15,7 @@ struct ClaimRoom {
   uint32_t covered_by[kWarp];  // for each of them: the earlier ones in whose ball it is
 };
 
-// By a warp. No owner is all ones, so it loses to any row.
+// A warp claims one ball. "No owner" is all ones, so it loses to any row.
 template <class R>
 __device__ void claim(const Claiming<R>& job, const CloudTree<R>& tree, Range rows,
                       int64_t centre) {

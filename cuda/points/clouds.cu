@@ -3,7 +3,7 @@
 namespace frontgi::gpu {
 namespace {
 
-// Each is the least that any thread has found.
+// The validation's results. Each field is the least that any thread has found.
 struct Findings {
   uint32_t bad_point, bad_split, complement_of_largest;
 };

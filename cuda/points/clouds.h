@@ -11,7 +11,7 @@ FRONTGI_HOST_DEVICE int64_t count_of(const PointSet<R>& clouds) {
   return clouds.splits ? clouds.split_count - 1 : 1;
 }
 
-// These are also the cloud's positions in the tree.
+// A cloud's rows, which are also its positions in the tree.
 template <class R>
 __device__ Range rows_of(const PointSet<R>& clouds, int64_t cloud) {
   return clouds.splits ? Range{clouds.splits[cloud], clouds.splits[cloud + 1]}

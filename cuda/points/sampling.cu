@@ -96,7 +96,7 @@ struct Cloud {
     return holds(bins, bin) && job.tree.bound_of_bin(bin, pick) < bin_peaks[bin].value;
   }
 
-  // By a warp.
+  // A warp shrinks the distances of one bin to a new pick.
   __device__ void approach(int64_t bin, const R* pick, bool is_first) const {
     const int64_t position = bin * kBin + lane_index();
     Peak<R> peak;
@@ -110,14 +110,14 @@ struct Cloud {
     if (lane_index() == 0) bin_peaks[bin] = peak;
   }
 
-  // By a warp.
+  // A warp recomputes one family's largest distance.
   __device__ void refresh(int64_t family) const {
     const int64_t bin = family * kWarp + lane_index();
     const Peak<R> peak = (holds(bins, bin) ? bin_peaks[bin] : Peak<R>{}).of_warp();
     if (lane_index() == 0) family_peaks[family] = peak;
   }
 
-  // By a block.
+  // The whole block finds the farthest point.
   __device__ int64_t farthest(Peak<R>* by_warp) const {
     Peak<R> peak;
     for (int64_t family = families.begin + threadIdx.x; family < families.end; family += kThreads)

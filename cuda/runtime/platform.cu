@@ -10,7 +10,7 @@
 namespace frontgi::gpu {
 namespace {
 
-// It is built for the same cards as every other kernel.
+// An empty kernel for testing a card. It is built for the same cards as every other kernel.
 __global__ void probe() {}
 
 cudaStream_t stream_of(const Gpu& gpu) {

@@ -34,7 +34,7 @@ void fill_bytes(const Gpu& gpu, void* data, int value, int64_t bytes);
 // The only call that makes the host wait.
 void copy_to_host(const Gpu& gpu, void* host, const void* device, int64_t bytes);
 
-// Stable, on the lowest `bits` of the keys.
+// A stable sort by the lowest `bits` of the keys.
 template <class Key>
 void sort_pairs(const Gpu& gpu, const Key* keys, Key* sorted_keys, const int32_t* values,
                 int32_t* sorted_values, int64_t count, int bits);
@@ -95,7 +95,7 @@ template <class T>
 inline constexpr bool kHasTensorCores =
     std::is_same_v<T, Half> ? kArchitecture >= 750 : kArchitecture >= 800 && sizeof(T) <= 4;
 
-// A tensor core would truncate.
+// Rounds to TF32, where a tensor core would truncate.
 __device__ __forceinline__ float to_tf32(float value) {
   uint32_t bits = __float_as_uint(value);
   if constexpr (kHasTensorCores<float>) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));

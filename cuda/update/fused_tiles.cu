@@ -129,7 +129,7 @@ FRONTGI_INLINE void multiply_tile(const Word<T>* tile, Stage stage, const Word<T
   }
 }
 
-// By one warp, whose groups share out the rows.
+// One warp aggregates a tile. Its groups of lanes share out the rows.
 template <class W, class T>
 FRONTGI_INLINE void gather_tile(const Fused<T>& fused, uint32_t first, uint32_t rows,
                                 Word<T>* tile) {

@@ -120,7 +120,7 @@ struct PacketBlock {
     return piece;
   }
 
-  // Other warps hide the wait.
+  // No prefetch is needed, since other warps hide the latency.
   template <class... Anything>
   FRONTGI_INLINE static void request(const Anything&...) {}
 

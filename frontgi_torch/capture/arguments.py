@@ -18,7 +18,7 @@ from frontgi_torch.ops.core import internals
 # How code may tell a Graph from a tensor without raising, or keep it beyond the call.
 _NAMES = {"isinstance", "type", "__class__", "hasattr", "getattr", "is_tensor", "setattr", "append"}
 _INSTRUCTIONS = {"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "MATCH_CLASS", "PUSH_EXC_INFO"}
-# These do so only with other values.
+# Code in these places uses those only on values other than graphs.
 _KNOWN = (
     "/frontgi_torch/",
     "/torch/",

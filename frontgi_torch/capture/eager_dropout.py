@@ -22,7 +22,7 @@ _LEAST = 1024
 
 @cache
 def install() -> torch.library.Library:
-    """The library must stay alive."""
+    """Registers our kernel, which lasts as long as the returned library."""
     op, library = torch.ops.aten.bernoulli_.float, torch.library.Library("aten", "IMPL")
     torchs = torch.library.get_kernel(op, "CPU")
 

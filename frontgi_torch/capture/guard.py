@@ -62,7 +62,7 @@ def _why_eager_now() -> str:
 
 
 def _savings_on(args: Any, kwargs: Any, out: Any, stores_messages: bool) -> float:
-    """By the size of a module's result, and of its messages if they are stored."""
+    """The seconds that capture would save, by the size of the result and of any stored messages."""
     results = [each for each in internals.leaves_of(out) if isinstance(each, Tensor)]
     if not results or results[0].is_nested:
         return 0

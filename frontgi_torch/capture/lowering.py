@@ -25,7 +25,7 @@ aten = torch.ops.aten
 
 
 class NotLowered(Exception):
-    """Its text is the end of a sentence."""
+    """Why a graph cannot be a native program, as a clause that follows "because"."""
 
 
 @dataclass

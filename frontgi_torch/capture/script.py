@@ -29,7 +29,7 @@ _SIGNS = {
     **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
     **{"and_": "and", "or_": "or"},
 }
-# What is no operator of tensors.
+# The source for each call that is not a tensor operator.
 _EXPRESSIONS: dict[Any, str] = {
     **{getattr(operator, name): f"{{}} {sign} {{}}" for name, sign in _SIGNS.items()},
     operator.getitem: "{}[{}]",

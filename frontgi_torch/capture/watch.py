@@ -54,7 +54,7 @@ def _functions_in(names: Any) -> dict[str, Any]:
 
 
 def pygs_hooks(module: nn.Module) -> list[Any]:
-    """PyG does not even look at them while it is being compiled."""
+    """A layer's message hooks, which PyG ignores while it is being compiled."""
     return [hooks for name, hooks in vars(module).items() if _PYGS_HOOKS.fullmatch(name)]
 
 

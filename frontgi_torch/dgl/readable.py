@@ -28,7 +28,7 @@ _ARITHMETIC = {
 
 
 def _require(condition: Any) -> None:
-    """The eager call then gives DGL's own result or error."""
+    """Stops the capture unless it holds. The eager call then gives DGL's own result or error."""
     if not condition:
         raise DGLError("capture does not cover this call")
 
@@ -102,7 +102,7 @@ class _EdgeBatch:
 
 
 def _while_reading(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Another thread may use the graph meanwhile."""
+    """Uses ``method`` under Dynamo and DGL's otherwise, since another thread may use the graph."""
     dgls = getattr(DGLGraph, method.__name__)
 
     def either(self: Any, *args: Any, **kwargs: Any) -> Any:

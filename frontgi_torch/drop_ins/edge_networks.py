@@ -121,7 +121,7 @@ def in_float64(x: Tensor, index: Tensor, weight: Tensor) -> Tensor:
 
 
 def product_dtype(x: Tensor) -> torch.dtype:
-    """That of the peer's linear layer on ``x``."""
+    """The dtype of the peer's linear layer on ``x``."""
     kind = x.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
 

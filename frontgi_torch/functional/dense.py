@@ -53,7 +53,7 @@ def _take(steps: list[DenseStep], *kinds: str) -> Any:
 
 
 def _fits(norm: DenseStep, x: Tensor) -> bool:
-    """Anything that torch would refuse is left to it."""
+    """Whether the epilogue can run this norm. Anything that torch would refuse is left to torch."""
     if not epilogues.fit(x, norm.weight, norm.bias, norm.mean, norm.variance):
         return False
     if norm.kind == "layer_norm":  # on a GPU, torch takes one dtype, and autocast makes it float32
@@ -156,7 +156,7 @@ def _linear_on_gpu(x: Tensor, steps: list[DenseStep]) -> Tensor:
 
 
 def _multiplies_well(x: Tensor, linear: Any) -> bool:
-    """In 16 bits, torch may have matrix units that we do not use."""
+    """Whether our product is the faster. In 16 bits, torch may have matrix units that we lack."""
     weight = linear.weight
     return (
         x.dim() >= 2

@@ -46,7 +46,7 @@ def is_ordinary(x: Any) -> bool:
 
 
 def is_worth(x: Tensor, work: str, amount: int) -> bool:
-    """A native program calls nothing through Python."""
+    """Whether the work repays an operator's fixed cost. In a native program, it always does."""
     return is_lowering() or amount >= (LEAST_ON_GPU if cuda.is_on_gpu(x) else LEAST)[work]
 
 

@@ -30,7 +30,7 @@ def averaged(sums: Tensor, index: Tensor) -> Tensor:
 
 
 def product_to_gather(x: Tensor, weight: Tensor, bias: Optional[Tensor], spare_x: bool) -> Tensor:
-    """NaN in a row that no edge reads stays out of the weight's gradient."""
+    """A linear layer on nodes. NaN in a row that no edge reads stays out of the weight's gradient."""
     return by_row.linear(x, Dense(weight, bias), None, None, spare_x, True)
 
 

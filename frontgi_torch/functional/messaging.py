@@ -26,7 +26,7 @@ def given_order(graph: Graph) -> Optional[Tensor]:
 
 
 def degrees(edges: Edges, like: Tensor) -> Tensor:
-    """As a column."""
+    """Each target's number of edges, as a column."""
     return row_lengths(edges.rowptr).to(real_dtype(like.dtype)).unsqueeze(1)
 
 

@@ -56,12 +56,12 @@ def is_surely(first: int, second: int) -> bool:
 
 
 def is_present(part: Tensor) -> bool:
-    """For the parts of a graph, which are empty if they are absent."""
+    """Whether a part of a graph is present. An absent one is empty."""
     return not is_surely(part.numel(), 0)
 
 
 def require_tensors(**arguments: object) -> None:
-    """Each may also be None."""
+    """Raises unless each argument is a tensor or None."""
     for name, value in arguments.items():
         if not (value is None or isinstance(value, Tensor)):
             is_array = type(value).__module__ == "numpy"

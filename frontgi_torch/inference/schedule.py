@@ -69,7 +69,7 @@ class Schedule:
                 yield from () if gather.is_step else self._reads(gather, ids)
 
     def plan(self, values: list[Value], wanted: Optional[Tensor]) -> list[Stage]:
-        """The first stage is the input alone."""
+        """Divides the values into stages, and finds each one's rows. The first is the input alone."""
         groups = [values[:1]]
         for value in (each for each in values[1:] if each.rows == len(self.nodes)):
             waits = value.index is not None and any(v in groups[-1] for v, _ in self._reads(value))
@@ -110,7 +110,7 @@ class Schedule:
         return made
 
     def _row_bytes(self, values: list[Value]) -> int:
-        """Of a row's values, with room for temporaries or for an exchange's copies."""
+        """The bytes of one row's values, with room for temporaries or for an exchange's copies."""
         held = {*values, *(each for value in values if value.is_step for each in value.inputs)}
         copies, whole = 2 if self.ranks.size == 1 else 4, 3 * bool(values[0].attends)
         shared = copies * sum(value.row_bytes for value in held) // self.ranks.size

@@ -50,7 +50,7 @@ class RowWiseCall:
         self.axes = row_wise.node_axes(op, defaults | call, first.made.axis, first.dim())
 
     def _length(self, key: str, tensor: Tensor) -> Optional[int]:
-        """Along the rows, if it has that axis."""
+        """The tensor's length along the rows' axis, if it has that axis."""
         axis = self.axes.get(key, tensor.dim())
         return tensor.size(axis) if -tensor.dim() <= axis < tensor.dim() else None
 

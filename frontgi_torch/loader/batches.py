@@ -139,7 +139,7 @@ def _as_it_is(batch: Any) -> Any:
 
 
 def iterator_of(loader: Any) -> Iterator[Any]:
-    """The loader itself keeps its data set, which samplers and trainers look at."""
+    """A loader's iterator. The loader keeps its own data set, for samplers and trainers to see."""
     is_usual = type(loader.collate_fn) is Collater and not gate.replaced_in(Collater, ("__call__",))
     if is_usual and loader.batch_sampler is not None and _is_plain(loader.dataset):
         if (stored := _Stored(loader.dataset, loader.collate_fn)).is_usable:

@@ -22,7 +22,7 @@ _pygs_sample = torch_geometric.sampler.NeighborSampler._sample
 
 
 class _Tables(NamedTuple):
-    """A homogeneous graph has the one type None."""
+    """The graph as the kernel takes it. A homogeneous graph has the one type None."""
 
     counts: dict[Any, int]
     ends: dict[Any, tuple[Any, Any]]  # the types of each relation's sources and targets
@@ -31,7 +31,7 @@ class _Tables(NamedTuple):
 
 
 def _require_in_range(data: Any) -> None:
-    """PyG would write out of bounds."""
+    """Raises for an index out of range, on which PyG would write out of bounds."""
     for store in data.edge_stores if isinstance(data, (Data, HeteroData)) else ():
         if (edge_index := store.get("edge_index")) is not None and edge_index.numel():
             for ids, count in zip(edge_index, store.size(), strict=True):

@@ -48,7 +48,7 @@ def has_values(graph: GraphLike) -> bool:
 
 
 def is_rectangular(graph: Any) -> bool:
-    """By the counts that it carries."""
+    """Whether the counts that a graph carries give it other targets than sources."""
     if isinstance(graph, EdgeIndex):
         counts = graph.sparse_size()
     elif isinstance(graph, Tensor):

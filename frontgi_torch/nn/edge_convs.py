@@ -24,7 +24,7 @@ from frontgi_torch.ops.spared import spared
 
 
 def _is_a_row_per_edge(edge_attr: Optional[Tensor], x: Tensor, graph: Adjacency) -> bool:
-    """Anything else PyG broadcasts, takes from the graph or refuses."""
+    """Whether it has a row for each edge. PyG broadcasts, looks up or refuses anything else."""
     if edge_attr is None or x.dim() != 2 or edge_attr.dim() != 2:
         return False
     if not torch.jit.is_scripting():

@@ -90,7 +90,7 @@ class PointNetConv(DropIn, pyg.PointNetConv):
 
 
 def _fits(x: Any, pos: Tensor) -> bool:
-    """Anything else PyG promotes or refuses."""
+    """Whether the kernels take these inputs. PyG promotes or refuses any others."""
     if x is None:
         return True
     casts = torch.is_autocast_enabled(pos.device.type)

@@ -20,7 +20,7 @@ def why_not_values(adj_t: Any) -> str:
 
 
 def as_edge_list(adj_t: Any) -> Graph:
-    """Without its values."""
+    """The graph of a ``SparseTensor``, without its values."""
     rowptr, col, _ = adj_t.csr()
     absent = col.new_empty(0)
     return Graph._make((rowptr, col, *[absent] * 5, col.new_empty((adj_t.sparse_size(1), 0))))

@@ -14,7 +14,7 @@ from frontgi_torch.nn.attending import Attending, Weights
 
 
 def _only_features(result: Any) -> Tensor:
-    """Of PyG's scripted ``forward``, which was not asked for the weights."""
+    """The features from PyG's scripted ``forward``, which was not asked for the weights."""
     assert isinstance(result, Tensor)
     return result
 

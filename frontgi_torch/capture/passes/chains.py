@@ -13,7 +13,7 @@ from frontgi_torch.functional import aggregation, by_row, dense, layers
 from frontgi_torch.functional.dense import DenseStep
 
 _CHAINS = (dense.run, dense.aggregate_into)
-# Their results share no memory with their inputs.
+# The functions whose results share no memory with their inputs.
 _MAKERS = (*_CHAINS, aggregation.propagate, by_row.linear, layers.gcn, layers.sgc, layers.sage)
 
 #: A step, its input, and whether it changes that.

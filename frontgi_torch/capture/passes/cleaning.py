@@ -12,7 +12,7 @@ aten = torch.ops.aten
 
 
 def _writes(node: Any) -> bool:
-    """Torch's batch norms change their running moments without saying so."""
+    """Whether it changes an input. Torch's batch norms do, although their schemas do not say so."""
     return hasattr(node.target, "overloadpacket") and (
         internals.schema_of(node.target).is_mutable or "batch_norm" in str(node.target)
     )

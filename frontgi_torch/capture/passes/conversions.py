@@ -19,7 +19,7 @@ def _is_shared(node: fx.Node, known: set[fx.Node]) -> bool:
 
 
 def _key_of(argument: Any) -> Any:
-    """Equal sizes may come from different nodes."""
+    """A key for comparing arguments, under which equal sizes from different nodes are equal."""
     value = value_of(argument)
     return str(value) if hasattr(value, "node") else argument
 

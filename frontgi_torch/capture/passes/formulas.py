@@ -242,7 +242,7 @@ class _Rewriter:
 
 
 def hollow(rows: Tensor, sizes: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """Stands where a value was, for whatever asks about its shape."""
+    """A tensor without memory and of a fused value's shape, for code that reads only that."""
     return torch.empty((), dtype=dtype, device=rows.device).expand(rows.size(0), *sizes)
 
 

@@ -138,7 +138,7 @@ def _graph_of(graph: fx.Graph, gather: Gather, scatter: _Scatter, weighted: bool
 
 
 def _hollow(index: Tensor, like: Tensor, dtype: torch.dtype) -> Tensor:
-    """Stands where the messages were, for whatever asks about their shape."""
+    """A tensor without memory and of the messages' shape, for code that reads only that."""
     return torch.empty((), dtype=dtype, device=like.device).expand(index.size(0), *like.shape[1:])
 
 

@@ -39,7 +39,7 @@ def note_versions(node: fx.Node) -> None:
 
 
 def last_versions(node: fx.Node) -> dict[int, int]:
-    """Of its inputs. A piece of a split also reads what was split."""
+    """The last known version of each input. A piece of a split also reads what was split."""
     splits = [each for each in node.all_input_nodes if isinstance(value_of(each), (tuple, list))]
     read = [*node.all_input_nodes, *ancestors(splits, 1)]
     return {id(value_of(each)): _version_of(each) for each in read}
@@ -51,7 +51,7 @@ def _version_of(node: fx.Node) -> int:
 
 
 def _version_read(node: fx.Node, user: fx.Node) -> int:
-    """-1 if that cannot be known."""
+    """The version counter of ``node`` when ``user`` reads it, or -1 if that is unknown."""
     if value_of(node).is_inference():
         return -1
     return user.meta.get("versions", {}).get(id(value_of(node)), 0)
@@ -72,12 +72,12 @@ def is_changed_later(node: fx.Node) -> bool:
 
 
 def is_same(first: Any, second: Any) -> bool:
-    """Of two shapes, without assuming anything."""
+    """Whether two shapes are known to be equal, without adding a guard."""
     return len(first) == len(second) and statically_known_true(sym_eq(tuple(first), tuple(second)))
 
 
 def is_dense(value: Tensor) -> bool:
-    """``is_contiguous``, without assuming anything."""
+    """Whether it is known to be contiguous, without adding a guard."""
     stride: Any = 1
     for size, actual in zip(value.shape[::-1], value.stride()[::-1], strict=True):
         if not (is_same([size], [1]) or is_same([actual], [stride])):
@@ -158,7 +158,7 @@ def is_arithmetic_on_sizes(node: fx.Node) -> bool:
 
 
 def is_switch(node: fx.Node) -> bool:
-    """Of the gradient mode, of autocast or the like."""
+    """Whether it switches the gradient mode, autocast or the like."""
     name = getattr(node.target, "__name__", "")
     return name.lstrip("_").startswith(("set_", "enter_", "exit_"))
 
@@ -203,7 +203,7 @@ def activation_of(node: fx.Node) -> Optional[tuple[Any, str, float, bool]]:
 
 
 def insert(graph: fx.Graph, function: Any, args: Any, value: Any) -> fx.Node:
-    """At the graph's point of insertion."""
+    """Inserts a call at the graph's point of insertion."""
     op = "call_method" if isinstance(function, str) else "call_function"
     node = graph.create_node(op, function, args)
     node.meta["example_value"] = value
@@ -211,7 +211,7 @@ def insert(graph: fx.Graph, function: Any, args: Any, value: Any) -> fx.Node:
 
 
 def erase_unused(graph: fx.Graph, nodes: list[fx.Node]) -> None:
-    """For nodes without effects, from the last to the first."""
+    """Erases those that have no user, from the last to the first. They must have no effects."""
     for node in sorted(set(nodes), reverse=True):
         if not node.users:
             graph.erase_node(node)

@@ -23,7 +23,7 @@ _LEAST_WIDENED = 16
 
 
 def _parts(x: fx.Node, user: fx.Node) -> list[fx.Node]:
-    """Side by side."""
+    """The tensors that are concatenated along the columns to make ``x``."""
     call = arguments_of(x, tensors=None, dim=0) if name_of(x) == "cat" else None
     if not (call and call["dim"] in (1, -1) and nodes.is_as_made(x, user)):
         return [x]
@@ -106,7 +106,7 @@ def _split(graph: fx.Graph, node: fx.Node, ends: list[Tensor]) -> None:
 
 
 def _erase_if_unused(graph: fx.Graph, node: Any, parts: set[fx.Node], outputs: int) -> None:
-    """The concatenation, sums and gathers that have been replaced."""
+    """Erases the concatenation, sums and gathers that have been replaced."""
     is_whole = (
         node in parts and name_of(node) == "cat" and not parts.isdisjoint(node.all_input_nodes)
     )

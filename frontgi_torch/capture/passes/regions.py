@@ -65,7 +65,7 @@ def is_split(node: fx.Node) -> bool:
 
 
 def _users(node: fx.Node) -> list[fx.Node]:
-    """A split is not computed, so its pieces count in its place."""
+    """A node's users. A split is not computed, so its pieces count in its place."""
     found = []
     for user in spelling.value_users(node):
         found += [*user.users] if is_split(user) and user.users else [user]
@@ -140,7 +140,7 @@ class Region:
                     del self.members[node]
 
     def _drop_if_pointless(self, node: fx.Node) -> None:
-        """A gather that is only stored, and has no backward, is as fast in torch."""
+        """Leaves to torch a gather that is only stored and has no backward, which is as fast there."""
         member = self.members.get(node)
         if (
             member

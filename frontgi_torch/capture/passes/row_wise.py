@@ -35,7 +35,7 @@ def _require(condition: Any) -> None:
 
 
 def sizes_of(node: Any, first: int = 1) -> list[int]:
-    """From here on, the program holds only for these sizes."""
+    """Its sizes as numbers, which adds guards that hold the program to them."""
     _require(nodes.can_fix_widths(node, first))
     sizes = [int(size) for size in value_of(node).shape[first:]]
     _require(math.prod(sizes) > 0)
@@ -74,7 +74,7 @@ class _Call:
         return self.inputs.place(node, op)
 
     def broadcast(self, node: Any) -> Any:
-        """To the result's shape. A number stays one."""
+        """Broadcasts an operand to the result's shape. A number stays a number."""
         if _is_number(node):
             return node
         value, wanted = self._require_alike(node), sizes_of(self.node)
@@ -91,7 +91,7 @@ class _Call:
 
 
 def _axis(axis: Any, rank: int) -> int:
-    """Among those after the first."""
+    """An axis, numbered among those after the first."""
     _require(type(axis) is int and axis % rank > 0)
     return axis % rank - 1
 
@@ -155,7 +155,7 @@ def _along(found: Term, sizes: list[int], axis: int, start: int, length: int) ->
 
 
 def _piece(call: _Call, pieces: fx.Node, number: Any) -> Term:
-    """Of ``split``, ``chunk`` or ``unbind``."""
+    """One piece of a ``split``, ``chunk`` or ``unbind``."""
     name = spelling.name_of(pieces)
     _require(name in ("split", "chunk", "unbind") and type(number) is int and pieces.args)
     place = 1 if name == "unbind" else 2
@@ -206,7 +206,7 @@ def _sum(averages: bool, call: _Call) -> Term:
 
 
 def _linear(transposed: bool, call: _Call) -> Term:
-    """A GPU's products are cuBLAS's."""
+    """A product with a weight. On a GPU it is left to cuBLAS."""
     if transposed:
         (x, weight), bias = call.arguments(input=None, other=None), None
     else:

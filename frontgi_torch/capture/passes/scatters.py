@@ -104,7 +104,7 @@ def _read(node: fx.Node) -> Optional[_Scatter]:
 
 
 def _row_count(graph: fx.Graph, base: fx.Node) -> Any:
-    """Without keeping the zeros alive, if that is what it is."""
+    """A tensor with the rows of ``base``, which does not keep fresh zeros alive."""
     count = value_of(base).size(0)
     if isinstance(count, int):
         return count

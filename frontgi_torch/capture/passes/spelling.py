@@ -112,7 +112,7 @@ class Gather(NamedTuple):
 
 
 def gather_of(node: Any) -> Optional[Gather]:
-    """Of whole rows of floats."""
+    """The call as a gather, if it gathers whole rows of floats."""
     name, value, found = name_of(node), value_of(node), None
     if not (
         isinstance(value, Tensor) and value.dtype in FLOATS and value.device.type in ("cpu", "cuda")

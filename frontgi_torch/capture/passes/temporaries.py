@@ -8,7 +8,7 @@ from frontgi_torch.ops.core.page_pool import in_pool
 
 
 def _may_resize(node: fx.Node) -> bool:
-    """Such memory does not allow it."""
+    """Whether the call may resize a tensor, which pooled memory does not allow."""
     return "out" in node.kwargs or spelling.name_of(node) in ("resize", "resize_as", "set")
 
 
