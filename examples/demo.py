@@ -3,6 +3,7 @@
 import argparse
 import copy
 import timeit
+import warnings
 
 import torch
 import torch.nn.functional as F
@@ -34,7 +35,8 @@ def main() -> None:
 
     nodes, width = options.nodes, options.width
     x, labels = torch.randn(nodes, width), torch.randint(CLASSES, (nodes,))
-    # A sparse matrix is the form in which PyG is fastest.
+    # A sparse matrix is the form in which PyG is fastest. Torch warns that it is in beta.
+    warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
     graph = to_torch_csr_tensor(torch.randint(nodes, (2, 10 * nodes)), size=nodes)
     print(f"\nA training step of three layers of width {width} with dropout, on {nodes:,} nodes")
     print(f"{'model':<10}{'largest difference':>20}{'PyG ms':>10}{'ours ms':>10}{'speed-up':>10}")
