@@ -208,3 +208,44 @@ def test_a_force_field_is_trained_on_the_kernels():
             found.append(torch.autograd.grad(loss, [*model.parameters()], materialize_grads=True))
     torch.testing.assert_close(*found)
     assert "frontgi::_formula" in ran and "layers.0, layers.1" in conversion_report(model).capture
+
+
+SPREAD = "k = i[:, None].repeat(1, WIDTH); k[:, 0] = 0"
+UNCOUNTED = {
+    "spread scatter": (SPREAD, "return [torch.zeros_like(y).scatter_add(0, k, x[j])]"),
+    "spread gather": (SPREAD, "m = y.gather(0, k).tanh()", SUM),
+    "data": ("m = x[j] + y[i]; m.data.clamp_(-0.1, 0.1); m = self.linear(m)", SUM),
+    "data of a source": ("h = x * 2; m = h[j].tanh(); h.data.mul_(3)", SUM),
+    "foreach": ("h = x * 2; m = h[j].tanh(); torch._foreach_mul_([h], 2.0)", SUM),
+    "detach_": ("h = x * 2; m = h[j].tanh(); h.detach_()", SUM),
+    "norm": ("m = (x[j] - self.batch.running_mean).tanh(); y = self.batch(y)", SUM),
+}
+
+
+@pytest.mark.parametrize("lines", UNCOUNTED.values(), ids=UNCOUNTED)
+def test_a_change_that_the_passes_could_miss(lines):
+    stock, given = model_of(program(*lines)), arguments(50)
+    stock.batch = torch.nn.BatchNorm1d(edge_code.WIDTH).double()
+    ours = convert(copy.deepcopy(stock), capture=True)
+    torch.testing.assert_close(outcome(ours, given, 1), outcome(stock, given, 1))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["m = x[j] - y[i]", "return [self.linear(m).tanh(), self.norm(m) * e]"],
+        ["return [(x[j] * y[i] * self.shift).sum(1)]"],
+        ["return [self.wide(torch.cat([x[j], y[i], e], 1)).tanh()]"],
+    ],
+)
+def test_backward_needs_no_more_than_torchs(lines):
+    """Each result has a backward pass of its own, after the edges and the weights have changed."""
+    stock, given, found = model_of(program(*lines)), arguments(50), []
+    for model in (copy.deepcopy(stock), convert(stock, capture=True)):
+        results = model(*given[:-1], edge_index := given[-1].clone())
+        with torch.no_grad():
+            edge_index.zero_(), model.linear.weight.mul_(2), model.wide.weight.mul_(2)
+        for result in results:
+            result.sum().backward()
+        found.append([each.grad for each in model.parameters()])
+    torch.testing.assert_close(*found)

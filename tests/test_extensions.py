@@ -44,6 +44,8 @@ def test_scatters_agree_with_pygs(reduce):
         torch.testing.assert_close(outcome(ours.scatter_softmax, src, index, dim), expected)
     places = ours.scatter_max(torch.tensor([1.0, 3, 3, 2]), torch.tensor([0, 0, 0, 2]))[1]
     assert places.tolist() == [1, 4, 3]
+    found = ours.scatter_max(torch.tensor([-torch.inf]), torch.tensor([0]))
+    assert [each.item() for each in found] == [0, 1]
 
 
 @pytest.mark.cpu_only

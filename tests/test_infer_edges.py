@@ -1,6 +1,7 @@
 """``infer`` on message passing that is written as gathers and scatters."""
 
 import random
+from functools import reduce
 
 import pytest
 import torch
@@ -115,3 +116,32 @@ run = lambda: frontgi_torch.infer([layer], x, None, out=out, memory_budget=2**26
 print(timed_with_peak(run, "cpu")[2])
 """
     assert 2**22 < int(run_python(code, tmp_path)) < 2**26
+
+
+ONE, SOME = torch.tensor([3]), torch.tensor([0, 5, 2, 2, 1, 4])
+REFUSED = {
+    "merged axes": lambda x: torch.stack([x, -x]).view(12, 4)[SOME].view(-1, 6, 4).sum(0),
+    "one row expanded": lambda x: x + x[ONE].expand(6, -1),
+    "one row turned": lambda x: x + x[ONE].t().reshape(1, 4)[0 * SOME],
+    "more rows": lambda x: torch.zeros(7, 4).index_add(0, SOME + 1, x)[1:],
+    "no columns": lambda x: torch.cat([x, x[:, :0][SOME]], 1),
+    "nested": lambda x: reduce(lambda m, _: m + m[SOME.repeat(2)], range(40), x[SOME.repeat(2)])[
+        SOME
+    ],
+}
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("function", REFUSED.values(), ids=REFUSED)
+def test_what_only_looks_like_a_gather_or_scatter_of_rows_is_refused(function):
+    function(x := torch.randn(6, 4))
+    with pytest.raises(ValueError, match="cannot be run on blocks"):
+        infer([function], x, None)
+
+
+def test_a_gather_keeps_the_strides_that_decide_what_is_a_copy():
+    def function(x):
+        rows = x.view(6, 2, 2).transpose(1, 2)[torch.arange(6).flip(0)]
+        return (rows.contiguous().mul_(2) + rows).flatten(1)
+
+    check(function, torch.randn(6, 4))

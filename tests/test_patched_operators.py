@@ -153,6 +153,44 @@ def by_max(graph, x, e):
     return graph.ndata["out"]
 
 
+def editing(graph, x, e):
+    import dgl.function as fn
+
+    def message(edges):
+        sent = edges.src["h"]
+        sent += edges.dst["h"]
+        return {"m": sent * edges.src["h"]}
+
+    graph.ndata["h"] = x
+    graph.update_all(message, fn.sum("m", "out"))
+    return graph.ndata["out"]
+
+
+def catching(graph, x, e):
+    try:
+        return by_max(graph, x, e)
+    except Exception:
+        return x
+
+
+def through_a_view(graph, x, e):
+    graph.ndata["kept"] = graph.ndata["out"] = 2 * x
+    return graph.nodes["_N"].data["kept"]
+
+
+def asking_the_edges(graph, x, e):
+    graph.ndata["out"] = x
+    graph.apply_edges(lambda edges: {"m": e * hasattr(edges, "canonical_etype")})
+    return x
+
+
+def asking_the_class(graph, x, e):
+    import dgl
+
+    graph.ndata["out"] = x
+    return x * (type(graph) is dgl.DGLGraph)
+
+
 class Calling(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -163,7 +201,10 @@ class Calling(torch.nn.Module):
 
 
 @pytest.mark.needs_dgl
-@pytest.mark.parametrize("function", [calls, by_max])
+@pytest.mark.parametrize(
+    "function",
+    [calls, editing, by_max, catching, through_a_view, asking_the_edges, asking_the_class],
+)
 def test_a_model_that_calls_dgl_is_captured_and_leaves_the_same_on_the_graph(function):
     ours = convert(Calling(function), capture=True)
     for nodes in (30, 41):
@@ -182,6 +223,8 @@ def test_a_model_that_calls_dgl_is_captured_and_leaves_the_same_on_the_graph(fun
             assert type(graph) is import_dgl().DGLGraph and "_features" not in vars(graph)
         torch.testing.assert_close(*found)
     status = conversion_report(ours).capture
-    assert status.startswith("captured") == (function is calls), status
+    assert status.startswith("captured") == (function in (calls, editing)) and "\n" not in status, (
+        status
+    )
     with patch(), pytest.raises(import_dgl().DGLError, match="Expect number of features"):
         convert(Calling(by_max), capture=True)(graph, tensors[0][1:], tensors[1])

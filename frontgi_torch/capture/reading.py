@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from frontgi_torch.capture import arguments, internals, passes, pruning
+from frontgi_torch.capture.hidden_writes import hidden_write
 from frontgi_torch.capture.passes.nodes import note_versions
 from frontgi_torch.capture.program import Program
 from frontgi_torch.capture.watch import Watch, patch_within, patched_method, pygs_hooks
@@ -64,7 +65,10 @@ class Refusal(Exception):
 
     def __init__(self, why: str, lasts: bool = True) -> None:
         super().__init__(why)
-        self.lasts = lasts
+        self.why, self.lasts = why, lasts
+
+    def __str__(self) -> str:
+        return self.why  # Dynamo adds the user's stack to the arguments
 
 
 class _Reading(threading.local):
@@ -102,6 +106,12 @@ def _begin(has_stand_ins: bool) -> None:
         return node
 
     graph.create_node = create_node
+
+
+@torch.compiler.assume_constant_result
+def refuse_call(why: str) -> None:
+    """For code that Dynamo reads. Unlike an exception there, the model cannot catch it."""
+    _refuse(why, lasts=False)
 
 
 @torch.compiler.assume_constant_result
@@ -144,8 +154,12 @@ def _require_faithful(graph: fx.Graph) -> None:
     for code in internals.code_read():
         if _reading.has_stand_ins and arguments.may_tell_apart(code):
             _refuse(f"it is given a sparse matrix, whose type its {code.co_name} may look at")
-        asks = {"is_compiling", "is_dynamo_compiling"} & {*code.co_names}
-        is_generated = {"_propagate_forward_hooks", "_edge_update_forward_hooks"} & {*code.co_names}
+        names = {*code.co_names}
+        if {"DGLGraph", "DGLHeteroGraph"} & names and {"type", "__class__"} & names:
+            if "/frontgi_torch/" not in code.co_filename:
+                _refuse(f"its {code.co_name} may look at the exact class of a DGLGraph")
+        asks = {"is_compiling", "is_dynamo_compiling"} & names
+        is_generated = {"_propagate_forward_hooks", "_edge_update_forward_hooks"} & names
         if (
             asks
             and not is_generated
@@ -159,6 +173,8 @@ def _require_faithful(graph: fx.Graph) -> None:
             getattr(node.target, "__module__", "")
         ):
             _refuse("it has a checkpoint, an autograd Function or a hook on a tensor")
+        if why := hidden_write(node):
+            _refuse(why)
         if name := patch_within(node.target):
             _refuse(f"torch's {name} is replaced", lasts=False)
         value = node.meta.get("example_value")

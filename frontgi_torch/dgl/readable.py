@@ -1,21 +1,23 @@
 """Lets capture read a DGLGraph's own message passing, as gathers and scatters.
 
 While a program is read or run, the graph has this subclass and keeps its features in two dictionaries.
-Whatever has no method here goes to DGL's, which Dynamo cannot read, and the model then runs eagerly.
+Whatever else reaches the graph's edges or features stops the capture, and the model then runs eagerly.
 """
 
+import inspect
 import operator
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from dgl import DGLError, DGLGraph
+from dgl import DGLGraph
 from dgl.base import is_all
 from dgl.function.message import BinaryMessageFunction, CopyMessageFunction
 from dgl.function.reducer import SimpleReduceFunction
 from torch import Tensor
 
+from frontgi_torch.capture.reading import refuse_call
 from frontgi_torch.ops import standard
 
 _NODES, _EDGES = range(2)
@@ -30,30 +32,38 @@ _ARITHMETIC = {
 def _require(condition: Any) -> None:
     """Stops the capture unless it holds. The eager call then gives DGL's own result or error."""
     if not condition:
-        raise DGLError("capture does not cover this call")
+        refuse_call("it makes a call of DGL that capture does not cover")
 
 
 class _Features(MutableMapping[str, Tensor]):
     def __init__(self, graph: Any, kind: int) -> None:
         self.graph, self.kind = graph, kind
 
+    def _held(self) -> Any:
+        """DGL's own view, once the model has returned this one."""
+        if torch.compiler.is_dynamo_compiling():
+            return self.graph._features[self.kind]
+        return (self.graph.ndata, self.graph.edata)[self.kind]
+
     def __getitem__(self, name: str) -> Tensor:
-        return self.graph._features[self.kind][name]
+        return self._held()[name]
 
     def __setitem__(self, name: str, value: Tensor) -> None:
-        structure = self.graph._frontgi
-        count = structure.num_targets if self.kind == _NODES else structure.num_edges
-        _require(isinstance(value, Tensor) and value.is_cpu and value.dim() and len(value) == count)
-        self.graph._features[self.kind][name] = value
+        if torch.compiler.is_dynamo_compiling():
+            count = self.graph.num_nodes() if self.kind == _NODES else self.graph.num_edges()
+            _require(
+                isinstance(value, Tensor) and value.is_cpu and value.dim() and len(value) == count
+            )
+        self._held()[name] = value
 
     def __delitem__(self, name: str) -> None:
-        del self.graph._features[self.kind][name]
+        del self._held()[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.graph._features[self.kind])
+        return iter(self._held())
 
     def __len__(self) -> int:
-        return len(self.graph._features[self.kind])
+        return len(self._held())
 
 
 class _Scope:
@@ -68,15 +78,26 @@ class _Scope:
         self.graph._features = self.outer
 
 
-class _AtEnd:
+class _Partial:
+    """Stands for an object of DGL's that has more attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        _require(not torch.compiler.is_dynamo_compiling())
+        raise AttributeError(name)
+
+
+class _AtEnd(_Partial):
     def __init__(self, features: _Features, ids: Tensor) -> None:
         self.features, self.ids = features, ids
+        self.gathered: dict[str, Tensor] = {}
 
     def __getitem__(self, name: str) -> Tensor:
-        return self.features[name].index_select(0, self.ids)
+        if name not in self.gathered:  # as in DGL, a change in place lasts
+            self.gathered[name] = self.features[name].index_select(0, self.ids)
+        return self.gathered[name]
 
 
-class _EdgeBatch:
+class _EdgeBatch(_Partial):
     def __init__(self, graph: Any) -> None:
         self.src, self.dst = (_AtEnd(graph.ndata, ids) for ids in graph._ends)
         self.data = graph.edata
@@ -103,10 +124,13 @@ class _EdgeBatch:
 
 def _while_reading(method: Callable[..., Any]) -> Callable[..., Any]:
     """Uses ``method`` under Dynamo and DGL's otherwise, since another thread may use the graph."""
-    dgls = getattr(DGLGraph, method.__name__)
+    dgls, names = getattr(DGLGraph, method.__name__), [*inspect.signature(method).parameters][1:]
 
     def either(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return (method if torch.compiler.is_dynamo_compiling() else dgls)(self, *args, **kwargs)
+        if not torch.compiler.is_dynamo_compiling():
+            return dgls(self, *args, **kwargs)
+        _require(len(args) <= len(names) and all([name in names for name in kwargs]))
+        return method(self, *args, **kwargs)
 
     return either
 
@@ -118,7 +142,18 @@ def _features_of(name: str, kind: int) -> property:
     )
 
 
+def _stale(name: str) -> property:
+    """DGL's own frames, which get a program's features only when it ends."""
+
+    def get(self: Any) -> Any:
+        _require(not torch.compiler.is_dynamo_compiling())
+        return vars(self)[name]
+
+    return property(get, lambda self, frames: vars(self).update({name: frames}))
+
+
 class Readable(DGLGraph):
+    _node_frames, _edge_frames = _stale("_node_frames"), _stale("_edge_frames")
     ndata, edata = _features_of("ndata", _NODES), _features_of("edata", _EDGES)
     srcdata, dstdata = _features_of("srcdata", _NODES), _features_of("dstdata", _NODES)
 

@@ -10,8 +10,11 @@ from frontgi_torch import ops
 from frontgi_torch.functional.formulas import grouped
 from frontgi_torch.inference.stand_in import StandIn, stand_in
 from frontgi_torch.inference.steps import Call
+from frontgi_torch.inference.values import SAMPLE_NODES, needed_for
 from frontgi_torch.ops import Edges
 
+#: Each gather of edges from edges may double the work, since their values are never stored.
+_MOST_NESTED = 8
 _REDUCTIONS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min"}
 _WITH_START: Any = {"sum": torch.add, "max": torch.maximum, "min": torch.minimum}
 
@@ -20,11 +23,12 @@ def _row_ids(call: Call, x: StandIn) -> Optional[Tensor]:
     """The rows of ``x`` that the call's index picks, if it is constant and picks whole rows."""
     index, *others = call.get("indices") or [call["index"]]
     axis = call.get("dim", 0) % x.dim()
-    if others or type(index) in (type(None), StandIn) or (axis, 1) != (x.made.axis, x.made.run):
+    is_by_row = (axis, x.size(axis)) == (x.made.axis, x.made.rows) and x.made.width > 0
+    if others or type(index) in (type(None), StandIn) or not is_by_row:
         return None
     if "sparse_grad" in call or "src" in call:  # these have an index for each element
         spread, row_shape = index.movedim(axis, -1), x.shape[:axis] + x.shape[axis + 1 :]
-        if spread.shape[:-1] != row_shape or 0 in row_shape:
+        if spread.shape[:-1] != row_shape:
             return None
         index = spread[(0,) * len(row_shape)]
         if not torch.equal(spread, index.expand_as(spread)):
@@ -41,9 +45,15 @@ def gathered(call: Call) -> Optional[Tensor]:
         return None
     if len(ids) == 0:
         return x.sample.new_empty(x.made.shape_for(0))
+    nodes = x.recording.nodes
+    by_edge = needed_for(x.value(), lambda each: each.rows != nodes)
+    if sum(v.index is not None and v.inputs[0].rows != nodes for v in by_edge) >= _MOST_NESTED:
+        x.recording.refuse(f"it gathers edges from edges more than {_MOST_NESTED} times in a row")
     kept, recipe = x.recording.keep({"index": ids})
     value = replace(x.made.like(), rows=len(ids), inputs=[x.value()], recipe=recipe, **kept)
-    return stand_in(x.sample.new_zeros(value.shape), value, x.recording)
+    every = torch.arange(SAMPLE_NODES, device=x.device)  # indexing keeps the order of the strides
+    sample = x.sample[every] if "indices" in call else x.sample.new_zeros(value.shape)
+    return stand_in(sample, value, x.recording)
 
 
 def scattered(call: Call) -> Any:
@@ -63,13 +73,12 @@ def scattered(call: Call) -> Any:
     if not (is_plain and isinstance(like, StandIn)) or reduce is None:
         return None
     made, recording = like.made, like.recording
-    ids = _row_ids(call, stand_in(like.sample, replace(made, rows=recording.nodes), recording))
-    if ids is None or start.dtype != sent.dtype or (includes_start and reduce not in _WITH_START):
+    if [*start.shape] != made.shape_for(recording.nodes) or start.dtype != sent.dtype:
         return None
-    if ([*start.shape], [*sent.shape]) != (
-        made.shape_for(recording.nodes),
-        made.shape_for(len(ids)),
-    ):
+    ids = _row_ids(call, stand_in(like.sample, replace(made, rows=recording.nodes), recording))
+    if ids is None or [*sent.shape] != made.shape_for(len(ids)):
+        return None
+    if includes_start and reduce not in _WITH_START:
         return None
 
     edges = Edges(*grouped(ids, ids.new_empty(recording.nodes, 0), False), reduce=reduce)

@@ -109,7 +109,7 @@ class Recording:
         tensors = _tensors_of(call)
         is_fresh = [self.fresh.pop(tensor, False) for tensor in tensors]
         with autocast():
-            if name in row_wise.FACTORIES:
+            if name in row_wise.FACTORIES and not written:
                 return self._made(name, op, args, kwargs)
             if StandIn not in map(type, tensors):
                 return op(*args, **kwargs)
@@ -134,7 +134,7 @@ class Recording:
             made = untouched_zeros(op(*args[:-1], [], **kwargs), args[-1])
         else:
             made = op(*args, **kwargs)
-        self.fresh[made] = "out" not in kwargs
+        self.fresh[made] = True
         return made
 
     def _mixing_rows(self, name: str, op: Any, call: Call, written: Any, is_fresh: bool) -> Any:

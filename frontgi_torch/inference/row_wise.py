@@ -31,12 +31,17 @@ def is_random(op: Any, call: dict[str, Any]) -> bool:
 
 def after_reshape(name: str, before: Any, after: Any, axis: int, run: int, nodes: int) -> Any:
     """The nodes' axis and run in the new shape, unless it splits them over several axes."""
-    if name in ("expand", "slice"):  # a slice counts only if it takes everything
-        return (
-            (axis + len(after) - len(before), run) if name == "expand" or after == before else None
+    if name == "slice":  # it counts only if it takes everything
+        return (axis, run) if after == before else None
+    if name == "expand":
+        moved = axis + len(after) - len(before)
+        return (moved, run) if after[moved] == before[axis] else None
+    if nodes == 1:  # any axis of length 1 in the same place would do
+        outer = math.prod(before[:axis])
+        fitting = (
+            at for at, size in enumerate(after) if size == 1 and math.prod(after[:at]) == outer
         )
-    if nodes == 1:  # any axis of length 1 would do
-        return (after.index(1), 1) if 1 in after else None
+        return next(((at, 1) for at in fitting), None)
     step = run * math.prod(max(size, 1) for size in before[axis + 1 :])
     for axis in reversed(range(len(after))):
         if after[axis] and after[axis] % (step * nodes) == 0:

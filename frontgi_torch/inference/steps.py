@@ -63,8 +63,9 @@ class RowWiseCall:
             return (is_shared or self._has_rows(key, tensor)) and not (
                 self.writes and key == "self"
             )
-        place, run = (tensor.made.axis, tensor.made.run), self.first.made.run
-        return self._has_rows(key, tensor) and place == (self.axes[key] % tensor.dim(), run)
+        own, first = tensor.made, self.first.made
+        is_alike = (own.rows, own.run) == (first.rows, first.run) and self._has_rows(key, tensor)
+        return is_alike and own.axis == self.axes[key] % tensor.dim()
 
     def _call_on(self, blocks: list[Tensor], ids: Tensor) -> Any:
         def argument(key: str, tensor: Tensor) -> Tensor:

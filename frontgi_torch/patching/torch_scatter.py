@@ -32,6 +32,11 @@ def _result_shape(src: Tensor, index: Tensor, dim: int, dim_size: Optional[int])
     return shape
 
 
+def _refuse_out(out: Optional[Tensor]) -> None:
+    if out is not None:
+        raise NotImplementedError("out is given, which needs torch_scatter itself in this function")
+
+
 def _has_rows(src: Tensor, index: Tensor, dim: int) -> bool:
     """Whether our operators take it. Capture makes more of torch's spelling."""
     is_by_row = index.dim() == 1 and dim % src.dim() == 0 and src.shape[:1] == index.shape
@@ -86,6 +91,14 @@ def scatter_mean(
     return sums.div_(_counts(index, sums, dim).clamp(min=1), rounding_mode=rounding)
 
 
+def _unless_never_beaten(
+    name: str, best: Tensor, first: Tensor, none: int
+) -> tuple[Tensor, Tensor]:
+    """In torch_scatter, a maximum of minus infinity counts as no maximum."""
+    is_none = best == (-torch.inf if name == "max" else torch.inf)
+    return best.masked_fill(is_none, 0), first.masked_fill(is_none, none)
+
+
 def _extreme(
     name: str,
     src: Tensor,
@@ -105,7 +118,8 @@ def _extreme(
             torch.stack([places[:-1], index]), index, src.new_empty(shape[0], 0), False, False
         )
         best, winner = pick_winners(src.reshape(none, -1), Edges(rowptr, col, reduce=name))
-        return best.view(shape).clone(), torch.cat([col, places[-1:]]).long()[winner].view(shape)
+        first = torch.cat([col, places[-1:]]).long()[winner]
+        return _unless_never_beaten(name, best.view(shape), first.view(shape), none)
     spread, values = broadcast(index, src, dim), src.detach()
     start = values.new_zeros(shape) if out is None else out.detach()
     best = start.scatter_reduce(dim, spread, values, f"a{name}", include_self=out is not None)
@@ -114,7 +128,9 @@ def _extreme(
     )
     first = spread.new_full(shape, none).scatter_reduce_(dim, spread, places, "amin")
     found = src.gather(dim, first.clamp(max=none - 1)).where(first < none, best) if none else best
-    return found if out is None else out.copy_(found), first
+    return (
+        _unless_never_beaten(name, found, first, none) if out is None else (out.copy_(found), first)
+    )
 
 
 scatter_max, scatter_min = partial(_extreme, "max"), partial(_extreme, "min")
@@ -151,7 +167,6 @@ def _less_maxima(
     src: Tensor, index: Tensor, dim: int, dim_size: Optional[int]
 ) -> tuple[Tensor, Tensor]:
     maxima = scatter(src.detach(), index, dim, None, dim_size, "max")
-    maxima = maxima.masked_fill(maxima == -torch.inf, 0)
     return src - _gathered(maxima, index, src, dim), maxima
 
 
@@ -171,9 +186,15 @@ def scatter_log_softmax(
 
 
 def scatter_logsumexp(
-    src: Tensor, index: Tensor, dim: int = -1, *, dim_size: Optional[int] = None, eps: float = 1e-12
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: None = None,
+    dim_size: Optional[int] = None,
+    eps: float = 1e-12,
 ) -> Tensor:
     """It is 0 where there is nothing to add."""
+    _refuse_out(out)
     shifted, maxima = _less_maxima(src, index, dim, dim_size)
     sums = scatter_sum(shifted.exp(), index, dim, None, dim_size)
     return ((sums + eps).log() + maxima).masked_fill(sums == 0, 0)
@@ -183,10 +204,11 @@ def scatter_std(
     src: Tensor,
     index: Tensor,
     dim: int = -1,
-    *,
+    out: None = None,
     dim_size: Optional[int] = None,
     unbiased: bool = True,
 ) -> Tensor:
+    _refuse_out(out)
     deviations = src - _gathered(scatter_mean(src, index, dim, None, dim_size), index, src, dim)
     squares = scatter_sum(deviations * deviations, index, dim, None, dim_size)
     counts = (_counts(index, squares, dim) - int(unbiased)).clamp(min=1).to(src.dtype)
@@ -205,7 +227,8 @@ def segment_coo(
     )
 
 
-def gather_coo(src: Tensor, index: Tensor) -> Tensor:
+def gather_coo(src: Tensor, index: Tensor, out: None = None) -> Tensor:
+    _refuse_out(out)
     dim = index.dim() - 1
     like = src.new_empty(()).expand(*src.shape[:dim], index.size(-1), *src.shape[dim + 1 :])
     return _gathered(src, index, like, dim)
@@ -219,11 +242,13 @@ def _segments(indptr: Tensor) -> Tensor:
     return torch.repeat_interleave(indptr.flatten().diff())
 
 
-def segment_csr(src: Tensor, indptr: Tensor, *, reduce: str = "sum") -> Tensor:
+def segment_csr(src: Tensor, indptr: Tensor, out: None = None, reduce: str = "sum") -> Tensor:
+    _refuse_out(out)
     dim, index = indptr.dim() - 1, _segments(indptr)
     own = src.narrow(dim, int(indptr.flatten()[0]), len(index))
     return scatter(own, index, dim, None, indptr.size(-1) - 1, reduce)
 
 
-def gather_csr(src: Tensor, indptr: Tensor) -> Tensor:
+def gather_csr(src: Tensor, indptr: Tensor, out: None = None) -> Tensor:
+    _refuse_out(out)
     return src.index_select(indptr.dim() - 1, _segments(indptr))

@@ -6,6 +6,7 @@ first sink allows, and also serves the other sinks that are ready by then.
 
 import math
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -22,6 +23,10 @@ from frontgi_torch.ops.spared import spared
 
 #: Storing a value and reading it back takes about as long as so many passes over it in the cache.
 _STORING = 14
+
+
+def _varies(among: Iterable[fx.Node]) -> bool:
+    return any(value_of(node).requires_grad for node in among)
 
 
 class _Inputs:
@@ -111,7 +116,9 @@ class _Rewriter:
                 continue
             own, read = self._cone([sink])
             is_ready = all(each < waiting[first] and each not in waiting for each in read)
-            if is_ready and not computed.isdisjoint(own):
+            # Results whose autograd graphs are apart may each have a backward pass of their own.
+            is_apart = _varies([sink]) and _varies(group) and not _varies(computed & own)
+            if is_ready and not computed.isdisjoint(own) and not is_apart:
                 group, computed = [*group, sink], computed | own
         return group
 
@@ -144,7 +151,7 @@ class _Rewriter:
     def _argument(self, node: fx.Node, kind: Any, is_saved: bool, segment: int) -> fx.Node:
         """Torch's backward might not have read it, so the user may change it once the call is over."""
         value, node = value_of(node), self.is_stored.get(node, node)
-        if is_saved and kind in (Op.READ, Op.GATHER, Op.SHARED) and nodes.escapes(value, self.ends):
+        if is_saved and kind is not None and nodes.escapes(value, self.ends):
             return self._once(spared, (node,), torch.empty_like(value), segment)
         return node
 
@@ -180,7 +187,7 @@ class _Rewriter:
         function, saved = formulas.prepared(formula, value.dtype, [*indexed], needs)
         with self.graph.inserting_before(before):
             args = [
-                self._argument(node, kind, at in saved, segment)
+                self._argument(node, kind, at in saved and at not in inputs.indexed, segment)
                 for (node, kind), at in inputs.places.items()
             ]
             for place, (rows, wraps) in indexed.items():

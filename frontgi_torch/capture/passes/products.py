@@ -17,6 +17,7 @@ from frontgi_torch.capture.passes import nodes, spelling
 from frontgi_torch.capture.passes.nodes import arguments_of, insert, is_same, value_of
 from frontgi_torch.capture.passes.spelling import Gather, name_of
 from frontgi_torch.functional.formulas import product_to_gather
+from frontgi_torch.ops.spared import spared
 
 #: With fewer inputs than this, a product for each edge costs less than gathering a wider result.
 _LEAST_WIDENED = 16
@@ -93,7 +94,10 @@ def _split(graph: fx.Graph, node: fx.Node, ends: list[Tensor]) -> None:
             for source in summed or ():
                 is_exposed = nodes.escapes(value_of(source.x), ends)
                 rows = call_on_fakes(product_to_gather, source.x, own, bias, is_exposed)
-                given = (rows, source.ids) if source.wraps else (rows, 0, source.ids)
+                ids, is_newly_saved = source.ids, not value_of(source.x).requires_grad
+                if is_newly_saved and value.requires_grad and nodes.escapes(value_of(ids), ends):
+                    ids = call_on_fakes(spared, ids)
+                given = (rows, ids) if source.wraps else (rows, 0, ids)
                 terms.append(
                     call_on_fakes(operator.getitem if source.wraps else torch.index_select, *given)
                 )

@@ -9,7 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 
 from frontgi_torch.capture.internals import share_memory
-from frontgi_torch.capture.passes.nodes import arguments_of, have_same_widths, is_same, value_of
+from frontgi_torch.capture.passes.nodes import (
+    arguments_of,
+    have_same_widths,
+    is_same,
+    value_of,
+    was_changed,
+)
 from frontgi_torch.ops.edges import FLOATS
 
 _SYNONYMS = {
@@ -100,6 +106,8 @@ def spread_index(node: Any, shape: Any) -> Optional[fx.Node]:
             fits = name in ("view", "reshape", "unsqueeze", "contiguous")
         rows = value_of(source)
         if not (fits and isinstance(rows, Tensor) and is_same(rows.shape[:1], shape[:1])):
+            return None
+        if was_changed(node) or was_changed(source):
             return None
         node = source
     return node if is_index(node) else None
