@@ -9,7 +9,7 @@ from support import messy_edges, operators_run
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from frontgi_torch import convert
+from frontgi_torch import conversion_report, convert
 
 pytestmark = pytest.mark.cpu_only
 
@@ -52,3 +52,11 @@ def test_a_checkpoint_within_a_small_network_draws_the_same_twice():
     recomputed = outcome(model, *inputs)
     network.recomputes = False
     torch.testing.assert_close(recomputed, outcome(model, *inputs))
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_gin_with_a_batch_norm_in_its_network_is_one_native_program(trains):
+    network = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 3))
+    model = convert(gin_model(network).train(trains), capture=True)
+    model(torch.randn(100, 8).double(), messy_edges(100))
+    assert "one native program" in conversion_report(model).capture

@@ -8,34 +8,43 @@ from torch import fx
 
 from frontgi_torch.capture.passes import spelling
 from frontgi_torch.capture.passes.nodes import was_changed
+from frontgi_torch.functional.dense import DenseStep
 
-_NORMS = (F.batch_norm, F.instance_norm, torch.batch_norm, torch.instance_norm)
+_TORCHS = ("input", "weight", "bias", "running_mean", "running_var", "training")
+_FUNCTIONAL = ("input", "running_mean", "running_var", "weight", "bias", "training")
+_NORMS: dict[Any, tuple[str, ...]] = {
+    **dict.fromkeys([torch.batch_norm, torch.instance_norm], _TORCHS),
+    **dict.fromkeys([F.batch_norm, F.instance_norm], _FUNCTIONAL),
+    DenseStep: DenseStep._fields,
+}
 
 
-def _may_update_moments(user: fx.Node) -> bool:
-    home = getattr(user.target, "__module__", None) or ""
-    return user.target in _NORMS or home.startswith("frontgi_torch")
+def _moments_updated_by(node: fx.Node) -> list[fx.Node]:
+    call: Any = dict(zip(_NORMS.get(node.target, ()), node.args, strict=False)) | node.kwargs
+    trains = (
+        call.get("training", node.target is F.instance_norm) or call.get("kind") == "batch_norm"
+    )
+    moments = map(call.get, ("running_mean", "running_var", "mean", "variance"))
+    return (
+        [each for each in moments if each is not None] if node.target in _NORMS and trains else []
+    )
 
 
-def _is_running_moment(node: fx.Node) -> bool:
-    def moments(user: fx.Node) -> list[Any]:
-        places = slice(1, 3) if user.target in _NORMS[:2] else slice(3, 5)
-        return [*user.args[places], *map(user.kwargs.get, ("running_mean", "running_var"))]
-
-    is_named = node.name.endswith(("_running_mean_", "_running_var_"))
-    return is_named or any(node in moments(user) for user in node.users if user.target in _NORMS)
+def _is_read_elsewhere(moment: fx.Node) -> bool:
+    """Dynamo leaves a node without users for an attribute that was only looked at."""
+    return any(
+        user.target not in _NORMS and (user.users or user.target is not getattr)
+        for user in spelling.value_users(moment)
+    )
 
 
 def hidden_write(node: fx.Node) -> str:
-    """How this node shows such a change, as a clause that follows "because", or ""."""
+    """The change that this node makes or shows, as a clause that follows "because", or ""."""
     name = getattr(node.target, "__name__", str(node.target)) if node.op.startswith("call") else ""
     if name == "_get_data_attr" and was_changed(node):
         return "it changes a tensor through its data"
     if name in ("detach_", "set_") or (name.startswith("_foreach_") and name.endswith("_")):
         return f"it calls {name}"
-    if (
-        _is_running_moment(node)
-        and len({*map(_may_update_moments, spelling.value_users(node))}) > 1
-    ):
-        return "it reads the running statistics of a norm that it calls"
+    if any(map(_is_read_elsewhere, _moments_updated_by(node))):
+        return "it reads the running statistics of a norm that it trains"
     return ""
