@@ -41,9 +41,10 @@ def test_the_intended_kernels_ran_and_agreed_with_the_cpu(report):
     assert {"sum_columns", "apply_epilogue", "pull_back_epilogue"} <= set(report["epilogues"])
     assert {"score_slots", "gate_slots", "walk_tasks"} <= set(report["attention"])
     assert {"pick_among_all", "claim_in_batches", "repel", "pair_up"} <= set(report["point_clouds"])
-    assert {"pick_together", "split_in_block", "claim_in_batches"} <= set(report["large_clouds"])
+    assert {"pick_together", "split_in_block", "claim_the_others"} <= set(report["large_clouds"])
     assert "fused_tiles" not in report["wide_layers"]
     assert "filter_tiles" in report["filtered_search"]
+    assert "fill_table" in report["tabled_search"] and "search_tiles" not in report["tabled_search"]
     assert report["small layer"] == report["short rows"] == ["walk_tasks"]
     assert set(report["a long row"]) == {"walk_tasks", "join_cut_rows"}
     assert {"estimate_frame", "walk_tree"} <= set(report["pruned_search"])
@@ -143,6 +144,11 @@ def test_captured_messages_need_fewer_bytes_and_multiplications():
 def test_a_tree_takes_few_sorts(work):
     assert (work["small events"]["sort"], work["small events"]["split_in_block"]) == (0, 1)
     assert work["large event"]["sort"] == 1
+
+
+def test_a_small_wide_search_takes_five_launches_and_one_wait(work):
+    assert work["wide points"]["wait"] == work["wide points"]["fill_table"] == 1
+    assert work["wide points"].total() == 6
 
 
 def test_a_share_of_the_ordinary_suite():

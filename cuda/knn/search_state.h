@@ -136,6 +136,11 @@ DeviceBuffer<bool> search_filtered(const Gpu& gpu, const Queries<float>& queries
                                    const SortedPoints<float>& points, const Bins<float>& bins,
                                    double group_size);
 
+// Brute force in two launches that fill the GPU, if the search is small and has many dimensions.
+template <class R>
+bool try_search_by_table(const Gpu& gpu, const Queries<R>& queries, const Bins<R>& query_bins,
+                         const Bins<R>& bins);
+
 // Brute force. It does not serve Keep::kCount.
 template <class R>
 void search_all(const Gpu& gpu, const Queries<R>& queries, const Bins<R>& query_bins,

@@ -245,6 +245,7 @@ class Searcher {
     const PackedBins<R> bins = pack_bins(gpu_, points_, job_.points.mask);
     const PackedBins<R> query_bins = is_bipartite() ? pack_bins(gpu_, others_, nullptr) : bins;
     queries.order = queries_side().order.data();
+    if (try_search_by_table(gpu_, queries, query_bins.view, bins.view)) return;
     DeviceBuffer<bool> answered;
     if constexpr (std::is_same_v<R, float>)
       answered = search_filtered(gpu_, queries, points_, bins.view, group_size);

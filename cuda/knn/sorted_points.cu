@@ -24,26 +24,27 @@ struct Preparation {
   uint32_t* group;
   int32_t* order;
   Faults* faults;
+  int lanes;  // that share a row, so that a long one is read in whole lines
 };
 
 template <class T>
 __global__ void prepare_points(Preparation<T> job) {
   using R = Real<T>;
   const PointSet<T>& set = job.set;
-  const int64_t row = thread_index(), dimensions = set.x.width;
-  if (row < set.split_count && is_bad_offset(set.splits, row, set.split_count, set.x.rows))
-    atomicMin(&job.faults->bad_split, static_cast<uint32_t>(row));
-  if (row >= set.x.rows) return;
+  const int64_t index = thread_index(), row = index / job.lanes, dimensions = set.x.width;
+  if (index < set.split_count && is_bad_offset(set.splits, index, set.split_count, set.x.rows))
+    atomicMin(&job.faults->bad_split, static_cast<uint32_t>(index));
+  bool usable = true;
+  for (int64_t axis = index % job.lanes; row < set.x.rows && axis < dimensions; axis += job.lanes) {
+    const R value = widen(set.x[row][axis]);
+    if (job.converted) job.converted[row][axis] = value;
+    usable &= is_usable(&value, 1, job.limit);
+  }
+  if (!usable) atomicMin(&job.faults->bad_point, static_cast<uint32_t>(row));
+  __syncwarp();
+  if (row >= set.x.rows || index % job.lanes > 0) return;
 
   job.order[row] = row;
-  const R* point = reinterpret_cast<const R*>(set.x[row]);
-  if (job.converted) {
-    for (int64_t axis = 0; axis < dimensions; ++axis)
-      job.converted[row][axis] = widen(set.x[row][axis]);
-    point = job.converted[row];
-  }
-  if (!is_usable(point, dimensions, job.limit))
-    atomicMin(&job.faults->bad_point, static_cast<uint32_t>(row));
   if (job.cosine) scale_to_unit(job.converted[row], dimensions);
 
   if (set.splits) job.group[row] = Csr{set.splits, {}, set.split_count - 1}.row_of(row);
@@ -125,8 +126,10 @@ SortedPoints<Real<T>> sort_by_group(const Gpu& gpu, const PointSet<T>& set, bool
                            converted,
                            points.group_of_row.data(),
                            points.order.data(),
-                           faults};
-  FRONTGI_LAUNCH(gpu, Grid::of_threads(std::max(x.rows, set.split_count)), prepare_points<T>, job);
+                           faults,
+                           lanes_for(x.width / kAxesPerThread)};
+  FRONTGI_LAUNCH(gpu, Grid::of_threads(std::max(x.rows * job.lanes, set.split_count)),
+                 prepare_points<T>, job);
 
   points.sorted_groups = points.group_of_row;
   if (set.batch && x.rows > 0) {

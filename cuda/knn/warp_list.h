@@ -228,8 +228,4 @@ __device__ Range start_tile(const Queries<R>& queries, Range tile, int64_t point
   return {any.begin / kBin, greater(any.begin / kBin, ceil_div(any.end, kBin))};
 }
 
-__device__ inline int64_t warp_count() {
-  return int64_t{gridDim.x} * blockDim.x / kWarp;
-}
-
 }  // namespace frontgi::gpu

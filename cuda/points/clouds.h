@@ -95,7 +95,11 @@ class BuiltCloudTree {
     sort_into_bins(gpu, points, leading, largest);
     bins_ = pack_bins(gpu, points, nullptr);
     boxes_ = box_bins(gpu, bins_.view, leading);
+    groups_ = points.sorted_groups;
   }
+
+  // The group of each position.
+  const uint32_t* groups() const { return groups_.data(); }
 
   CloudTree<R> view() const {
     int64_t first_family = 0;
@@ -106,6 +110,7 @@ class BuiltCloudTree {
  private:
   PackedBins<R> bins_;
   BoxedBins<R> boxes_;
+  DeviceBuffer<uint32_t> groups_;
 };
 
 }  // namespace frontgi::gpu

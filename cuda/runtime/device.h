@@ -39,6 +39,10 @@ __device__ inline int lane_index() {
   return threadIdx.x % kWarp;
 }
 
+__device__ inline int64_t warp_count() {
+  return int64_t{gridDim.x} * blockDim.x / kWarp;
+}
+
 template <class T>
 __device__ T lesser(T first, T second) {
   return second < first ? second : first;

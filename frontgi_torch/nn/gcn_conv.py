@@ -9,7 +9,8 @@ from frontgi_torch import functional
 from frontgi_torch.functional import Dense
 from frontgi_torch.functional.by_row import multiplies_in_float16, promoted
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
-from frontgi_torch.nn.normalising import CachedEdges, Caching
+from frontgi_torch.nn.normalising import Caching
+from frontgi_torch.ops.edges import EdgesTuple
 
 
 class GCNConv(Caching, pyg.GCNConv):
@@ -18,7 +19,7 @@ class GCNConv(Caching, pyg.GCNConv):
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
     _cached_edge_index: Optional[OptPairTensor]
     _cached_adj_t: Optional[SparseTensor]
-    _cached_edges: Optional[CachedEdges]
+    _cached_edges: Optional[EdgesTuple]
 
     _linears = {"lin": False}
     _weights = {"bias": ("out_channels",)}

@@ -16,7 +16,8 @@ from frontgi_torch.functional import Dense, hops
 from frontgi_torch.functional.by_row import promoted
 from frontgi_torch.graph.checks import is_surely
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
-from frontgi_torch.nn.normalising import LINEAR, CachedEdges, Caching, Normalising
+from frontgi_torch.nn.normalising import LINEAR, Caching, Normalising
+from frontgi_torch.ops.edges import EdgesTuple
 
 
 class LGConv(Normalising, pyg.LGConv):
@@ -39,7 +40,7 @@ class APPNP(Caching, pyg.APPNP):
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
     _cached_edge_index: Optional[OptPairTensor]
     _cached_adj_t: Optional[SparseTensor]
-    _cached_edges: Optional[CachedEdges]
+    _cached_edges: Optional[EdgesTuple]
 
     _reductions = LINEAR
     _numbers = ("alpha",)
@@ -66,7 +67,7 @@ class GCN2Conv(Caching, pyg.GCN2Conv):
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
     _cached_edge_index: Optional[OptPairTensor]
     _cached_adj_t: Optional[SparseTensor]
-    _cached_edges: Optional[CachedEdges]
+    _cached_edges: Optional[EdgesTuple]
 
     _reductions = LINEAR
     _numbers = ("alpha", "beta")

@@ -1,6 +1,6 @@
 """What the layers that call PyG's ``gcn_norm`` share."""
 
-from typing import Any, ClassVar, Optional, Tuple
+from typing import Any, ClassVar, Optional
 
 import torch
 from torch import Tensor
@@ -23,14 +23,10 @@ from frontgi_torch.nn import arguments, sparse_tensors
 from frontgi_torch.nn.arguments import Adjacency
 from frontgi_torch.nn.drop_in import DropIn
 from frontgi_torch.ops.core.tracing import records_gradients
+from frontgi_torch.ops.edges import EdgesTuple
 
 #: The reductions that commute with a weight, and with a sum of hops.
 LINEAR = ("sum", "mean")
-
-# The fields of Edges: a NamedTuple attribute does not survive saving and loading a scripted module.
-CachedEdges = Tuple[
-    Tensor, Tensor, OptTensor, OptTensor, OptTensor, str, OptTensor, OptTensor, OptTensor, OptTensor
-]
 
 
 class Normalising(DropIn):
@@ -73,7 +69,7 @@ class Normalising(DropIn):
 class Caching(Normalising):
     """For a layer with ``normalize``, ``add_self_loops`` and ``cached``, whose cache is of the graph."""
 
-    _cached_edges: Optional[CachedEdges]
+    _cached_edges: Optional[EdgesTuple]
 
     def _cached_sparse_tensor(self, x: Tensor, adj_t: Any) -> Edges:
         """PyG keeps a normalised SparseTensor apart from a normalised edge list."""
@@ -116,7 +112,7 @@ class Caching(Normalising):
                 graph = self._graph(edge_index, nodes, nodes, False)
                 return self._normalised(graph, None, self.add_self_loops, self._improves, x)
 
-        cache: Optional[CachedEdges] = None
+        cache: Optional[EdgesTuple] = None
         normalised = self._cached_edge_index
         if torch.jit.is_scripting():
             cache = self._cached_edges

@@ -1,7 +1,7 @@
 """The graph and coefficients of an aggregation, and those of its adjoint."""
 
 from itertools import repeat
-from typing import Any, NamedTuple, Optional
+from typing import Any, NamedTuple, Optional, Tuple
 
 import torch
 from torch import Tensor
@@ -34,6 +34,10 @@ class Edges(NamedTuple):
     source_scale: Optional[Tensor] = None
     target_scale: Optional[Tensor] = None
     loop_weight: Optional[Tensor] = None
+
+
+#: Edges as a module's attribute, since a named tuple does not survive saving a scripted module.
+EdgesTuple: Any = Tuple[tuple(Edges.__annotations__.values())]
 
 
 def edges_of_call(call: Any) -> Edges:

@@ -5,6 +5,7 @@ Each of torch's operators counts as one launch. It needs the environment that
 """
 
 import json
+from functools import partial
 
 import torch
 import torch_geometric.nn as pyg
@@ -134,6 +135,7 @@ with emulated():
         "transformer": attention(pyg.TransformerConv),
         "gravnet": gravnet(600),
         "small events": search(2, 1000),
+        "wide points": work_of(partial(frontgi_torch.select_knn, torch.randn(100, 256), 16)),
         "large event": search(1, 20_000),
     }
 print(json.dumps(report))
