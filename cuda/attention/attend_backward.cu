@@ -1,6 +1,7 @@
 // Backward. With w as an edge's weight and p as its gradient, the score's gradient is w (p - mean),
 // where the mean of p is under the target's weights. A walk that cannot know the mean yet keeps the
-// sums of the two terms apart, and joins them at its end.
+// sums of the two terms apart, and joins them at its end. Both are rounded alike, with no fused
+// multiply-add between them, so that they cancel exactly where one edge has all the weight.
 
 #include "cuda/attention/head_lanes.h"
 
@@ -63,7 +64,7 @@ struct ByTarget : Attending<T, How::kKind> {
   }
   FRONTGI_INLINE void finish(State& state, Row row, Sink<T>, uint32_t) const {
     Block::each([&](int c) {
-      state.pulled[c] = std::fma(-state.mean, state.plain[c], state.pulled[c]) *
+      state.pulled[c] = (state.pulled[c] - state.mean * state.plain[c]) *
                         (kIsDot ? job_.scale : this->vector_[c]);
     });
     this->write(job_.of.query, row.index, state.pulled);
@@ -213,7 +214,7 @@ struct TargetTerms : OverTerms<Block> {
   }
   FRONTGI_INLINE void finish(State& state, Row row, Sink<R> out, uint32_t) const {
     normaliser_of(job, row.index, head).mean = state.softmax.mean;
-    out.values[row.index][head] = std::fma(-state.softmax.mean, state.plain, state.pulled);
+    out.values[row.index][head] = state.pulled - state.softmax.mean * state.plain;
   }
 };
 
@@ -232,8 +233,7 @@ struct SourceTerms : OverTerms<Block> {
   }
   FRONTGI_INLINE Normaliser fetch(Edge edge) const { return normaliser_of(job, edge.source, head); }
   FRONTGI_INLINE void offer(State& state, const Normaliser& softmax) const {
-    state.sum =
-        std::fma(this->leaked_weight(state.term + softmax.term, softmax), softmax.mean, state.sum);
+    state.sum += this->leaked_weight(state.term + softmax.term, softmax) * softmax.mean;
   }
   FRONTGI_INLINE void merge(State& state, const State& later) const { state.sum += later.sum; }
   FRONTGI_INLINE void finish(State& state, Row row, Sink<R> out, uint32_t) const {

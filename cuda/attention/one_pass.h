@@ -6,7 +6,8 @@
 
 namespace frontgi::gpu {
 
-// As frontgi_torch/attention.py describes them. In the first two, the values are the keys.
+// As frontgi_torch/functional/attention.py describes them. In the first two, the values are the
+// keys.
 enum class Scoring { kAdditive, kGated, kDot };
 
 // A head's channels are packets of this many, and a warp must have a lane for each.
