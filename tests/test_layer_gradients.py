@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import assert_near, csr_edges, messy_edges, operators_run, star_edges
 
+import frontgi_torch.nn
 from frontgi_torch import ops
 from frontgi_torch.ops import Dense
 from frontgi_torch.ops.core.library import native
@@ -75,6 +76,25 @@ def test_zeros_nan_and_strides(kind, density):
     expected = gradients(function, tensors, grad, create_graph=True)
     for ours, theirs in zip(gradients(function, tensors, grad), expected, strict=True):
         assert_near(ours, theirs, 256)
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv"])
+def test_a_layer_that_narrows_has_one_backward_and_the_bits_of_inference(name):
+    conv, x = getattr(frontgi_torch.nn, name)(40, 7), torch.randn(NODES, 40, requires_grad=True)
+    out = conv(x, edge_index := messy_edges(NODES))
+    with torch.no_grad():
+        assert torch.equal(out, conv(x, edge_index))
+    with operators_run() as names:
+        out.backward(torch.ones_like(out))
+    assert "frontgi::_layer_gradients" in names
+    assert not names & {"frontgi::aggregate", "frontgi::weight_gradient"}
+
+
+def test_autocast_does_not_cast_a_narrow_gcn_there_and_back():
+    conv, x = frontgi_torch.nn.GCNConv(40, 40), torch.randn(NODES, 40)
+    expected = conv(x, edge_index := messy_edges(NODES))
+    with torch.autocast("cpu"):
+        assert torch.equal(conv(x, edge_index), expected)
 
 
 def test_wrong_arguments_are_refused():

@@ -103,7 +103,7 @@ print(torch.load(sys.argv[1]).equal(x.grad), x.grad.clone().share_memory_().eq(1
 
 
 def test_a_large_layer_under_autocast_gives_what_torchs_casts_give(monkeypatch):
-    layer = frontgi_torch.convert(pyg.GCNConv(128, 128))
+    layer = frontgi_torch.convert(pyg.GCNConv(128, 128, normalize=False))
     x, edge_index = torch.randn(ROWS, 128, requires_grad=True), torch.randint(ROWS, (2, ROWS))
 
     def results():

@@ -38,8 +38,9 @@ from frontgi_torch.ops.core.tracing import thread
 #: Dynamo records calls of these, so that they still choose their operators by the sizes of each call.
 LEAVES = (
     *(shared.shared_graph, shared.shared_norm, spared.spared, dense.run, dense.aggregate_into),
-    *(aggregation.propagate, by_row.linear, layers.gcn, layers.sgc, layers.sage, layers.gin),
-    *(aggregation.readout, by_row.promoted, attention.attend, messaging.reduced, hops.teleporting),
+    *(layers.gcn, layers.promoted_gcn, layers.sgc, layers.sage, layers.gin),
+    *(aggregation.propagate, aggregation.readout, by_row.linear, by_row.promoted),
+    *(attention.attend, messaging.reduced, hops.teleporting),
 )
 
 #: A model with more calls than this has a long loop, which is too slow to read.

@@ -7,14 +7,18 @@ from torch import Tensor
 
 from frontgi_torch import ops
 from frontgi_torch.functional.aggregation import propagate, spared_if_weights_train
-from frontgi_torch.functional.by_row import linear, multiplies_in_float16
+from frontgi_torch.functional.by_row import linear, multiplies_in_float16, promoted
 from frontgi_torch.ops import Dense, Edges
+from frontgi_torch.ops.aggregate_update import can_share_backward, multiplied_first
 from frontgi_torch.ops.core import cuda
+from frontgi_torch.ops.core.huge_pages import is_eager
 from frontgi_torch.ops.core.page_pool import pooled
 from frontgi_torch.ops.core.tracing import is_plain_call
 
 #: The least elements of a matrix whose rows a GPU pads inside a layer.
 LEAST_PADDED = 1 << 22
+#: The least width at which a CPU casts a layer whose input and result are both float32.
+LEAST_WORTH_CASTS = 512
 
 
 def _inner_product(x: Tensor, weight: Tensor, spare_x: bool, ignores_unread: bool) -> Tensor:
@@ -133,8 +137,25 @@ def gcn(x: Tensor, edges: Edges, dense: Dense, spare_x: bool = False) -> Tensor:
         commutes = not weights.requires_grad  # nothing is fused then, and x would need a copy
     if commutes and not _multiplies_first(x, edges, dense):
         return _aggregate_first(x, edges, dense, spare_x=spare_x)
+    if not torch.jit.is_scripting():
+        if not spare_x and can_share_backward(x, edges, dense.weight):
+            return multiplied_first(x, edges, dense)
     extra = _lacking_columns(x, dense.weight.size(0))
     return _after_product(_narrow_product(x, dense.weight, spare_x, extra), edges, dense)
+
+
+def promoted_gcn(x: Tensor, edges: Edges, dense: Dense, spare_x: bool = False) -> Tensor:
+    """``gcn`` in at least the dtype of ``x``, for a peer whose result is so even under autocast.
+
+    On a CPU, the casts to 16 bits and back take longer than they save any but a wide product.
+    """
+    if not torch.jit.is_scripting():
+        if is_eager(x) and x.is_cpu and torch.is_autocast_enabled("cpu") and not cuda.is_on_gpu(x):
+            is_narrow = min(dense.weight.shape) < LEAST_WORTH_CASTS
+            if is_narrow and x.dtype == dense.weight.dtype == torch.float32:
+                with torch.autocast("cpu", enabled=False):
+                    return gcn(x, edges, dense, spare_x)
+    return promoted(gcn(x, edges, dense, spare_x), x)
 
 
 def sgc(x: Tensor, edges: Edges, dense: Dense, hops: int) -> Tensor:
@@ -167,6 +188,9 @@ def sage(
     root = _other_than(x, root)
     if not _multiplies_first(x, edges, dense):
         return _aggregate_first(x, edges, dense, root, None, root_weight)
+    if not torch.jit.is_scripting():
+        if root is None and can_share_backward(x, edges, root_weight):
+            return multiplied_first(x, edges, dense, root_weight)
     extra = _lacking_columns(x, dense.weight.size(0))
     own = _narrow_product(x if root is None else root, root_weight, False, extra)
     spare_x = root is not None or not root_weight.requires_grad

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_geometric.typing import OptPairTensor, OptTensor, SparseTensor
 
 from frontgi_torch import functional
-from frontgi_torch.functional import Dense
+from frontgi_torch.functional import Dense, layers
 from frontgi_torch.functional.by_row import multiplies_in_float16, promoted
 from frontgi_torch.nn.arguments import Adjacency, pyg_form
 from frontgi_torch.nn.normalising import Caching
@@ -38,7 +38,10 @@ class GCNConv(Caching, pyg.GCNConv):
         factor = x if edge_weight is None and self.normalize else edge_weight
         if self._fuses_linears:
             if x.layout == torch.strided and not multiplies_in_float16(x):
-                out = functional.gcn(x, edges, Dense(self.lin.weight, bias))
+                dense = Dense(self.lin.weight, bias)
+                if self.normalize and edge_weight is None:
+                    return promoted(layers.promoted_gcn(x, edges, dense), bias)
+                out = functional.gcn(x, edges, dense)
                 return promoted(promoted(out, factor), bias)
         out = promoted(self.lin(x), factor)
         return promoted(functional.propagate(out, edges, bias=bias), bias)

@@ -13,7 +13,9 @@ from frontgi_torch.ops.aggregate import (
     root_rows,
     standard_neighbourhood,
 )
+from frontgi_torch.ops.core import cuda
 from frontgi_torch.ops.core.autograd import Gradients, node, varies
+from frontgi_torch.ops.core.huge_pages import is_eager
 from frontgi_torch.ops.core.internals import in_forward_mode
 from frontgi_torch.ops.core.library import call_type
 from frontgi_torch.ops.core.page_pool import pooled
@@ -137,7 +139,8 @@ def _backward_from_aggregate(
     return {name: rules[name]() for name in needs if name != "aggregated"}
 
 
-_Stored: Any = namedtuple("_Stored", ["aggregated", *call_type("aggregate_update")._fields])  # type: ignore[misc]
+_Call = call_type("aggregate_update")
+_Stored: Any = namedtuple("_Stored", ["aggregated", *_Call._fields])  # type: ignore[misc]
 _from_aggregate = node(
     "update_from_aggregate",
     _Stored,
@@ -145,6 +148,42 @@ _from_aggregate = node(
     _backward_from_aggregate,
     lambda call, needs: ("x", "bias", *unread_output(call.activation)),
 )
+
+
+def _multiply_first(*args: Any) -> Tensor:
+    call = _Call._make(args)
+    product, own = (
+        None if weight is None else pooled(call.x, update, call.x, Dense(weight))
+        for weight in (call.weight, call.root_weight)
+    )
+    one = None if own is None else own.new_ones(1)
+    return aggregate(product, edges_of_call(call), own, one, call.bias, call.activation)
+
+
+_multiplied_first = node("aggregate_update", _Call, _multiply_first, _backward, _unread)
+
+
+def can_share_backward(x: Tensor, edges: Edges, weight: Tensor) -> bool:
+    """Whether ``multiplied_first`` may serve, which is for training eagerly on the CPU."""
+    return (
+        is_eager(x)
+        and (x.is_cpu and not cuda.is_on_gpu(x) and x.dim() == 2 and x.element_size() >= 4)
+        and (torch.is_grad_enabled() and weight.requires_grad)
+        and not (torch.is_autocast_enabled("cpu") or has_varying_factors(edges))
+        and is_linear(edges)
+    )
+
+
+def multiplied_first(
+    x: Tensor, edges: Edges, dense: Dense, root_weight: Optional[Tensor] = None
+) -> Tensor:
+    """``aggregate_update`` for a weight that narrows, so that its products come before the gather.
+
+    It has the same backward, which takes one pass where its three operators would take five. That
+    reads ``x``. Beside a root weight, NaN in a row that no edge reads stays out of the other's gradient.
+    """
+    first = (dense.weight, root_weight, dense.bias, dense.activation)
+    return _multiplied_first(x, *edges, None, None, *first, None, None, "none", varies(root_weight))
 
 
 def _fake(call: Any) -> Tensor:

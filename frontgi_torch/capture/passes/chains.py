@@ -13,8 +13,9 @@ from frontgi_torch.functional import aggregation, by_row, dense, layers
 from frontgi_torch.functional.dense import DenseStep
 
 _CHAINS = (dense.run, dense.aggregate_into)
+_LAYERS = (layers.gcn, layers.promoted_gcn, layers.sgc, layers.sage)
 # The functions whose results share no memory with their inputs.
-_MAKERS = (*_CHAINS, aggregation.propagate, by_row.linear, layers.gcn, layers.sgc, layers.sage)
+_MAKERS = (*_CHAINS, aggregation.propagate, by_row.linear, *_LAYERS)
 
 #: A step, its input, and whether it changes that.
 Found = Optional[tuple[DenseStep, Any, bool]]
