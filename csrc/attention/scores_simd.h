@@ -24,6 +24,23 @@ FRONTGI_INLINE void with_lanes_for(int64_t channels, const Visit& visit) {
   visit(RegisterBlock<R, Lanes, 1>());
 }
 
+// sum_lanes of each, with the same bits and a third of the shuffles.
+template <int Lanes, class R>
+FRONTGI_INLINE Vector<R, 4> sum_lanes_of_four(Vector<R, Lanes> (&values)[4]) {
+  if constexpr (Lanes == 4) {
+    transpose(values);
+    return (values[0] + values[2]) + (values[1] + values[3]);
+  } else {
+    Vector<R, Lanes / 2> halves[2], folded[4];
+    FRONTGI_UNROLL
+    for (int at = 0; at < 4; ++at) {
+      std::memcpy(halves, &values[at], sizeof halves);
+      folded[at] = halves[0] + halves[1];
+    }
+    return sum_lanes_of_four<Lanes / 2, R>(folded);
+  }
+}
+
 template <class Block, bool Gated, class T>
 [[gnu::flatten, gnu::noinline]] void score_slots(const EdgeScores<T>& given, Range slots) {
   using R = Real<T>;
@@ -37,12 +54,30 @@ template <class Block, bool Gated, class T>
     R* const out = job.out[edge.index];
     if (is_replaced_loop(job, row, edge)) [[unlikely]]
       return void(std::fill_n(out, job.heads, 0));
-    for (int64_t head = 0, first = 0; head < job.heads; ++head, first += channels) {
-      V sum = {};
-      for (int64_t column = first; column < first + last; column += kStep)
-        sum = add_score_terms<Gated>(Block{{column, 0}}, job, row, edge, sum);
-      sum = is_new ? add_score_terms<Gated>(Block{{first + last, 0}}, job, row, edge, sum) : sum;
-      out[head] = sum_lanes<kStep, R>(sum);
+    const auto add_terms = [&]<int Heads>(int64_t head, V(&sums)[Heads]) {
+      const auto with_terms = [&](int at, int64_t channel) {
+        const Block block{{(head + at) * channels + channel, 0}};
+        return add_score_terms<Gated>(block, job, row, edge, sums[at]);
+      };
+      for (int64_t channel = 0; channel < last; channel += kStep) {
+        FRONTGI_UNROLL
+        for (int at = 0; at < Heads; ++at) sums[at] = with_terms(at, channel);
+      }
+      FRONTGI_UNROLL
+      for (int at = 0; at < Heads; ++at) sums[at] = is_new ? with_terms(at, last) : sums[at];
+    };
+    int64_t head = 0;
+    if constexpr (kStep >= 4) {
+      for (; head + 4 <= job.heads; head += 4) {
+        V sums[4] = {};
+        add_terms(head, sums);
+        store_raw<4>(out + head, sum_lanes_of_four<kStep, R>(sums));
+      }
+    }
+    for (; head < job.heads; ++head) {
+      V sums[1] = {};
+      add_terms(head, sums);
+      out[head] = sum_lanes<kStep, R>(sums[0]);
     }
   });
 }
