@@ -1,6 +1,7 @@
-"""Runs random cases: the layers of fuzz_layers.py, and searches against brute force.
+"""Runs random cases: the layers of fuzz_layers.py, searches against brute force, and captured models.
 
 A case follows from its kind and seed. For a long run: ``PYTHONPATH=. python tests/fuzz.py FIRST_SEED COUNT``.
+Kinds may follow. Without any, it takes turns among all but ``captured``.
 """
 
 import importlib.util
@@ -13,6 +14,7 @@ from unittest import mock
 
 import torch
 from brute_force import POINTS, brute_edges, brute_knn
+from fuzz_captured import captured_case
 from fuzz_layers import attention_case, dgl_case, more_layers_case, pyg_case
 from fuzz_tools import COMPARED, coin, dressed, size
 from support import FLOATS
@@ -80,7 +82,7 @@ def run_case(seed, kind):
     try:
         torch.set_num_threads(random.choice([1, 1, 1, 2, 2, 3]))
         with mock.patch.dict(os.environ, switches):
-            CASES[kind]()
+            captured_case(seed) if kind == "captured" else CASES[kind]()
     except Exception as error:
         raise AssertionError(f"seed {seed}, {kind}, {switches}: {error!r}") from error
     finally:
@@ -90,8 +92,8 @@ def run_case(seed, kind):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable()  # the notes on what was handed over would bury the failures
-    first, count, failures = *map(int, sys.argv[1:]), 0
-    kinds = [
+    first, count, failures = *map(int, sys.argv[1:3]), 0
+    kinds = sys.argv[3:] or [
         "pyg",
         "search",
         "pyg",

@@ -1,7 +1,7 @@
-#include "aggregate/aggregate.h"
-
 #include "aggregate/aggregator.h"
 #include "graph/validate.h"
+#include "programs/aggregation_jobs.h"
+#include "runtime/cpu.h"
 
 namespace frontgi {
 

@@ -1,7 +1,7 @@
-#include "attention/attention.h"
-
 #include "attention/attention_kernels.h"
 #include "graph/validate.h"
+#include "programs/attention_jobs.h"
+#include "runtime/cpu.h"
 #include "walk/walker.h"
 
 namespace frontgi {

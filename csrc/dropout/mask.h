@@ -8,8 +8,6 @@
 
 namespace frontgi {
 
-struct Cpu;
-
 struct MersenneTwister {
   static constexpr int kWords = 624;
 

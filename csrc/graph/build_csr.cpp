@@ -1,4 +1,5 @@
-#include "graph/build_csr.h"
+#include "programs/graph_jobs.h"
+#include "runtime/cpu.h"
 
 #include <algorithm>
 #include <numeric>

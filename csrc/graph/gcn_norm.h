@@ -5,9 +5,6 @@
 
 namespace frontgi {
 
-template <class R>
-void gcn_norm(const Cpu& cpu, const GcnNorm<R>& job);
-
 Plan plan_gcn_norm(int64_t nodes, int64_t edges, int threads, const Terms& prices);
 
 }  // namespace frontgi

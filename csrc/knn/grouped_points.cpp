@@ -4,7 +4,8 @@
 #include <numeric>
 
 #include "graph/validate.h"
-#include "knn/select_knn.h"
+#include "programs/knn_jobs.h"
+#include "runtime/cpu.h"
 #include "simd/conversions.h"
 
 namespace frontgi {

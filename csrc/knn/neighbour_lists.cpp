@@ -5,9 +5,10 @@
 #include <numeric>
 #include <span>
 
-#include "aggregate/aggregate.h"
 #include "graph/errors.h"
-#include "knn/select_knn.h"
+#include "programs/aggregation_jobs.h"
+#include "programs/knn_jobs.h"
+#include "runtime/cpu.h"
 
 namespace frontgi {
 namespace {

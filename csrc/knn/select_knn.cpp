@@ -1,4 +1,5 @@
-#include "knn/select_knn.h"
+#include "programs/knn_jobs.h"
+#include "runtime/cpu.h"
 
 #include <optional>
 

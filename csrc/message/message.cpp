@@ -1,6 +1,6 @@
-#include "message/message.h"
-
 #include "message/message_kernels.h"
+#include "programs/message_jobs.h"
+#include "runtime/cpu.h"
 #include "walk/walker.h"
 
 namespace frontgi {

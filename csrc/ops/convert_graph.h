@@ -1,10 +1,11 @@
 // A graph's conversion in both directions, on the CPU. cuda/ops/convert_graph.h has a GPU's.
 #pragma once
 
-#include "graph/build_csr.h"
 #include "graph/validate.h"
 #include "ops/build_csr.h"
 #include "ops/cpu_device.h"
+#include "programs/graph_jobs.h"
+#include "runtime/cpu.h"
 
 namespace frontgi::ops {
 

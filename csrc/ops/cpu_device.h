@@ -7,9 +7,10 @@
 
 #include <torch/csrc/inductor/aoti_torch/generated/c_shim_cpu.h>
 
-#include "aggregate/aggregate.h"
 #include "ops/on_cpu.h"
-#include "update/update.h"
+#include "programs/aggregation_jobs.h"
+#include "programs/dense_jobs.h"
+#include "runtime/cpu.h"
 
 namespace frontgi::ops {
 namespace by_torch {

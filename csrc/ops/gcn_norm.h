@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "ops/arguments.h"
+#include "programs/graph_jobs.h"
 
 namespace frontgi::ops {
 

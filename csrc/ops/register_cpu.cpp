@@ -1,12 +1,7 @@
 // Defines the operators and gives them their CPU kernels.
 
-#include "aggregate/aggregate.h"
-#include "attention/attention.h"
-#include "graph/build_csr.h"
 #include "graph/gcn_norm.h"
 #include "graph/validate.h"
-#include "knn/select_knn.h"
-#include "message/message.h"
 #include "ops/bfs.h"
 #include "ops/collation.h"
 #include "ops/convert_graph.h"
@@ -18,8 +13,6 @@
 #include "ops/pagerank.h"
 #include "ops/planning.h"
 #include "ops/sampling.h"
-#include "points/points.h"
-#include "update/update.h"
 
 namespace frontgi::ops {
 namespace {

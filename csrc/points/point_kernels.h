@@ -4,7 +4,9 @@
 #include <bit>
 
 #include "knn/tasks.h"
-#include "points/points.h"
+#include "programs/lattice.h"
+#include "programs/point_jobs.h"
+#include "runtime/cpu.h"
 
 namespace frontgi {
 

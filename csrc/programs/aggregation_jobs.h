@@ -81,4 +81,9 @@ struct EdgeDot {
   Real<T>* out;
 };
 
+FRONTGI_ENTRY(template <class T> void, aggregate, const Aggregation<T>& job, Sink<T> out)
+FRONTGI_ENTRY(template <class T> void, edge_dot, const EdgeDot<T>& job)
+// The graph must have been validated.
+FRONTGI_ENTRY(template <class T> void, mean_and_max, const MeanAndMax<T>& job, Sink<T> out)
+
 }  // namespace frontgi

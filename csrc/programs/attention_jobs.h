@@ -96,4 +96,21 @@ struct GatedSum : HeadSum<T> {
   Matrix<Real<T>> products;
 };
 
+// Throws if an index is out of range. The CPU's other kernels need that to have been done.
+void validate_slots(const Cpu& cpu, const Slots& slots);
+namespace gpu {
+inline void validate_slots(const Gpu&, const Slots&) {}
+}  // namespace gpu
+
+FRONTGI_ENTRY(template <class T> void, edge_scores, const EdgeScores<T>& job)
+FRONTGI_ENTRY(template <class T> void, edge_gates, const EdgeGates<T>& job)
+FRONTGI_ENTRY(template <class T> void, head_sum, const HeadSum<T>& job, Matrix<T> out)
+FRONTGI_ENTRY(template <class T> void, gated_sum, const GatedSum<T>& job, Matrix<T> out)
+// `scratch` is [targets, 2 * heads].
+FRONTGI_ENTRY(template <class R> void, edge_softmax, Softmax<R> job, Matrix<R> scratch,
+              Matrix<R> weights)
+// `scratch` is [targets, heads].
+FRONTGI_ENTRY(template <class R> void, edge_softmax_backward, Softmax<R> job, Matrix<R> scratch,
+              Matrix<R> of_scores, Matrix<R> of_target_term)
+
 }  // namespace frontgi

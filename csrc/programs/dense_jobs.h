@@ -1,7 +1,7 @@
 // The descriptions of the dense jobs.
 #pragma once
 
-#include "programs/views.h"
+#include "programs/aggregation_jobs.h"
 
 namespace frontgi {
 
@@ -35,5 +35,23 @@ struct Update {
   Dense<T> second = {};
   bool has_second = false;
 };
+
+template <class T>
+void update(const Cpu& cpu, Matrix<const T> x, const Dense<T>& dense, Matrix<T> out);
+
+template <class T>
+void aggregate_update(const Cpu& cpu, const Aggregation<T>& job, const Update<T>& update,
+                      Matrix<T> out);
+
+// out = grad^T * x
+template <class T>
+void weight_gradient(const Cpu& cpu, Matrix<const T> grad, Matrix<const T> x, Matrix<T> out);
+
+namespace gpu {
+// A GPU leaves its products to cuBLAS, unless this can aggregate and multiply at once.
+template <class T>
+bool try_fused_tiles(const Gpu& gpu, const Aggregation<T>& job, const Update<T>& update,
+                     Matrix<T> out);
+}  // namespace gpu
 
 }  // namespace frontgi

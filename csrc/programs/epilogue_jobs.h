@@ -5,8 +5,6 @@
 
 namespace frontgi {
 
-struct Cpu;
-
 enum class Norm {
   kNone,
   kFixed,  // by a given mean and variance for each column
@@ -93,13 +91,10 @@ inline bool keeps_signs(Norm norm, Activation activation) {
 inline constexpr int kSignsPerWord = 16;
 
 // `moments` gets the columns' mean above their variance, for kFixed and kBatch.
-template <class T>
-void epilogue(const Cpu& cpu, const Epilogue<T>& job, Matrix<Real<T>> moments,
-              Matrix<const T> residual, Matrix<T> out, Matrix<uint16_t> signs);
-
-template <class T>
-void epilogue_backward(const Cpu& cpu, const Epilogue<T>& job, Matrix<const Real<T>> moments,
-                       Matrix<const uint16_t> signs, Matrix<const T> grad,
-                       const EpilogueGradients<T>& of);
+FRONTGI_ENTRY(template <class T> void, epilogue, const Epilogue<T>& job, Matrix<Real<T>> moments,
+              Matrix<const T> residual, Matrix<T> out, Matrix<uint16_t> signs)
+FRONTGI_ENTRY(template <class T> void, epilogue_backward, const Epilogue<T>& job,
+              Matrix<const Real<T>> moments, Matrix<const uint16_t> signs, Matrix<const T> grad,
+              const EpilogueGradients<T>& of)
 
 }  // namespace frontgi

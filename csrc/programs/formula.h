@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "programs/csr.h"
 #include "programs/epilogue_jobs.h"
-#include "programs/views.h"
 
 namespace frontgi {
 
@@ -79,9 +79,12 @@ struct Formula {
   }
 };
 
-struct Cpu;
-
 template <class R>
 void run_formula(const Cpu& cpu, const Formula<R>& formula);
+
+namespace gpu {
+template <class R>
+void run_formula(const Gpu& gpu, const Formula<R>& formula, const Csr& groups);
+}
 
 }  // namespace frontgi

@@ -47,4 +47,17 @@ struct GcnNorm {
   R* loop_weight;  // not written for kAsStored
 };
 
+// Both are stable: the edges of a row keep the order that they had in the input. A GPU does not
+// wait, so there a bad index fails an assertion.
+FRONTGI_ENTRY(void, build_csr, const EdgeList& list, CsrOutput out)
+FRONTGI_ENTRY(void, transpose_csr, const Csr& graph, CsrOutput out)
+FRONTGI_ENTRY(template <class R> void, gcn_norm, const GcnNorm<R>& job)
+
+namespace gpu {
+bool is_converted_in_one_launch(const Gpu& gpu, const EdgeList& list);
+void convert_graph(const Gpu& gpu, const Conversion& job);  // waits only if the job allows it
+void convert_again(const Gpu& gpu, const Conversion& job, const Conversion& earlier);
+void divide_into_tasks(const Gpu& gpu, const Csr& graph, CsrOutput out);
+}  // namespace gpu
+
 }  // namespace frontgi

@@ -159,4 +159,25 @@ struct GravNetReduction {
   }
 };
 
+// A GPU waits once, unless the job forbids it.
+FRONTGI_ENTRY(template <class T> SearchReport, select_knn, const Search<T>& job,
+              Neighbours<Real<T>> out)
+// Integer points as seen from `origin`.
+FRONTGI_ENTRY(void, subtract_origin, Matrix<const int64_t> points, const int64_t* origin,
+              Matrix<double> out)
+// From the lengths of rows to their starts.
+FRONTGI_ENTRY(void, exclusive_sum, int64_t* values, int64_t count)
+// A padded table as an edge list.
+FRONTGI_ENTRY(void, list_edges, Matrix<const int64_t> table, int64_t* neighbour, int64_t* query)
+// `index` as a CSR's col. Padding becomes `sources`, a node past the last.
+FRONTGI_ENTRY(void, neighbour_col, Matrix<const int64_t> index, int64_t sources, int32_t* col)
+FRONTGI_ENTRY(template <class T> void, gravnet_reduce, const GravNetReduction<T>& job)
+
+namespace gpu {
+inline constexpr int kMostGravNetColumns = 128;
+template <class T>
+void gravnet_backward(const Gpu& gpu, const GravNetReduction<T>& table, Matrix<const T> grad,
+                      Matrix<T> of_h, Real<T>* of_distance);
+}  // namespace gpu
+
 }  // namespace frontgi

@@ -318,4 +318,7 @@ inline void require_countable_pairs(int64_t edges) {
       message("there are at least ", edges, " pairs, but the limit is ", kMaxCount, ": lower r"));
 }
 
+// A GPU waits to validate the input, and again to learn the number of edges.
+FRONTGI_ENTRY(void, periodic_edges, PeriodicSearch job, const AllocateEdges& allocate)
+
 }  // namespace frontgi

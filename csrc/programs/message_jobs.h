@@ -45,4 +45,11 @@ struct MessageGradients : Messages<T> {
   Matrix<T> of_edge;             // may be absent
 };
 
+// Each needs validate_slots to have been called.
+FRONTGI_ENTRY(template <class T> void, message_sum, const Messages<T>& job, Matrix<T> out)
+FRONTGI_ENTRY(template <class T> void, message_statistics, const Messages<T>& job,
+              Sink<Real<T>> out)
+FRONTGI_ENTRY(template <class T> void, message_gradients, const MessageGradients<T>& job,
+              Matrix<T> of_x)
+
 }  // namespace frontgi

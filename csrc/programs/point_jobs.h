@@ -72,4 +72,10 @@ struct Repulsion {
   Matrix<R> gradient;
 };
 
+FRONTGI_ENTRY(template <class R> void, repulsion, const Repulsion<R>& job)
+// For these, a GPU waits to validate the points, and again to learn the number of picks.
+FRONTGI_ENTRY(template <class R> void, farthest_points, const Sampling<R>& job,
+              const AllocatePicks& allocate)
+FRONTGI_ENTRY(template <class R> void, claim_balls, const Claiming<R>& job)
+
 }  // namespace frontgi

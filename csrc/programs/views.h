@@ -12,7 +12,20 @@
 #define FRONTGI_ROLLED
 #endif
 
+// Declares a kernel's entry point for each device. The operators choose between the two by their
+// first argument. `head` is what comes before the name, such as `template <class T> void`.
+#define FRONTGI_ENTRY(head, name, ...)    \
+  head name(const Cpu& cpu, __VA_ARGS__); \
+  namespace gpu {                         \
+  head name(const Gpu& gpu, __VA_ARGS__); \
+  }
+
 namespace frontgi {
+
+struct Cpu;
+namespace gpu {
+class Gpu;
+}
 
 // Storage only: kernels widen on load and narrow on store.
 enum class BFloat16 : uint16_t {};

@@ -3,14 +3,15 @@
 
 #include "update/layer_gradients.h"
 
-#include "aggregate/aggregate.h"
 #include "aggregate/aggregate_kernels.h"
 #include "graph/validate.h"
+#include "programs/aggregation_jobs.h"
+#include "programs/dense_jobs.h"
+#include "runtime/cpu.h"
 #include "update/live_rows.h"
 #include "update/node_sums.h"
 #include "update/packed_dense.h"
 #include "update/sparse.h"
-#include "update/update.h"
 #include "walk/walker.h"
 
 namespace frontgi {

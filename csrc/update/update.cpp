@@ -1,7 +1,7 @@
-#include "update/update.h"
-
 #include "aggregate/aggregator.h"
 #include "graph/validate.h"
+#include "programs/dense_jobs.h"
+#include "runtime/cpu.h"
 #include "update/sparse.h"
 #include "update/tile_updater.h"
 

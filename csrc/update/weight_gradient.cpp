@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "programs/dense_jobs.h"
+#include "runtime/cpu.h"
 #include "update/node_sums.h"
 #include "update/sparse.h"
 #include "update/tile_updater.h"
-#include "update/update.h"
 
 namespace frontgi {
 namespace {

@@ -1,5 +1,5 @@
 #include "cuda/aggregate/programs.h"
-#include "cuda/kernels.h"
+#include "programs/aggregation_jobs.h"
 
 namespace frontgi::gpu {
 

@@ -1,5 +1,5 @@
-#include "cuda/kernels.h"
 #include "cuda/walk/edge_runs.h"
+#include "programs/aggregation_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

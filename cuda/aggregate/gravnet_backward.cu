@@ -1,8 +1,10 @@
 // GravNet's gradients in one walk by source. Each edge's weight gets its gradient from the rows
 // that the walk has gathered anyway.
 
-#include "cuda/kernels.h"
 #include "cuda/walk/walk.h"
+#include "programs/aggregation_jobs.h"
+#include "programs/attention_jobs.h"
+#include "programs/knn_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

@@ -1,4 +1,3 @@
-#include "cuda/kernels.h"
 #include "cuda/walk/edge_runs.h"
 #include "cuda/walk/walk.h"
 #include "programs/attention_jobs.h"

@@ -2,7 +2,7 @@
 // "inner" once it has passed dropout and the activation.
 
 #include "cuda/epilogue/pass.h"
-#include "cuda/kernels.h"
+#include "programs/epilogue_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

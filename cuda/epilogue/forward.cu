@@ -1,7 +1,7 @@
 // The epilogue in one pass over memory, and a batch norm's statistics in one more.
 
 #include "cuda/epilogue/pass.h"
-#include "cuda/kernels.h"
+#include "programs/epilogue_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

@@ -6,8 +6,8 @@
 
 #include <stdexcept>
 
-#include "cuda/kernels.h"
 #include "cuda/walk/block.h"
+#include "programs/formula.h"
 
 namespace frontgi::gpu {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "cuda/graph/block_sort.h"
 #include "cuda/graph/checked_csr.h"
-#include "cuda/kernels.h"
+#include "programs/graph_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

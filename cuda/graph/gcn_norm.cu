@@ -1,7 +1,8 @@
 // Loops are found by a thread per edge, so a hub costs no more than any other edges.
 
 #include "cuda/graph/checked_csr.h"
-#include "cuda/kernels.h"
+#include "programs/aggregation_jobs.h"
+#include "programs/graph_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

@@ -1,6 +1,6 @@
 #include "cuda/graph/tasks.h"
 
-#include "cuda/kernels.h"
+#include "programs/graph_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

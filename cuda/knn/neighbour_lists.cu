@@ -1,8 +1,8 @@
 // The uses of a padded [queries, k] table of neighbours.
 
-#include "cuda/kernels.h"
 #include "cuda/runtime/device.h"
 #include "programs/aggregation_jobs.h"
+#include "programs/knn_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

@@ -1,9 +1,9 @@
 // Takes a census of the input, waits for it once if it may, and chooses between the tree and brute
 // force.
 
-#include "cuda/kernels.h"
 #include "cuda/knn/search_state.h"
 #include "programs/estimate_frame.h"
+#include "programs/knn_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "cuda/kernels.h"
 #include "cuda/knn/search_state.h"
 #include "programs/graph_jobs.h"
+#include "programs/knn_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

@@ -1,5 +1,6 @@
-#include "cuda/kernels.h"
 #include "cuda/walk/walk.h"
+#include "programs/aggregation_jobs.h"
+#include "programs/message_jobs.h"
 
 namespace frontgi::gpu {
 

@@ -5,7 +5,6 @@
 
 #include <atomic>
 
-#include "cuda/kernels.h"
 #include "cuda/runtime/platform.h"
 #include "ops/tensors.h"
 

@@ -1,8 +1,8 @@
 // What sampling and claiming share: the check of the clouds, and the search's tree over them.
 #pragma once
 
-#include "cuda/kernels.h"
 #include "cuda/knn/search_state.h"
+#include "programs/point_jobs.h"
 
 namespace frontgi::gpu {
 

@@ -1,7 +1,7 @@
 // A thread per atom counts its edges, and then finds them again straight into the result.
 
-#include "cuda/kernels.h"
 #include "cuda/runtime/device.h"
+#include "programs/lattice.h"
 
 namespace frontgi::gpu {
 namespace {

@@ -1,7 +1,7 @@
 // A warp per target, whose lanes share its sources.
 
-#include "cuda/kernels.h"
 #include "cuda/runtime/device.h"
+#include "programs/point_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

@@ -3,7 +3,7 @@
 // for another. A long row would hold its warp up, so the walker has aggregated those beforehand.
 
 #include "cuda/aggregate/programs.h"
-#include "cuda/kernels.h"
+#include "programs/dense_jobs.h"
 
 namespace frontgi::gpu {
 namespace {

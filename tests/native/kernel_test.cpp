@@ -8,14 +8,15 @@
 #include <numeric>
 #include <random>
 
-#include "aggregate/aggregate.h"
 #include "check.h"
-#include "graph/build_csr.h"
 #include "graph/gcn_norm.h"
-#include "knn/select_knn.h"
+#include "programs/aggregation_jobs.h"
+#include "programs/dense_jobs.h"
+#include "programs/graph_jobs.h"
+#include "programs/knn_jobs.h"
+#include "runtime/cpu.h"
 #include "traverse/bfs.h"
 #include "traverse/pagerank.h"
-#include "update/update.h"
 #include "walk/hubs.h"
 
 // Once this falls to zero, one allocation fails.
