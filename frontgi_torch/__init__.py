@@ -18,7 +18,7 @@ from frontgi_torch.points.condensation import CondensationLoss, condensation_los
 from frontgi_torch.points.neighbours import knn, knn_graph, radius, radius_graph
 from frontgi_torch.points.periodic import periodic_radius_graph
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CondensationLoss",
     "ConvergenceError",

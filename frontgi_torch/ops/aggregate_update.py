@@ -152,10 +152,9 @@ _from_aggregate = node(
 
 def _multiply_first(*args: Any) -> Tensor:
     call = _Call._make(args)
-    product, own = (
-        None if weight is None else pooled(call.x, update, call.x, Dense(weight))
-        for weight in (call.weight, call.root_weight)
-    )
+    product = pooled(call.x, update, call.x, Dense(call.weight))
+    has_root = call.root_weight is not None
+    own = pooled(call.x, update, call.x, Dense(call.root_weight)) if has_root else None
     one = None if own is None else own.new_ones(1)
     return aggregate(product, edges_of_call(call), own, one, call.bias, call.activation)
 
