@@ -49,7 +49,7 @@ if __name__ == "__main__":
         "--cmake-prefix", action="store_true", help="print CMAKE_PREFIX_PATH for torch and us"
     )
     parser.add_argument(
-        "--check", action="store_true", help="test every operator on the CPU and on each GPU"
+        "--check", action="store_true", help="test the main operators on the CPU and on each GPU"
     )
     options = parser.parse_args()
     print(cmake_prefix() if options.cmake_prefix else report())

@@ -1,4 +1,4 @@
-"""``python -m frontgi_torch --check``: every operator on every device, against standard torch.
+"""``python -m frontgi_torch --check``: the main operators on every device, against standard torch.
 
 A small job reaches all the operators. Each call that it makes is repeated on the CPU with the
 operator's decomposition. The three operators that have none are compared with their CPU kernels.

@@ -438,3 +438,9 @@ def test_rel_graph_conv_takes_an_integer_norm():
     torch.testing.assert_close(
         frontgi_torch.convert(copy.deepcopy(stock))(*arguments), stock(*arguments)
     )
+
+
+def test_a_trace_that_would_keep_its_graph_is_refused():
+    x, edge_index = torch.randn(NODES, WIDTH), messy_edges(NODES)
+    with pytest.raises(RuntimeError, match="would keep this one graph"):
+        torch.jit.trace(ours.RelGraphConv(WIDTH, 4, 2), (edge_index, x, edge_index[0] % 2))

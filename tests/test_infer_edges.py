@@ -53,7 +53,9 @@ TAKEN = sorted(
 def test_a_layer_without_a_drop_in(name):
     make, names = LAYERS[name]
     layer, given = make().double().eval(), inputs()
-    check(lambda x: layer(*map((given | {"x": x}).get, names.split())), given["x"])
+    for _ in ("stock", "converted"):
+        check(lambda x: layer(*map((given | {"x": x}).get, names.split())), given["x"])
+        convert(layer)
 
 
 @pytest.mark.parametrize("make", [pyg.TransformerConv, pyg.GATConv, pyg.GENConv])

@@ -16,7 +16,19 @@ from frontgi_torch.graph.shared import shared_graph
 from frontgi_torch.ops.core import internals
 
 # How code may tell a Graph from a tensor without raising, or keep it beyond the call.
-_NAMES = {"isinstance", "type", "__class__", "hasattr", "getattr", "is_tensor", "setattr", "append"}
+_NAMES = {
+    *[
+        "isinstance",
+        "type",
+        "__class__",
+        "hasattr",
+        "getattr",
+        "is_tensor",
+        "len",
+        "setattr",
+        "append",
+    ]
+}
 _INSTRUCTIONS = {"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "MATCH_CLASS", "PUSH_EXC_INFO"}
 # Code in these places uses those only on values other than graphs.
 _KNOWN = (

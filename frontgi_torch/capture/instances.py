@@ -140,6 +140,10 @@ def conversion_of(module: nn.Module) -> Optional[Conversion]:
     return module.__dict__.get("_frontgi")
 
 
+#: In a copy whose ``forward`` wraps ours: the one that ours calls in its turn, or None for the class's.
+_BENEATH = "_frontgi_beneath"
+
+
 def _bare(module: Any, cls: Optional[type] = None) -> Any:
     """A shallow copy without what ``attach`` has added."""
     conversion, state = conversion_of(module), dict(module.__dict__)
@@ -149,6 +153,8 @@ def _bare(module: Any, cls: Optional[type] = None) -> Any:
         if getattr(state.get("forward"), "__func__", None) is conversion.forward:
             del state["forward"]
             state |= {} if conversion.own_forward is None else {"forward": conversion.own_forward}
+        elif "forward" in state:  # the user's wrapper, which may call ours
+            state[_BENEATH] = conversion.own_forward
     return _sharing(cls or type(module), state)
 
 
@@ -220,8 +226,11 @@ def attach(module: nn.Module, options: Options) -> None:
         eager_dropout.install()
     state = module.__dict__
     if (conversion := conversion_of(module)) is None:
-        conversion = state["_frontgi"] = Conversion(module, options, state.get("forward"))
-        state["forward"] = MethodType(conversion.forward, module)
+        is_wrapped = _BENEATH in state
+        own_forward = state.pop(_BENEATH, state.get("forward"))
+        conversion = state["_frontgi"] = Conversion(module, options, own_forward)
+        if not is_wrapped:
+            state["forward"] = MethodType(conversion.forward, module)
         for name, method in _METHODS.items():
             if name != "__deepcopy__" or hasattr(type(module), name):
                 state[name] = MethodType(method, module)

@@ -1,10 +1,12 @@
 """Every private name of torch that capture needs. They are looked up late, as Dynamo is slow to import."""
 
 import contextlib
+import functools
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -30,6 +32,14 @@ _SETTINGS = {
 }
 
 
+def _guard_any_alias(source: Any, earlier: Any) -> Any:
+    """Dynamo reads one object under two names as one, but does not guard that if just one is global."""
+    guards = _find("torch._dynamo:guards")
+    if (guard := guards.make_dupe_guard(source, earlier)) or not earlier or earlier == source:
+        return guard
+    return functools.partial(guards.GuardBuilder.DUPLICATE_INPUT, source_b=earlier)
+
+
 @contextlib.contextmanager
 def reading(leaves: Iterable[Callable[..., Any]]) -> Iterator[None]:
     """Within it, Dynamo records a call of one of ``leaves``, and does not read that function."""
@@ -38,6 +48,8 @@ def reading(leaves: Iterable[Callable[..., Any]]) -> Iterator[None]:
         stack.enter_context(_find("torch._dynamo.convert_frame:compile_lock"))
         stack.enter_context(_find("torch._dynamo:config").patch(_SETTINGS))
         stack.enter_context(_find("torch.fx.experimental:_config").patch(use_duck_shape=False))
+        builder = _find("torch._dynamo.variables:builder")
+        stack.enter_context(mock.patch.object(builder, "make_dupe_guard", _guard_any_alias))
         for leaf in leaves:
             allowed.add(id(leaf))
             stack.callback(allowed.remove, id(leaf))

@@ -42,7 +42,14 @@ class Lowered:
     sizes_from: int
     result: int  # the one output that has a gradient
     constants: list[int]  # the other tensors among them
-    views: list[int]
+    aliases: list[int]  # those that are views, or share memory with another
+
+    def outputs_among(self, results: Any) -> list[Any]:
+        """Each as a tensor of its own. Torch would not let the user change a view in place."""
+        outputs = [*results[: self.outputs]]
+        for at in self.aliases:
+            outputs[at] = outputs[at].detach()
+        return outputs
 
     def run(self, function: Any, arguments: Any) -> Any:
         if cuda.KERNELS is not None:
@@ -112,8 +119,11 @@ def _trace(body: fx.GraphModule, found: dict[str, Any]) -> fx.Graph:
     """Both directions as one graph. Backward begins with an empty tensor in its gradient's place."""
 
     def both(*inputs: Any) -> Any:
-        with internals.without_function_modes():
+        has_gradients = torch.is_grad_enabled()
+        with internals.without_function_modes(), torch.set_grad_enabled(has_gradients):
             outputs = found["outputs"] = body.forward(*inputs)
+            if torch.is_grad_enabled() != has_gradients:
+                raise NotLowered("it leaves the gradient mode changed")
         tensors = [each for each in inputs if isinstance(each, Tensor)]
         results = [out for out in outputs if isinstance(out, Tensor)]
         if any(internals.share_memory(out, each) for out in results for each in tensors):
@@ -169,6 +179,30 @@ def _require_same_effects(graph: fx.Graph) -> None:
             raise NotLowered("the kernels cannot run on its GPU")
 
 
+# Tracing adds these for its own sake.
+_HINTS = ("_assert_tensor_metadata", "sym_constrain_range")
+
+
+def _require_none_dropped(graph: fx.Graph) -> None:
+    """TorchScript drops a call that no result needs, even if it draws or raises."""
+    needed = {graph.output_node()}
+    for node in reversed(graph.nodes):
+        if node in needed:
+            needed.update(node.all_input_nodes)
+        elif cleaning.is_random(node):
+            raise NotLowered("it draws random numbers that it does not use")
+        elif cleaning.only_checks(node) and node.target not in script.ASSERTIONS:
+            if not any(hint in str(node.target) for hint in _HINTS):
+                raise NotLowered(f"it calls {node.target}")
+
+
+def _is_alias(outputs: Any, place: int) -> bool:
+    out, others = outputs[place], [*outputs[:place], *outputs[place + 1 :]]
+    return internals.is_view(out) or any(
+        isinstance(other, Tensor) and internals.share_memory(out, other) for other in others
+    )
+
+
 def _lower(module: fx.GraphModule) -> Lowered:
     prepare, body = (fx.GraphModule(module, part) for part in _without_conversions(module.graph))
     found: dict[str, Any] = {}
@@ -178,6 +212,7 @@ def _lower(module: fx.GraphModule) -> Lowered:
     results: Any = torchs.leaves_of(graph.output_node().args[0])
     graph.output_node().args = (tuple(results),)
     cleaning.clean(graph)
+    _require_none_dropped(graph)
     results = torchs.leaves_of(graph.output_node().args[0])
     outputs, grad, grads = results[:count], results[count : count + 1], results[count + 1 :]
 
@@ -209,12 +244,16 @@ def _lower(module: fx.GraphModule) -> Lowered:
         "\n".join(sources),
         sum(map(script.is_operator, first + later)),
         _present_autocast(kinds),
-        [at for at, value in enumerate(given) if isinstance(value, Tensor) and value.dim() > 0],
+        [
+            at
+            for at, value in enumerate(given)
+            if isinstance(value, Tensor) and (value.dim() > 0 or value.is_floating_point())
+        ],
         count,
         count + len(tensors),
         result[0] if result else -1,
         [at for at in places if at not in result],
-        [at for at in places if internals.is_view(found["outputs"][at])],
+        [at for at in places if _is_alias(found["outputs"], at)],
     )
 
 

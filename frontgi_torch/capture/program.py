@@ -52,6 +52,16 @@ class ProgramError(Exception):
             raise
 
 
+def is_count(node: fx.Node) -> bool:
+    """Whether it is a batch norm's count, the one input that a call may change and yet be repeated."""
+    is_read = any(
+        not str(getattr(user.target, "__module__", "")).startswith("frontgi_torch")
+        for user in node.users
+        if user.users
+    )
+    return (value_of(node).dim(), value_of(node).dtype) == (0, torch.int64) and not is_read
+
+
 class Program:
     def __init__(self, module: fx.GraphModule, layers: list[Any], ran: list[Any]) -> None:
         self.module, self._ran = module, ran
@@ -60,8 +70,7 @@ class Program:
         self._gpus = sorted({v.get_device() for v in values if isinstance(v, Tensor) and v.is_cuda})
         self._sizes = [at for at, value in enumerate(values) if not isinstance(value, Tensor)]
         self._most = MOST_NATIVE[bool(self._gpus)]
-        # A batch norm's count is the one input that may change, as the eager call can put it back.
-        self._can_repeat = not any(was_changed(node) and value_of(node).dim() > 0 for node in nodes)
+        self._can_repeat = all(map(is_count, filter(was_changed, nodes)))
 
         rewritten = {key for node in module.graph.nodes for key in node.meta.get("rewrites", ())}
         self._own_layers = [
@@ -86,7 +95,7 @@ class Program:
 
     def __call__(self, *inputs: Any) -> Any:
         self._ran[0], lowered = self, self.lowered
-        draws = _Draws(self._gpus)
+        draws, has_gradients = _Draws(self._gpus), torch.is_grad_enabled()
         self._was_native = lowered is not None and (
             max([inputs[at] for at in self._sizes], default=0) <= self._most
         )
@@ -94,10 +103,13 @@ class Program:
             if lowered is None or not self._was_native:
                 outputs = self.module.forward(*inputs)
             elif lowered.backward is None:
-                outputs = lowered.run(lowered.forward, lowered.prepare(*inputs))
+                outputs = lowered.outputs_among(
+                    lowered.run(lowered.forward, lowered.prepare(*inputs))
+                )
             else:
                 outputs = _apply(self, lowered, draws, *lowered.prepare(*inputs))
         except Exception as error:
+            torch.set_grad_enabled(has_gradients)  # a graph has no `with` to restore it
             if not self._can_repeat:
                 raise
             raise ProgramError(error, draws) from error
@@ -114,10 +126,8 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, program: Program, lowered: Lowered, draws: _Draws, *inputs: Any) -> Any:
         results = lowered.run(lowered.forward, inputs)
-        outputs, ctx.sizes = [*results[: lowered.outputs]], results[lowered.sizes_from :]
+        outputs, ctx.sizes = lowered.outputs_among(results), results[lowered.sizes_from :]
         ctx.save_for_backward(*results[lowered.outputs : lowered.sizes_from])
-        for at in lowered.views:  # which torch would not let the user change in place
-            outputs[at] = outputs[at].detach()
         ctx.mark_non_differentiable(*[outputs[at] for at in lowered.constants])
         ctx.set_materialize_grads(False)
         ctx.program, ctx.lowered = program, lowered

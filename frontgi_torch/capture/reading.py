@@ -5,6 +5,7 @@ reads from an entry function that belongs to this module alone. Nothing runs whi
 failure has no side effects.
 """
 
+import dis
 import logging
 import threading
 import warnings
@@ -18,8 +19,8 @@ from torch import Tensor, fx, nn
 
 from frontgi_torch.capture import arguments, internals, passes, pruning
 from frontgi_torch.capture.hidden_writes import hidden_write
-from frontgi_torch.capture.passes.nodes import note_versions
-from frontgi_torch.capture.program import Program
+from frontgi_torch.capture.passes.nodes import note_versions, was_changed
+from frontgi_torch.capture.program import Program, is_count
 from frontgi_torch.capture.watch import Watch, patch_within, patched_method, pygs_hooks
 from frontgi_torch.drop_ins import notes
 from frontgi_torch.functional import (
@@ -59,6 +60,9 @@ _MAY_ASK_IF_COMPILING = (
     "nn/modules/module.py",
     "nn/functional.py",
 )
+# The caches and exception handlers of these change no result.
+_LIBRARIES = ("torch", "torch_geometric", "dgl", "frontgi_torch")
+_CATCHES = {"CHECK_EXC_MATCH", "JUMP_IF_NOT_EXC_MATCH"}
 
 
 class Refusal(Exception):
@@ -183,10 +187,24 @@ def _require_faithful(graph: fx.Graph) -> None:
             _refuse(f"it works on a {type(value).__name__}")
 
 
+def _require_same_errors(graph: fx.Graph) -> None:
+    """After an error, a call is repeated eagerly. It cannot be if it has already changed an input."""
+    changed = [*filter(was_changed, graph.find_nodes(op="placeholder"))]
+    if not all(map(is_count, changed)) and any(
+        "assert_async" in str(n.target) for n in graph.nodes
+    ):
+        _refuse("it changes one of its inputs, and has an assert")
+    for code in internals.code_read() if changed else ():
+        is_users = not any(f"/{name}/" in code.co_filename for name in _LIBRARIES)
+        if is_users and _CATCHES & {each.opname for each in dis.get_instructions(code)}:
+            _refuse(f"it changes one of its inputs, and its {code.co_name} catches exceptions")
+
+
 def _backend(module: fx.GraphModule, inputs: Any) -> Any:
     finish, _reading.finish, thread.layers = _reading.finish, None, ()
     assert finish is not None
     _require_faithful(module.graph)
+    _require_same_errors(module.graph)
     for node in module.graph.nodes:  # Dynamo holds the program, which so must not hold the model
         for key in ("nn_module_stack", "source_fn_stack"):
             node.meta.pop(key, None)
@@ -202,6 +220,11 @@ def _keep(guards: list[Any]) -> list[bool]:
     }.values()
     if any(hooks for module in _reading.seen for hooks in pygs_hooks(module)):
         _refuse("one of its layers has a hook on its messages", lasts=False)
+    for cache in (g.value for g in guards if hasattr(type(g.value), "cache_info")):
+        if str(cache.__module__).partition(".")[0] not in _LIBRARIES:
+            _refuse(
+                f"Dynamo would ignore the cache of its {getattr(cache, '__name__', 'function')}"
+            )
     return [*map(pruning.can_fail, guards)]
 
 

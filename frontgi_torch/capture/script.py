@@ -43,10 +43,12 @@ _EXPRESSIONS: dict[Any, str] = {
     aten.sym_stride.int: "{}.stride({})",
     aten.sym_numel.default: "{}.numel()",
 }
+#: These become Python's ``assert``, since TorchScript drops any call whose result is unused.
+ASSERTIONS = (aten._assert_scalar.default, aten._assert_async.default, aten._assert_async.msg)
 
 
 def is_operator(node: fx.Node) -> bool:
-    return node.target not in _EXPRESSIONS and "assert_scalar" not in str(node.target)
+    return node.target not in _EXPRESSIONS and node.target not in ASSERTIONS
 
 
 def _type_of(node: fx.Node) -> str:
@@ -78,7 +80,7 @@ def _statement(node: Any) -> str:
     if node.target in _EXPRESSIONS:
         return f"{_written(node)} = {_EXPRESSIONS[node.target].format(*map(_written, node.args))}"
     if not is_operator(node):
-        return f"assert {_written(node.args[0])}"
+        return f"assert bool({_written(node.args[0])})"
     if not hasattr(node.target, "overloadpacket"):
         raise TypeError(
             "one is a constant tensor" if node.op == "get_attr" else f"one is {node.name}"

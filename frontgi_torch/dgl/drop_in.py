@@ -80,6 +80,11 @@ class DropIn(Layer):
     def _call_peer(self, graph: Any, feat: Any, *rest: Any, **weights: Any) -> Any:
         notes.add_unless_any(self, self._handed_over("no kernel takes these arguments"))
         if not isinstance(graph, dgl.DGLGraph):
+            if torch.jit.is_tracing() or torch.compiler.is_exporting():
+                raise RuntimeError(
+                    f"{type(self).__name__} needs DGL's code here, "
+                    "so a traced or exported model would keep this one graph"
+                )
             made = structure.read_graph(graph, *structure.split_features(feat), weighted=True)
             if is_matrix(made):
                 if "edge_weight" in weights:

@@ -170,6 +170,10 @@ class Recording:
     def hop(self, x: Any, fields: Call) -> Tensor:
         """Aggregates ``x`` over the ``Edges`` that have these fields."""
         fields = {key: fields[key] for key in Edges._fields if not key.startswith("t_")}
+        is_plain = fields["source_scale"] is None and fields["loop_weight"] is None
+        if isinstance(weight := fields["edge_weight"], StandIn) and is_plain:  # as in attention
+            x = x.index_select(0, col := fields["col"]) * weight[:, None].to(x.dtype)
+            fields |= {"col": torch.arange(len(col)).to(col), "edge_weight": None}
         fields, recipe = self._hop_over(fields, [x])
         hop = replace(x.made.like(), rows=self.nodes, inputs=[x.value()], recipe=recipe)
         hop.edges = Edges(**fields)

@@ -116,7 +116,8 @@ def _backward(call: Any, out: Tensor, grad: Tensor, needs: Collection[str]) -> G
 
 def _unread(call: Any, needs: Collection[str]) -> Collection[str]:
     reads_x = "weight" in needs or "root_weight" in needs
-    return ("bias", *("x",) * (not reads_x), *unread_output(call.activation))
+    weights = () if "x" in needs else ("weight", "root_weight")
+    return ("bias", *weights, *("x",) * (not reads_x), *unread_output(call.activation))
 
 
 def _backward_from_aggregate(

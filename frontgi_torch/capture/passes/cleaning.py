@@ -18,9 +18,18 @@ def _writes(node: Any) -> bool:
     )
 
 
+def is_random(node: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def only_checks(node: Any) -> bool:
+    """Whether it is an operator that gives nothing and changes nothing, and so can only raise."""
+    is_operator = hasattr(node.target, "overloadpacket")
+    return is_operator and not (internals.schema_of(node.target).returns or _writes(node))
+
+
 def _has_effect(node: Any) -> bool:
-    is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    return node.op != "call_function" or is_random or _writes(node) or "assert" in str(node.target)
+    return node.op != "call_function" or is_random(node) or _writes(node) or only_checks(node)
 
 
 def _sharing_memory(graph: fx.Graph) -> set[fx.Node]:

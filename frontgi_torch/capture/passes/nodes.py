@@ -26,8 +26,10 @@ def value_of(node: Any) -> Any:
 
 def was_changed(node: Any) -> bool:
     """Whether anything in the graph changes this tensor in place, or a view of it."""
-    value = value_of(node)
-    return isinstance(value, Tensor) and (value.is_inference() or internals.version_of(value) > 0)
+    value, first = value_of(node), getattr(node, "meta", {}).get("first version", 0)
+    return isinstance(value, Tensor) and (
+        value.is_inference() or internals.version_of(value) > first
+    )
 
 
 def note_versions(node: fx.Node) -> None:
@@ -36,6 +38,9 @@ def note_versions(node: fx.Node) -> None:
     while earlier.op != "root" and "version" not in earlier.meta:
         earlier.meta["version"], earlier = _version_of(earlier), earlier.prev
     node.meta["versions"] = last_versions(node)
+    for each in node.all_input_nodes:  # making the fake of a slice counts as changing it
+        if each.op == "placeholder":
+            each.meta.setdefault("first version", _version_of(each) or 0)
 
 
 def last_versions(node: fx.Node) -> dict[int, int]:
