@@ -9,6 +9,7 @@ void gather_rows(const Cpu& cpu, Matrix<const char> from, Ids ids, Matrix<char> 
   // The prefetch distance: about as many cache lines as a core can have in flight.
   constexpr int64_t kLinesAhead = 64;
   validate_within(cpu, ids, to.rows, {0, from.rows});
+  if (to.width == 0) return;  // such rows have no address to copy from
   const int64_t requested = std::min(to.width, kLinesAhead / 2 * kCacheLine);
   const int64_t ahead = kLinesAhead / std::max<int64_t>(ceil_div(requested, kCacheLine), 1);
   Team team = cpu.team(to.rows * (20 + to.width / 4.0));

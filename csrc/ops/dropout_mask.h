@@ -26,7 +26,8 @@ inline std::tuple<Tensor, Tensor> draw_mask_op(Tensor state, int64_t bits, doubl
           "state must come from torch.get_rng_state");
   std::memcpy(&torchs, state.data_ptr(), sizeof torchs);
   require_value(torchs.left >= 1 && torchs.left <= kWords, "state is not MT19937's");
-  require_value(bits >= 0, "bits must not be negative, but it is ", bits);
+  require_value(bits >= 0 && bits <= INT64_MAX / 2, "bits must be from 0 to 2^62, but it is ",
+                bits);
   require_value(keep >= 0 && keep <= 1, "keep must be between 0 and 1, but it is ", keep);
 
   const Tensor mask = allocate(state, {mask_bytes(bits)}, ScalarType::Byte),
