@@ -11,6 +11,7 @@ import torch_geometric.nn as pyg
 from small_models import capture_of
 from torch import nn
 
+import frontgi_torch.nn
 from frontgi_torch import convert
 
 pytestmark = pytest.mark.cpu_only
@@ -154,10 +155,43 @@ def test_a_model_whose_forward_is_wrapped_can_be_copied(wrap):
     assert_alike(plain, use)
 
 
-def test_a_sparse_matrix_keeps_its_length_and_runs_natively():
-    adj_t = torch.sparse_coo_tensor(EDGES, torch.ones(20), (7, 7)).to_sparse_csr()
-    assert_alike(lambda self, x, adj: self.conv(x, adj) / len(adj), lambda model: model(X, adj_t))
-    (model := convert(pyg.GCNConv(6, 4), capture=True))(torch.cat([X, X])[7:], adj_t)
+def matrix():
+    return torch.sparse_coo_tensor(EDGES, torch.ones(20), (7, 7)).to_sparse_csr()
+
+
+READINGS_OF_A_MATRIX = {
+    "length": len,
+    "row": lambda adj: adj[0].to_dense().sum(),
+    "size of a row": lambda adj: adj[1].size(0),
+    "rows": lambda adj: sum(row.to_dense().sum() for row in adj),
+    "multiple": lambda adj: (adj * 2)[0].to_dense().sum(),
+    "text": lambda adj: str(adj).count("tensor"),
+    "likeness": torch.overrides.is_tensor_like,
+    "type": lambda adj, kind=type: kind(adj) is torch.Tensor,
+    "leaves": lambda adj: torch.utils._pytree.tree_leaves(adj)[0].to_dense().sum(),
+}
+
+
+@pytest.mark.parametrize("read", READINGS_OF_A_MATRIX.values(), ids=READINGS_OF_A_MATRIX)
+def test_a_model_that_reads_its_sparse_matrix_sees_the_matrix(read):
+    assert_alike(
+        lambda self, x, adj: self.conv(x, adj) * read(adj), lambda model: model(X, matrix())
+    )
+
+
+def test_a_subclass_of_our_layer_sees_the_matrix():
+    class Scaled(frontgi_torch.nn.GCNConv):
+        def forward(self, x, adj):
+            return super().forward(x, adj) * adj[0].to_dense().sum()
+
+    layer = Scaled(6, 4)
+    expected = layer(X, matrix())
+    torch.testing.assert_close(convert(layer, capture=True)(X, matrix()), expected)
+
+
+@pytest.mark.parametrize("cls", [pyg.GCNConv, frontgi_torch.nn.GCNConv])
+def test_a_sparse_matrix_runs_natively(cls):
+    (model := convert(cls(6, 4), capture=True))(torch.cat([X, X])[7:], matrix())
     assert "one native program" in capture_of(model)
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import CodeType
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -15,37 +15,55 @@ from frontgi_torch.graph.matrices import is_canonical
 from frontgi_torch.graph.shared import shared_graph
 from frontgi_torch.ops.core import internals
 
-# How code may tell a Graph from a tensor without raising, or keep it beyond the call.
-_NAMES = {
-    *[
-        "isinstance",
-        "type",
-        "__class__",
-        "hasattr",
-        "getattr",
-        "is_tensor",
-        "len",
-        "setattr",
-        "append",
-    ]
-}
+# How code may tell a stand-in from a tensor without raising, or keep it beyond the call.
+_TYPE_TESTS = (isinstance, type, hasattr, getattr, torch.is_tensor, torch.overrides.is_tensor_like)
+_NAMES = {*(test.__name__ for test in _TYPE_TESTS), "__class__", "setattr", "append"}
 _INSTRUCTIONS = {"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "MATCH_CLASS", "PUSH_EXC_INFO"}
 # Code in these places uses those only on values other than graphs.
 _KNOWN = (
     "/frontgi_torch/",
-    "/torch/",
+    "/torch/nn/",
+    "/torch/_dynamo/",
     "/models/basic_gnn.py",
     "/models/mlp.py",
     "/utils/_scatter.py",
 )
 
 
+class OpaqueMatrix:
+    """Stands in for a sparse matrix. A model can pass it to our layers, and any other use raises."""
+
+    __slots__ = ("_graph", "device")
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self.device = graph, graph.device
+
+    def _refuse(self) -> NoReturn:
+        raise TypeError("only a graph layer can use a sparse matrix")
+
+    __bool__ = __repr__ = _refuse
+
+
+def _opened(value: Any) -> Any:
+    return value._graph if isinstance(value, OpaqueMatrix) else value
+
+
+def for_our_layer(args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The arguments with a Graph for each stand-in."""
+    return tuple([_opened(each) for each in args]), {k: _opened(v) for k, v in kwargs.items()}
+
+
 def may_tell_apart(code: CodeType) -> bool:
-    """Whether it might do otherwise with a Graph than with the matrix that this stands for."""
+    """Whether it might do otherwise with a stand-in than with the matrix itself."""
     if any(place in code.co_filename for place in _KNOWN):
         return False
     instructions = {each.opname for each in dis.get_instructions(code)}
     return bool(_NAMES & {*code.co_names} or _INSTRUCTIONS & instructions)
+
+
+def is_renamed_type_test(name: str, value: Any) -> bool:
+    """Whether the model reaches one under a name that ``may_tell_apart`` would miss."""
+    return any(value is test and test.__name__ not in name for test in _TYPE_TESTS)
 
 
 def _is_adjacency(value: Any) -> bool:
@@ -58,7 +76,7 @@ def _is_adjacency(value: Any) -> bool:
 
 def with_readable(run: Callable[..., Any], args: Any, kwargs: Any, otherwise: Any) -> Any:
     """``run(args, kwargs, has_stand_ins)``, or ``otherwise`` if the graphs cannot be prepared."""
-    matrices: dict[int, Tensor] = {}
+    matrices: dict[OpaqueMatrix, Tensor] = {}
     sparse_tensor: Any = getattr(sys.modules.get("torch_sparse"), "SparseTensor", ())
 
     def readable(value: Any) -> Any:
@@ -69,8 +87,8 @@ def with_readable(run: Callable[..., Any], args: Any, kwargs: Any, otherwise: An
         parts = shared_graph(value, value.size(1), None, True, False, True)
         # Dynamo would follow a view back to the matrix.
         graph = Graph._make(part.clone() if part.requires_grad else part.detach() for part in parts)
-        matrices[id(graph)] = value
-        return graph
+        matrices[opaque := OpaqueMatrix(graph)] = value
+        return opaque
 
     structure: Any = sys.modules.get("frontgi_torch.dgl.structure")
     try:
@@ -90,6 +108,4 @@ def with_readable(run: Callable[..., Any], args: Any, kwargs: Any, otherwise: An
             del graph._frontgi
     if not matrices or isinstance(result, Tensor):
         return result
-    return internals.map_only(
-        Graph, lambda graph: matrices.get(id(graph), graph), result, lambda v: isinstance(v, Graph)
-    )
+    return internals.map_only(OpaqueMatrix, matrices.__getitem__, result)

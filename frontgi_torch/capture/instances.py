@@ -14,9 +14,10 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import nn
 
-from frontgi_torch.capture import eager_dropout, kinds, reading
+from frontgi_torch.capture import arguments, eager_dropout, kinds, reading
 from frontgi_torch.capture.guard import Guard
 from frontgi_torch.drop_ins import gate
+from frontgi_torch.drop_ins.layer import Layer
 from frontgi_torch.graph import ADVICE, Graph
 from frontgi_torch.graph.any_form import is_dgl_graph
 from frontgi_torch.ops.core import internals
@@ -128,8 +129,15 @@ class Conversion:
         cls, peer = type(self.module), self.drop_in._peer
         return cls is peer or kinds.covered_peer(cls) is peer
 
+    def _has_our_forward(self) -> bool:
+        is_ours = isinstance(self.module, Layer) and self.own_forward is None
+        return is_ours and not gate.replaced_in(type(self.module), ("forward",))
+
     def eagerly(self, args: Any, kwargs: Any) -> Any:
-        if self.runs_drop_in():
+        is_covered = self.runs_drop_in()
+        if torch.compiler.is_dynamo_compiling() and (is_covered or self._has_our_forward()):
+            args, kwargs = arguments.for_our_layer(args, kwargs)
+        if is_covered:
             return type(self.drop_in).forward(self.drop_in, *args, **kwargs)
         if self.own_forward is not None:
             return self.own_forward(*args, **kwargs)
@@ -159,14 +167,14 @@ def _bare(module: Any, cls: Optional[type] = None) -> Any:
 
 
 def _reduce(self: Any, protocol: int) -> tuple[Any, ...]:
-    make, arguments, *rest = _bare(self).__reduce_ex__(max(protocol, 2))
+    make, given, *rest = _bare(self).__reduce_ex__(max(protocol, 2))
     has_state = bool(rest) and rest[0] is not None
-    return rebuilt, (make, arguments, tuple(self._frontgi.options), has_state), *rest
+    return rebuilt, (make, given, tuple(self._frontgi.options), has_state), *rest
 
 
-def rebuilt(make: Any, arguments: Any, options: Any, awaits_state: bool) -> Any:
+def rebuilt(make: Any, given: Any, options: Any, awaits_state: bool) -> Any:
     """Pickles of converted models name this function."""
-    module = make(*arguments)
+    module = make(*given)
 
     def set_state(state: Any) -> None:
         del module.__dict__["__setstate__"]

@@ -80,7 +80,7 @@ class _Reading(threading.local):
     #: Makes what Dynamo will call, from the rewritten graph.
     finish: Optional[Callable[[fx.GraphModule], Any]] = None
     refusal: Optional[Refusal] = None
-    #: Whether a Graph stands in for a sparse matrix.
+    #: Whether an OpaqueMatrix stands in for a sparse matrix.
     has_stand_ins = False
     #: The converted modules whose calls it has read.
     met: list[nn.Module]
@@ -220,6 +220,10 @@ def _keep(guards: list[Any]) -> list[bool]:
     }.values()
     if any(hooks for module in _reading.seen for hooks in pygs_hooks(module)):
         _refuse("one of its layers has a hook on its messages", lasts=False)
+    if _reading.has_stand_ins and any(
+        arguments.is_renamed_type_test(g.name, g.value) for g in guards
+    ):
+        _refuse("it is given a sparse matrix, whose type it may look at")
     for cache in (g.value for g in guards if hasattr(type(g.value), "cache_info")):
         if str(cache.__module__).partition(".")[0] not in _LIBRARIES:
             _refuse(
