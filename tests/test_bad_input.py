@@ -1,11 +1,13 @@
 """Bad input raises an error that names its cause, by every road into the operators."""
 
+from functools import partial
+
 import pytest
 import torch
 from support import csr_edges, messy_edges
 
 import frontgi_torch
-from frontgi_torch import Graph, ops
+from frontgi_torch import Graph, functional, ops
 from frontgi_torch.nn import GCNConv, GINConv, SAGEConv, SGConv
 from frontgi_torch.ops import Dense
 from frontgi_torch.ops.core.library import native
@@ -180,3 +182,29 @@ def test_malformed_arguments():
     for call, error, text in misuses():
         with pytest.raises(error, match=text):
             call()
+
+
+def test_functional_names_an_argument_of_the_wrong_type():
+    x, ids, edge_index = torch.randn(5, 4), torch.arange(5), messy_edges(5)
+    graph, dense = Graph.from_edge_index(edge_index, 5), Dense(torch.randn(3, 4))
+    layer = {"x": x, "edges": functional.plain_edges(graph)}
+    calls = {
+        functional.plain_edges: {"graph": graph},
+        functional.gcn_edges: {"graph": graph},
+        functional.propagate: layer,
+        functional.gcn: layer | {"dense": dense},
+        functional.sage: layer | {"dense": dense, "root_weight": dense.weight},
+        partial(functional.sgc, hops=2): layer | {"dense": dense},
+        partial(functional.gin, mlp=[dense], root_scale=None): layer,
+        functional.linear: {"x": x, "dense": dense},
+        functional.epilogue: {"x": x, "norm": functional.Norm("layer")},
+        functional.gather: {"x": x, "index": ids},
+        partial(functional.readout, reduce="sum"): {"x": x, "batch": ids},
+        partial(functional.scatter, reduce="sum"): {"messages": x, "index": ids, "targets": x},
+    }
+    for function, arguments in calls.items():
+        function(**arguments)
+        for name, value in arguments.items():
+            wrong = value.tolist() if isinstance(value, torch.Tensor) else edge_index
+            with pytest.raises(TypeError, match=f"^{name} must be an? "):
+                function(**arguments | {name: wrong})

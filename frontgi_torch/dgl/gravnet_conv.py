@@ -45,6 +45,10 @@ class GravNetConv(Layer):
         fused = True
         if not torch.jit.is_scripting():
             graph = graph.batch_num_nodes() if isinstance(graph, DGLGraph) else graph
+            if not (graph is None or isinstance(graph, Tensor)):
+                raise TypeError(
+                    f"graph must be a DGLGraph, a tensor or None, but it is {type(graph).__name__}"
+                )
             fused = not self._decide(gate.why_not_tensor(feat) and "feat is not a plain tensor")
         row_splits = None if graph is None else torch.cat([graph.new_zeros(1), graph]).cumsum(0)
         if self._fuses_linears:

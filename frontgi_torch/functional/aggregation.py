@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops
+from frontgi_torch.functional.argument_types import require_type
 from frontgi_torch.graph import Graph, GraphLike, as_graph, edge_weights, is_matrix
 from frontgi_torch.graph.checks import differs, require_tensors
 from frontgi_torch.graph.shared import shared_norm
@@ -21,6 +22,9 @@ def plain_edges(graph: Graph, reduce: str = "sum", edge_weight: Optional[Tensor]
     ``reduce`` is ``"sum"``, ``"mean"``, ``"max"`` or ``"min"``. ``edge_weight`` has a number for each
     edge, in the order of the ``edge_index`` that the graph was made from.
     """
+    if not torch.jit.is_scripting():
+        require_type("graph", graph, Graph)
+        require_tensors(edge_weight=edge_weight)
     weights = edge_weights(graph, edge_weight)
     return Edges(
         graph.rowptr, graph.col, graph.t_rowptr, graph.t_col, graph.t_position, reduce, weights
@@ -48,6 +52,9 @@ def gcn_edges(
 
     ``add_self_loops`` and ``improved`` are as in that layer, and ``dtype`` is that of the features.
     """
+    if not torch.jit.is_scripting():
+        require_type("graph", graph, Graph)
+        require_tensors(edge_weight=edge_weight)
     weights = edge_weights(graph, edge_weight)
     loops = "as_stored" if not add_self_loops else "add" if is_matrix(graph) else "keep"
     # PyG ignores `improved` without weights.
@@ -124,6 +131,9 @@ def propagate(
     The result is ``activation(aggregate + root_scale * root + bias)``. ``root`` holds the targets' own
     features, and defaults to ``x``. ``activation`` is ``"none"`` or ``"relu"``.
     """
+    if not torch.jit.is_scripting():
+        require_type("edges", edges, Edges)
+        require_tensors(x=x, root=root, root_scale=root_scale, bias=bias)
     x = spared_if_weights_train(x, edges)
     if x.dim() == 2:
         return ops.aggregate(x, edges, root, root_scale, bias, activation)
@@ -140,6 +150,8 @@ def propagate(
 
 def gather(x: Tensor, index: Tensor, plus: Optional[Tensor] = None) -> Tensor:
     """``x[index] + plus``, whose backward has a fixed order of summation on every device."""
+    if not torch.jit.is_scripting():
+        require_tensors(x=x, index=index)
     rowptr = torch.arange(index.size(0) + 1, dtype=torch.int32, device=index.device)
     return ops.aggregate(x, Edges(rowptr, index), plus, None if plus is None else x.new_ones(1))
 
@@ -158,6 +170,8 @@ def _one_edge_each(index: Tensor, targets: Tensor, reduce: str, is_sorted: bool 
 
 def scatter(messages: Tensor, index: Tensor, targets: Tensor, reduce: str) -> Tensor:
     """Reduces each message into row ``index`` of as many rows as ``targets`` has."""
+    if not torch.jit.is_scripting():
+        require_tensors(messages=messages, index=index, targets=targets)
     if differs(index.size(0), messages.size(0), "index must have an entry for each message"):
         raise RuntimeError(f"index has {index.size(0)} entries for {messages.size(0)} messages")
     return ops.aggregate(messages, _one_edge_each(index, targets, reduce))
@@ -178,6 +192,8 @@ def readout(
 
     ``is_sorted`` promises that ``batch`` never decreases.
     """
+    if not torch.jit.is_scripting():
+        require_tensors(x=x, batch=batch)
     if size is None:
         size = _count_graphs(batch)
     if differs(batch.size(0), x.size(-2), "batch must have an entry for each node"):

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from frontgi_torch import ops
+from frontgi_torch.functional.argument_types import require_type
+from frontgi_torch.graph.checks import require_tensors
 from frontgi_torch.ops import Dense, Norm
 from frontgi_torch.ops.core import internals
 from frontgi_torch.ops.core.casts import cast
@@ -39,6 +41,9 @@ def epilogue(
     """
     if norm is None:
         norm = Norm("none")
+    if not torch.jit.is_scripting():
+        require_type("norm", norm, Norm)
+        require_tensors(x=x, residual=residual)
     if alpha is None:
         alpha = 0.01 if activation == "leaky_relu" else 1.0
     if p != 0 and not x.is_contiguous():  # torch draws in the order of the memory
@@ -101,6 +106,9 @@ def linear(
     With ``spare_x``, backward works from a copy of ``x``, which may then be changed in place. With
     that or ``ignores_unread``, NaN in a row of ``x`` that has no gradient stays out of the weight's.
     """
+    if not torch.jit.is_scripting():
+        require_type("dense", dense, Dense)
+        require_tensors(x=x, root=root, root_weight=root_weight)
     if x.dim() == 2:
         return ops.update(x, dense, root, root_weight, spare_x, ignores_unread)
     rows = list(x.shape[:-1])

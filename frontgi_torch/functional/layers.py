@@ -7,6 +7,7 @@ from torch import Tensor
 
 from frontgi_torch import ops
 from frontgi_torch.functional.aggregation import propagate, spared_if_weights_train
+from frontgi_torch.functional.argument_types import require_layer_types
 from frontgi_torch.functional.by_row import linear, multiplies_in_float16, promoted
 from frontgi_torch.ops import Dense, Edges
 from frontgi_torch.ops.aggregate_update import can_share_backward, multiplied_first
@@ -131,6 +132,8 @@ def gcn(x: Tensor, edges: Edges, dense: Dense, spare_x: bool = False) -> Tensor:
 
     With ``spare_x``, backward does not read ``x``, which may then be changed in place.
     """
+    if not torch.jit.is_scripting():
+        require_layer_types(edges, dense, x=x)
     commutes = ops.is_linear(edges) and not multiplies_in_float16(x)
     weights = edges.edge_weight
     if commutes and weights is not None and is_plain_call():
@@ -160,6 +163,8 @@ def promoted_gcn(x: Tensor, edges: Edges, dense: Dense, spare_x: bool = False) -
 
 def sgc(x: Tensor, edges: Edges, dense: Dense, hops: int) -> Tensor:
     """An SGC layer: aggregates ``hops`` times, and then applies ``dense``."""
+    if not torch.jit.is_scripting():
+        require_layer_types(edges, dense, x=x)
     if hops <= 0:
         return linear(x, dense)
     first = _multiplies_first(x, edges, dense)
@@ -183,6 +188,8 @@ def sage(
 
     ``root`` holds the targets' own features, and defaults to ``x``.
     """
+    if not torch.jit.is_scripting():
+        require_layer_types(edges, dense, x=x, root_weight=root_weight, root=root)
     if root_weight is None:
         return sgc(x, edges, dense, 1)
     root = _other_than(x, root)
@@ -213,6 +220,8 @@ def gin(
     if len(mlp) == 0:
         return propagate(x, edges, root, root_scale)
     first, done = mlp[0], 1
+    if not torch.jit.is_scripting():
+        require_layer_types(edges, first, x=x, root_scale=root_scale, root=root)
     if _multiplies_first(x, edges, first):
         extra = _lacking_columns(x, first.weight.size(0))
         if root is not None:
