@@ -124,9 +124,9 @@ def run_case(case: Case, forms: Forms, options: Namespace) -> dict[str, Any]:
     # A leaky ReLU that rounds the other way changes a gradient by more than rounding.
     measured = compare(sides, lambda out: out[::7], options.seconds, options.device, 2e-3)
 
-    row |= {f"{name} ms": result.least_ms for name, result in measured.items()}
+    row |= {f"{name} ms": result.ms for name, result in measured.items()}
     row |= {f"{name} MiB": result.peak_bytes / 2**20 for name, result in measured.items()}
-    ours, *peers = (result.least_ms for result in measured.values())
+    ours, *peers = (result.ms for result in measured.values())
     return row | ({"speed-up": min(peers) / ours} if peers else {})
 
 

@@ -227,11 +227,11 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
         measured = compare(sides, digest, options.seconds, options.device, tolerance)
         ours = measured.pop("ours")
         row = {"job": name.partition("-")[0], "case": name}
-        row |= {"ours ms": ours.least_ms, "ours MiB": ours.peak_bytes / 2**20}
+        row |= {"ours ms": ours.ms, "ours MiB": ours.peak_bytes / 2**20}
         if measured:
-            fastest, peer = min(measured.items(), key=lambda side: side[1].least_ms)
-            row |= {"fastest peer": fastest, "peer ms": peer.least_ms}
-            row |= {"peer MiB": peer.peak_bytes / 2**20, "speed-up": peer.least_ms / ours.least_ms}
+            fastest, peer = min(measured.items(), key=lambda side: side[1].ms)
+            row |= {"fastest peer": fastest, "peer ms": peer.ms}
+            row |= {"peer MiB": peer.peak_bytes / 2**20, "speed-up": peer.ms / ours.ms}
         yield row
 
 

@@ -54,7 +54,7 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
             measured = compare(
                 sides, lambda out: out[:5000], options.seconds, options.device, tolerance
             )
-            ours, peer = (side.least_ms for side in measured.values())
+            ours, peer = (side.ms for side in measured.values())
             about = {"graph": name, "dtype": dtype, "width": width}
             yield about | {"ours ms": ours, "torch ms": peer, "speed-up": peer / ours}
 

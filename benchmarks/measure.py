@@ -4,31 +4,25 @@ import contextlib
 import ctypes
 import os
 import re
-import statistics
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-# A warm-up changes nothing that shows in a call this long.
+LEAST_ROUNDS, MOST_ROUNDS = 3, 15
+#: A shorter call is repeated for this long, so that the clock does not show.
+BURST_SECONDS = 0.01
+#: A shorter call is timed twice in each round, the second time with warm caches.
+SHORT_CALL_SECONDS = 0.3
+#: A longer call gets only one round.
 LONG_CALL_SECONDS = 2.0
 
 
-@dataclass
-class Measurement:
+class Measurement(NamedTuple):
+    ms: float
     peak_bytes: int
-    samples: list[float] = field(default_factory=list)
-
-    @property
-    def ms(self) -> float:
-        return 1e3 * statistics.median(self.samples)
-
-    @property
-    def least_ms(self) -> float:
-        return 1e3 * min(self.samples)
 
 
 @contextlib.contextmanager
@@ -80,6 +74,27 @@ def timed_with_peak(call: Callable[[], Any], device: str) -> tuple[float, Any, i
     return *timed(call, device), proc_bytes("/proc/self/status", "VmHWM") - before
 
 
+def best_times(
+    sides: dict[str, Callable[[], Any]],
+    first_seconds: dict[str, float],
+    seconds: float,
+    device: str,
+    prepare: Callable[[str], None] = lambda name: None,
+) -> dict[str, float]:
+    """Each side's least milliseconds, over rounds in which they run in turn for about ``seconds``."""
+    best, start = dict(first_seconds), time.perf_counter()
+    for rounds in range(MOST_ROUNDS):
+        if rounds >= LEAST_ROUNDS and time.perf_counter() - start > seconds:
+            break
+        for name, call in sides.items():
+            if rounds == 0 or best[name] < LONG_CALL_SECONDS:
+                prepare(name)
+                for _ in range(1 + (best[name] < SHORT_CALL_SECONDS)):
+                    repeats = max(1, int(BURST_SECONDS / best[name]))
+                    best[name] = min(best[name], timed(call, device, repeats)[0])
+    return {name: 1e3 * least for name, least in best.items()}
+
+
 def compare(
     sides: dict[str, Callable[[], Any]],
     digest: Callable[[Any], torch.Tensor],
@@ -88,25 +103,14 @@ def compare(
     tolerance: float = 1e-3,
 ) -> dict[str, Measurement]:
     """Each side's ``digest`` of its result must be within ``tolerance`` of the first side's."""
-    measured, expected, last_time = {}, None, {}
+    expected, first_seconds, peaks = None, {}, {}
     for name, call in sides.items():
-        last_time[name], result, peak = timed_with_peak(call, device)
+        first_seconds[name], result, peaks[name] = timed_with_peak(call, device)
         actual = digest(result).double().cpu()
         del result
         expected = actual if expected is None else expected
         error = (actual - expected).norm() / expected.norm()
         if not error <= tolerance:
             raise AssertionError(f"{name} differs from {next(iter(sides))} by {error:.1e}")
-        is_sample = last_time[name] >= LONG_CALL_SECONDS and device == "cpu"
-        measured[name] = Measurement(peak, [last_time[name]] * is_sample)
-
-    start = time.perf_counter()
-    for _ in range(15):
-        out_of_time = time.perf_counter() - start + sum(last_time.values()) > seconds
-        for name, call in sides.items():
-            wanted = 1 if last_time[name] >= LONG_CALL_SECONDS / 4 else 3
-            if not out_of_time or len(measured[name].samples) < wanted:
-                # Short calls run in bursts of 10 ms, so that the clock and the first call do not show.
-                last_time[name] = timed(call, device, max(1, int(0.01 / last_time[name])))[0]
-                measured[name].samples.append(last_time[name])
-    return measured
+    times = best_times(sides, first_seconds, seconds, device)
+    return {name: Measurement(ms, peaks[name]) for name, ms in times.items()}

@@ -2,7 +2,6 @@
 
 import copy
 import sys
-import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,7 +20,7 @@ import frontgi_torch
 from benchmarks import report
 from benchmarks.cases import CASES
 from benchmarks.epochs import EPOCHS
-from benchmarks.measure import timed, timed_with_peak
+from benchmarks.measure import best_times, timed, timed_with_peak
 from benchmarks.peers import has_dgl, use_our_dropout
 from benchmarks.workloads import Workload
 
@@ -30,9 +29,6 @@ MODES = {"training": 0.5, "no-dropout": 0.0, "inference": 0.5}
 PRECISIONS = ["float32", "tf32", "autocast"]
 #: The kinds of input whose models are not GCN, SAGE, GIN or SGC.
 APART = ("attention", "more layers", "one molecule", "any message", "patched", "with loading")
-LEAST_ROUNDS = 3
-#: A peer that takes this long, and twice as long as another, is timed only once.
-LONG_STEP_SECONDS = 0.3
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -114,24 +110,17 @@ def require_agreement(name: str, work: Workload, forms: dict[str, Any], device: 
             raise AssertionError(f"{name}: ours differs from the peer on {form} by {error:.1e}")
 
 
-def best_times(steps: dict[str, Callable[[], Any]], options: Namespace) -> dict[str, float]:
-    """In milliseconds. The sides run in turn, and short steps in bursts of 50 ms."""
+def step_times(steps: dict[str, Callable[[], Any]], options: Namespace) -> dict[str, float]:
+    """In milliseconds. Only our sides get our dropout kernel."""
 
-    def least(name: str, repeats: int) -> float:
+    def prepare(name: str) -> None:
         use_our_dropout("ours" in name)
-        return min(timed(steps[name], options.device)[0] for _ in range(repeats))
 
-    best = {name: least(name, 1) for name in steps}
-    start, rounds = time.perf_counter(), 0
-    while rounds < LEAST_ROUNDS or time.perf_counter() - start < options.seconds:
-        hopeless = max(
-            LONG_STEP_SECONDS, 2 * min(s for name, s in best.items() if "ours" not in name)
-        )
-        for name in steps:
-            if "ours" in name or best[name] < hopeless:
-                best[name] = min(best[name], least(name, max(2, int(0.05 / best[name]))))
-        rounds += 1
-    return {name: 1e3 * seconds for name, seconds in best.items()}
+    first_seconds = {}
+    for name, step in steps.items():
+        prepare(name)
+        first_seconds[name] = timed(step, options.device)[0]
+    return best_times(steps, first_seconds, options.seconds, options.device, prepare)
 
 
 def run_case(
@@ -164,7 +153,7 @@ def run_case(
             print(f"skipped: the peer '{name}', which raises {str(error)[:200]!r}", file=sys.stderr)
     leanest = [form for form in forms if form in steps][-1]
     ours, leanest = (timed_with_peak(steps[name], options.device)[2] for name in ("ours", leanest))
-    times = {name: ms / len(batches) for name, ms in best_times(steps, options).items()}
+    times = {name: ms / len(batches) for name, ms in step_times(steps, options).items()}
 
     peer = min((name for name in times if "ours" not in name), key=times.__getitem__)
     return {f"{name} ms": ms for name, ms in times.items()} | {
@@ -203,7 +192,7 @@ def run_epochs(options: Namespace) -> Iterator[dict[str, Any]]:
         if is_wanted and (not needs_dgl or has_dgl("cpu")):
             sides = make(options)
             [side() for side in sides.values()]
-            times = best_times(sides, options)
+            times = step_times(sides, options)
             peer = min(ms for side, ms in times.items() if side != "ours")
             about = {"case": name, "input": "with loading", "mode": "epoch", "precision": "float32"}
             yield (

@@ -41,10 +41,9 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
 
     def timed_beside(predict: Callable[..., Any], sides: dict[str, Any]) -> dict[str, Any]:
         measured = compare(sides, lambda out: out[::97], options.seconds, "cpu", tolerance=0)
-        # The model is of an undisturbed machine, which the fastest round comes nearest to.
-        times = {name: result.least_ms for name, result in measured.items()}
+        times = {name: result.ms for name, result in measured.items()}
         row = {name: predict(machine=machine).ms for name, machine in machines.items()}
-        row |= {"measured ms": times.pop("chosen"), "median ms": measured["chosen"].ms}
+        row |= {"measured ms": times.pop("chosen")}
         if not times:
             return row
         best = min(times, key=times.__getitem__)
@@ -85,8 +84,6 @@ def summary(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         for prices in ("built-in", "calibrated"):
             errors = [abs(row[f"{prices} ms"] / row["measured ms"] - 1) for row in group]
             line[f"median error %, {prices}"] = 100 * statistics.median(errors)
-        errors = [abs(row["built-in ms"] / row["median ms"] - 1) for row in group]
-        line["the same, built-in, against median rounds"] = 100 * statistics.median(errors)
         if kind == "layers":
             line["within 10% of the best plan"] = sum(row["over best"] <= 1.1 for row in group)
         table.append(line)
