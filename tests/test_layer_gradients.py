@@ -78,6 +78,23 @@ def test_zeros_nan_and_strides(kind, density):
         assert_near(ours, theirs, 256)
 
 
+@pytest.mark.parametrize("spoiled", [None, 0, 1, 3], ids=["finite", "x", "weight", "root weight"])
+@pytest.mark.parametrize("seeds", [20, 1500])
+def test_nodes_whose_gradient_comes_only_along_edges(isa, seeds, spoiled):
+    edges = csr_edges(torch.stack([torch.randint(NODES, (9000,)), torch.arange(9000) // 6]), NODES)
+    tensors, grad = arguments(40, 34)
+    grad[seeds:] = 0
+    if spoiled is not None:
+        tensors[spoiled][-2, 5] = torch.inf
+
+    def sage(x, weight, bias, root_weight):
+        return ops.aggregate_update(x, edges, Dense(weight, bias), None, None, root_weight)
+
+    expected = gradients(sage, tensors, grad, create_graph=True)
+    for ours, theirs in zip(gradients(sage, tensors, grad), expected, strict=True):
+        assert_near(ours, theirs, 256)
+
+
 @pytest.mark.parametrize("name", ["GCNConv", "SAGEConv"])
 def test_a_layer_that_narrows_has_one_backward_and_the_bits_of_inference(name):
     conv, x = getattr(frontgi_torch.nn, name)(40, 7), torch.randn(NODES, 40, requires_grad=True)

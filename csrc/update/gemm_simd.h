@@ -114,8 +114,8 @@ void multiply_panel(const TileProduct<R, Out>& job, const R* panel, Matrix<Out> 
     RegisterTile<R, Vectors, Products> tile;
     if (whole) tile.prefetch(out[first], out.stride);
     tile.fill(panel);
-    if (!job.skips_input) tile.accumulate_rows(job.input, first, input_weights, upcoming);
-    if (job.root.width > 0) tile.accumulate_rows(job.root, first, root_weights, upcoming);
+    if (job.input_depth() > 0) tile.accumulate_rows(job.input, first, input_weights, upcoming);
+    if (job.root_depth() > 0) tile.accumulate_rows(job.root, first, root_weights, upcoming);
 
     R spill[kStripRows * kWidth];
     Matrix<R> sums{spill, std::min<int64_t>(kStripRows, out.rows - first), out.width, kWidth};
@@ -131,8 +131,7 @@ template <class R, class Out = R, class Products = SingleProducts>
 void multiply_tile(const TileProduct<R, Out>& job) {
   const int64_t panel_size = (1 + job.input.width + job.root.width) * kPanelWidth<R>;
   const int64_t panels = ceil_div(job.out.width, kPanelWidth<R>);
-  const int64_t steps =
-      job.out.rows / kStripRows * (!job.skips_input * job.input.width + job.root.width);
+  const int64_t steps = job.out.rows / kStripRows * (job.input_depth() + job.root_depth());
   // Where each panel requests the next one, the upcoming rows are left to the last.
   Upcoming rows = job.upcoming.over(job.requests_panels ? steps : panels * steps);
   for (int64_t index = 0; index < panels; ++index) {

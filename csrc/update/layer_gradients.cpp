@@ -62,6 +62,7 @@ class Backward {
     const PackedDense<R> dense(cpu_, team, {job_.weight, {}, job_.root_weight});
     const Partials<R> of_weights(cpu_, groups_, width, job_.x.width);
     const auto aggregate = cpu_.kernels<AggregateKernels<R>>().aggregate;
+    const auto& sparse = cpu_.kernels<SparseKernels<R>>();
     const Walker walker(cpu_, team, job_.back ? job_.back->graph : Csr{}, {kChunkNodes, 1},
                         outputs_);
 
@@ -73,21 +74,31 @@ class Backward {
       take_gradient(group, nodes, job_.back ? own : pulled);
 
       R* const panels = chunk.data + kChunkNodes * stride;
+      const Matrix<const R> x = job_.x.row_range(nodes);
       int32_t places[kChunkNodes];
-      const LiveRows<R> live(cpu_.kernels<SparseKernels<R>>(), pulled.read_only(), own.read_only(),
-                             job_.x.row_range(nodes), places);
+      const auto live_rows = [&](Matrix<R> first, Matrix<R> second, Matrix<const R> partner) {
+        return LiveRows<R>(sparse, first.read_only(), second.read_only(), partner, places);
+      };
+      // In a sampled batch, the nodes of a later hop get a gradient only along edges. The first
+      // test spares other chunks an early read of x.
+      const bool own_is_zero =
+          has_root && live_rows(own, {}, {}).count() == 0 && live_rows(own, {}, x).count() == 0;
+      const ZeroOperand zero = own_is_zero ? ZeroOperand::kRoot : ZeroOperand::kNone;
+      const Range used{0, own_is_zero ? half : width};
+      const Matrix<R> sums = of_weights.of(group).row_range(used);
+      const LiveRows<R> live = own_is_zero ? live_rows(pulled, {}, {}) : live_rows(pulled, own, x);
       if (live.are_few()) {
         const Range few{0, live.count() + 1};
         const Matrix<R> rows{panels + kChunkNodes * panels_width, few.end, job_.x.width,
                              job_.x.width};
         live.gathered_with_zeros(chunk.read_only(), chunk);
         dense.multiply(worker, pulled.row_range(few).read_only(), own.row_range(few).read_only(),
-                       rows);
+                       rows, {}, zero);
         live.spread(rows.read_only(), job_.of_x.row_range(nodes));
         if (live.count() == 0) return;
-        kernels_.pack_panels(live.gathered(job_.x.row_range(nodes), rows).read_only(), panels);
-        return kernels_.add_outer_products(chunk.row_range({0, live.count()}).read_only(), panels,
-                                           of_weights.of(group), {});
+        kernels_.pack_panels(live.gathered(x, rows).read_only(), panels);
+        return kernels_.add_outer_products(
+            chunk.row_range({0, live.count()}).columns(used).read_only(), panels, sums, {});
       }
 
       const Range next = Range{nodes.end, nodes_.end}.piece(0, kChunkNodes);
@@ -95,10 +106,10 @@ class Backward {
         return cpu_.switches.prefetch ? Upcoming(first, second) : Upcoming();
       };
       dense.multiply(worker, pulled.read_only(), own.read_only(), job_.of_x.row_range(nodes),
-                     upcoming(job_.x.row_range(nodes), {}));
-      kernels_.pack_panels(job_.x.row_range(nodes), panels);
+                     upcoming(x, {}), zero);
+      kernels_.pack_panels(x, panels);
       kernels_.add_outer_products(
-          chunk.read_only(), panels, of_weights.of(group),
+          chunk.columns(used).read_only(), panels, sums,
           upcoming(job_.grad.row_range(next), job_.rectified.row_range(next)));
     };
 

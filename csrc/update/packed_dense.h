@@ -43,7 +43,8 @@ class PackedDense {
   // The output is of T or of R.
   template <class Out>
   void multiply(const Worker& worker, Matrix<const R> input, Matrix<const R> root, Matrix<Out> out,
-                Upcoming upcoming = {}, bool input_is_zero = false) const {
+                Upcoming upcoming = {}, ZeroOperand zero = ZeroOperand::kNone) const {
+    const bool skips = zero != ZeroOperand::kNone && is_finite(worker);
     const TileProduct<R, Out> job{input,
                                   root,
                                   panels_of(worker.domain()),
@@ -51,7 +52,7 @@ class PackedDense {
                                   out,
                                   requests_panels_,
                                   upcoming,
-                                  input_is_zero && is_finite(worker)};
+                                  skips ? zero : ZeroOperand::kNone};
     if constexpr (std::is_same_v<Out, R>) {
       kernels_.multiply_tile(job);
     } else {

@@ -9,6 +9,9 @@ namespace frontgi {
 // registers (6 x 2) and in 32 (6 x 4).
 inline constexpr int kStripRows = 6;
 
+// An operand of a tile that is all zeros, so that its products may be left out.
+enum class ZeroOperand { kNone, kInput, kRoot };
+
 // out = relu([input, root] * weights + bias) for one tile of rows.
 //
 // The weights are packed in panels of panel_width output columns, padded with zeros. A panel is its
@@ -23,7 +26,10 @@ struct TileProduct {
   Matrix<Out> out;
   bool requests_panels = false;  // ahead of their turn, because they outgrow the core's cache
   Upcoming upcoming = {};
-  bool skips_input = false;  // which is zero, beside finite weights
+  ZeroOperand skipped = ZeroOperand::kNone;  // only beside finite weights
+
+  int64_t input_depth() const { return skipped == ZeroOperand::kInput ? 0 : input.width; }
+  int64_t root_depth() const { return skipped == ZeroOperand::kRoot ? 0 : root.width; }
 };
 
 // The kernels of one instruction set, together with the tile sizes that they were written for.

@@ -58,7 +58,7 @@ class TileUpdater {
     const Matrix<T> result = out_.row_range(rows);
 
     if constexpr (kWidens) {
-      multiply(worker, left, root, result, upcoming, false);
+      multiply(worker, left, root, result, upcoming);
     } else if (const LiveRows<R> live(sparse_, left, root, {}, places_.of(worker));
                live.are_few()) {
       const int64_t stride = left.width + root.width + result.width;
@@ -67,13 +67,13 @@ class TileUpdater {
                       products = few.columns({stride - result.width, stride});
       live.gathered_with_zeros(left, few);
       if (root) live.gathered_with_zeros(root, roots);
-      multiply(worker, few.columns({0, left.width}).read_only(), roots.read_only(), products, {},
-               false);
+      multiply(worker, few.columns({0, left.width}).read_only(), roots.read_only(), products, {});
       live.spread(products.read_only(), result);
     } else {
       const bool is_zero =
           root && LiveRows<R>(sparse_, left, {}, {}, places_.of(worker)).count() == 0;
-      multiply(worker, left, root, result, upcoming, is_zero);
+      multiply(worker, left, root, result, upcoming,
+               is_zero ? ZeroOperand::kInput : ZeroOperand::kNone);
     }
   }
 
@@ -81,12 +81,11 @@ class TileUpdater {
   static constexpr bool kWidens = !std::is_same_v<T, R>;
 
   void multiply(const Worker& worker, Matrix<const R> input, Matrix<const R> root, Matrix<T> out,
-                Upcoming upcoming, bool input_is_zero) const {
-    if (!update_.has_second)
-      return first_.multiply(worker, input, root, out, upcoming, input_is_zero);
+                Upcoming upcoming, ZeroOperand zero = ZeroOperand::kNone) const {
+    if (!update_.has_second) return first_.multiply(worker, input, root, out, upcoming, zero);
     const int64_t width = update_.second.depth();
     const Matrix<R> hidden{hidden_tiles_.of(worker), out.rows, width, width};
-    first_.multiply(worker, input, root, hidden, {}, input_is_zero);
+    first_.multiply(worker, input, root, hidden, {}, zero);
     second_.multiply(worker, operand(hidden.read_only(), operands_.of(worker)), {}, out, upcoming);
   }
 
