@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+import torch_geometric.nn as pyg
 from small_models import NODES, WIDTH, Calling, inputs, outcome
 from support import operators_run, run_python
 from torch import nn
@@ -68,6 +69,30 @@ def test_a_batch_norm_keeps_torchs_statistics_and_may_be_called_twice(momentum, 
     outcome(model, x), outcome(stock, x)
     for ours, theirs in zip(model.buffers(), stock.buffers(), strict=True):
         torch.testing.assert_close(ours, theirs, atol=1e-2 * (dtype.itemsize == 2) + 1e-9, rtol=0)
+
+
+@pytest.mark.parametrize("width", [3, 2 * WIDTH])
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("cls", [pyg.GCNConv, pyg.SAGEConv, pyg.SGConv])
+def test_in_inference_a_graph_layer_applies_the_relu_that_alone_reads_it(cls, is_shared, width):
+    class Rectified(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = cls(WIDTH, width)
+
+        def forward(self, x, edge_index):
+            h = self.conv(x, edge_index)
+            return (h.relu(), h) if is_shared else h.relu()
+
+    stock, (x, edge_index) = Rectified(), inputs()
+    model, x = convert(copy.deepcopy(stock), capture=True), x.detach()
+    x[3, 1] = torch.nan
+    with torch.no_grad():
+        model(x, edge_index)
+        with operators_run() as names:
+            actual = model(x, edge_index)
+        torch.testing.assert_close(actual, stock(x, edge_index), equal_nan=True)
+    assert bool(names & {"frontgi::_epilogue", "aten::relu"}) == is_shared
 
 
 def test_torchs_errors_stay():

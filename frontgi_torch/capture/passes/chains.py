@@ -11,6 +11,7 @@ from frontgi_torch.capture.passes import nodes
 from frontgi_torch.capture.passes.nodes import arguments_of, value_of
 from frontgi_torch.functional import aggregation, by_row, dense, layers
 from frontgi_torch.functional.dense import DenseStep
+from frontgi_torch.ops import Dense
 
 _CHAINS = (dense.run, dense.aggregate_into)
 _LAYERS = (layers.gcn, layers.promoted_gcn, layers.sgc, layers.sage)
@@ -116,6 +117,19 @@ def _drop_identity(graph: fx.Graph, node: fx.Node, x: fx.Node) -> None:
     graph.erase_node(node)
 
 
+def _fold_relu(layer: Any, node: fx.Node) -> bool:
+    """Has the graph layer before a ReLU apply it, which saves a pass. Backward is faster without."""
+    if not (_is_only_for(layer, node) and layer.target in _LAYERS and len(layer.args) > 2):
+        return False
+    given = layer.args[2]
+    is_call = isinstance(given, fx.Node) and given.target is Dense
+    last = Dense(*given.args, **given.kwargs) if is_call else given
+    if not isinstance(last, Dense) or value_of(layer).requires_grad:
+        return False
+    layer.update_arg(2, last._replace(activation="relu"))
+    return True
+
+
 def rewrite(graph: fx.Graph) -> None:
     for node in [*graph.nodes]:
         if not node.op.startswith("call"):
@@ -132,6 +146,9 @@ def rewrite(graph: fx.Graph) -> None:
                 _drop_identity(graph, node, x)
                 continue
             if in_place and not (_is_only_for(x, node) and x.target in _MAKERS):
+                continue
+            if step.kind == "relu" and _fold_relu(x, node):
+                _drop_identity(graph, node, x)
                 continue
             if step.kind == "batch_norm" and (count := _count_before(node)):
                 step = step._replace(batches=count.args[0])
