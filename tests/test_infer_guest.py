@@ -4,6 +4,7 @@ import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from support import assert_near, messy_edges
@@ -12,7 +13,7 @@ from torch import nn
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch_geometric.data import Data
 
-from frontgi_torch import infer
+from frontgi_torch import conversion_report, convert, infer
 from frontgi_torch.nn import GCNConv, SGConv
 
 
@@ -48,6 +49,37 @@ def test_a_stand_in_that_a_hook_keeps_cannot_be_used():
         kept[0] + 1
     with pytest.raises(ValueError, match="an earlier call"):
         infer([lambda h: kept[0].view(NODES, -1)], x, None)
+
+
+def branching_on_the_graph(h, edge_index):
+    return h if (edge_index[0] == edge_index[1]).any() else -h
+
+
+def scaled_through_numpy(h, edge_index):
+    degrees = np.bincount(edge_index[1].cpu().numpy(), minlength=len(h))
+    return h * torch.from_numpy(degrees).to(h)[:, None]
+
+
+def printing(h, edge_index):
+    print(h.shape)
+    return h
+
+
+@pytest.mark.parametrize("after", [branching_on_the_graph, scaled_through_numpy, printing])
+def test_python_that_capture_cannot_read_is_recorded(after):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = GCNConv(WIDTH, 3)
+
+        def forward(self, x, edge_index):
+            return after(self.conv(x, edge_index), edge_index)
+
+    model = convert(Model(), capture=True).eval()
+    x, edge_index = torch.randn(NODES, WIDTH), messy_edges(NODES)
+    expected = plain(model, x, edge_index)
+    assert "Dynamo cannot read it" in conversion_report(model).capture
+    assert_near(infer(model, x, edge_index, nodes=[3, 5]), expected[[3, 5]])
 
 
 def test_modes_come_back_through_train():
