@@ -8,7 +8,7 @@
 namespace frontgi {
 
 // Whether the GEMM filter saves more than measuring its survivors costs.
-inline bool filter_pays(int64_t points, int64_t dimensions, int64_t list_size) {
+inline bool filter_is_faster(int64_t points, int64_t dimensions, int64_t list_size) {
   return dimensions >= 12 && points >= std::max<int64_t>(256, 12 * list_size);
 }
 
@@ -25,7 +25,7 @@ class Filter {
     std::vector<std::pair<int64_t, int64_t>> blocks;  // (group, first candidate)
     for (size_t group = 0; group < points.groups.size(); ++group) {
       const int64_t size = points.groups[group].positions.size();
-      if (!filter_pays(size, dimensions_, list_size)) continue;
+      if (!filter_is_faster(size, dimensions_, list_size)) continue;
       first_slot_[group] = std::ssize(blocks) * kFilterPadding;
       for (int64_t first = 0; first < size; first += kFilterPadding)
         blocks.emplace_back(group, first);

@@ -16,7 +16,8 @@ struct Costs {
 
   double exact_pair() const { return 0.35 + dimensions / 8.0; }
   double brute_pair(double group_size) const {
-    return filter_pays(group_size, dimensions, list_size) ? 0.3 + dimensions / 15.0 : exact_pair();
+    return filter_is_faster(group_size, dimensions, list_size) ? 0.3 + dimensions / 15.0
+                                                               : exact_pair();
   }
   // The cost of one pair in the tree search, with its share of the box tests.
   double pruned_pair() const { return 0.2 + 1.3 * exact_pair(); }
@@ -107,7 +108,7 @@ class Searcher {
 
   // Answers a few bins through the tree, and returns their candidates per query.
   double probe(Team& team) {
-    if (!filter_pays(group_size_, costs_.dimensions, costs_.list_size))
+    if (!filter_is_faster(group_size_, costs_.dimensions, costs_.list_size))
       return 0;  // the tree is no worse
     const std::vector<QueryRun> runs = queries_.runs(kBin);
     std::vector<QueryRun> sample(std::clamp<int64_t>(std::ssize(runs) / 128, 1, 16));

@@ -129,11 +129,11 @@ class Searcher {
     Census census = take_census();
     const bool counts = job_.keep == Keep::kCount;  // which only the tree does
     const bool must_prune = counts || job_.method == Method::kPca || job_.method == Method::kAxes;
-    const auto tree_may_pay = [&] {
+    const auto tree_may_be_faster = [&] {
       return job_.method == Method::kAuto &&
              !brute_force_is_cheap(census.pairs, point_count_, dimensions_, job_.list_size());
     };
-    const bool may_prune = census.pairs > 0 && (must_prune || tree_may_pay());
+    const bool may_prune = census.pairs > 0 && (must_prune || tree_may_be_faster());
     // Without a wait, the host cannot learn what the estimate says of pruning.
     const bool estimates =
         job_.may_wait || (dimensions_ > kMostUnrotatedInLayers && dimensions_ <= kMostAlwaysPruned);
@@ -148,8 +148,8 @@ class Searcher {
 
     const bool prunes =
         may_prune &&
-        (must_prune || (tree_may_pay() && (dimensions_ <= kMostAlwaysPruned ||
-                                           (job_.may_wait && census.choice.prunes_well))));
+        (must_prune || (tree_may_be_faster() && (dimensions_ <= kMostAlwaysPruned ||
+                                                 (job_.may_wait && census.choice.prunes_well))));
     const bool waits_last = job_.may_wait && (!waits_first_ || job_.reports_all);
     const Queries<R> queries{queries_side().rows,
                              nullptr,
