@@ -444,3 +444,8 @@ def test_a_trace_that_would_keep_its_graph_is_refused():
     x, edge_index = torch.randn(NODES, WIDTH), messy_edges(NODES)
     with pytest.raises(RuntimeError, match="would keep this one graph"):
         torch.jit.trace(ours.RelGraphConv(WIDTH, 4, 2), (edge_index, x, edge_index[0] % 2))
+
+
+def test_gravnet_names_a_graph_of_the_wrong_type():
+    with pytest.raises(TypeError, match=r"^graph must be a DGLGraph, .* but it is list"):
+        ours.GravNetConv(4, 4, 2, 2, 2)([5], torch.randn(5, 4))
